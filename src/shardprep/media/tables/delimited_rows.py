@@ -1,0 +1,112 @@
+"""Rows from the lines below the header of a CSV or TSV file."""
+
+from collections import deque
+from collections.abc import Iterator
+from itertools import chain, islice
+from typing import NamedTuple
+
+from shardprep.errors import BadInputError
+from shardprep.media.tables.cells import split_cells, split_literally
+from shardprep.media.tables.columns import Columns, Row
+from shardprep.media.tables.decoding import decoding_problem
+from shardprep.media.tables.header import Header
+from shardprep.media.tables.lines import Numbered
+from shardprep.media.tables.numeric import decimal_mark_of
+
+_ROWS_SEARCHED_FOR_DECIMAL_MARKS = 1000
+
+
+class _Cells(NamedTuple):
+    line: int
+    cells: list[str]
+    problem: str | None
+
+
+def delimited_rows(lines: Iterator[Numbered], header: Header, columns: Columns) -> Iterator[Row]:
+    """The rows of `lines`, which start below `header`."""
+    rows = _split_rows(lines, header)
+    head = list(islice(rows, _ROWS_SEARCHED_FOR_DECIMAL_MARKS))
+    for index, name in enumerate(header.names):
+        if name in columns.decimal_marks:
+            column = (row.cells[index] for row in head if not row.problem)
+            columns.decimal_marks[name] = decimal_mark_of(column)
+    unnamed = {index: _name_unnamed(index, header) for index in range(len(header.names))}
+    names = [name or unnamed[index] for index, name in enumerate(header.names)]
+    dropped_if_empty = [name for name in names if name not in header.names]
+    for number, (line, cells, problem) in enumerate(chain(head, rows)):
+        if problem:
+            yield Row(number, line, {}, problem)
+            continue
+        fields = dict(zip(names, cells, strict=True))
+        for name in dropped_if_empty:
+            if not fields[name]:
+                del fields[name]
+        yield Row(number, line, fields, columns.check(fields))
+
+
+def _name_unnamed(index: int, header: Header) -> str:
+    name = f"column {index + 1}"
+    while name in header.names:
+        name += "_"
+    return name
+
+
+def _split_rows(lines: Iterator[Numbered], header: Header) -> Iterator[_Cells]:
+    width = len(header.names)
+    last_named = max(index for index, name in enumerate(header.names) if name)
+    ahead: deque[Numbered] = deque()
+    while numbered := ahead.popleft() if ahead else next(lines, None):
+        line, text = numbered
+        try:
+            cells = _split_row(text, ahead, lines, header)
+        except BadInputError as error:
+            yield _Cells(line, [], decoding_problem(text) or str(error))
+            continue
+        # Spreadsheets save a blank line as bare delimiters, and joined files repeat the header.
+        if not any(cells) or cells == header.written:
+            continue
+        problem = decoding_problem("".join(cells))
+        if last_named < len(cells) <= width:
+            cells += [""] * (width - len(cells))
+        else:
+            problem = problem or _wrong_count(len(cells), width)
+        yield _Cells(line, cells, problem)
+
+
+def _split_row(
+    text: str, ahead: deque[Numbered], lines: Iterator[Numbered], header: Header
+) -> list[str]:
+    """One row's cells. Lines that it looks at but does not use are left in `ahead`."""
+    width = len(header.names)
+    drawn: list[Numbered] = []
+
+    def following() -> Iterator[str]:
+        while numbered := ahead.popleft() if ahead else next(lines, None):
+            drawn.append(numbered)
+            yield numbered[1]
+
+    try:
+        cells = split_cells(text, header.delimiter, following(), 2 * width)
+        if drawn and _swallows_rows(text, [text for _, text in drawn], len(cells), header):
+            raise BadInputError(f"a quote is not closed until line {drawn[-1][0]}; close it here")
+    except BadInputError:
+        ahead.extendleft(reversed(drawn))
+        if header.delimiter != "\t":
+            raise
+        return split_literally(text, "\t")
+    if len(cells) != width and not drawn and header.delimiter == "\t":
+        return split_literally(text, "\t")
+    return cells
+
+
+def _swallows_rows(first: str, rest: list[str], count: int, header: Header) -> bool:
+    """Whether a cell of several lines is really two stray quotes with whole rows between them."""
+    if count != len(header.names) or (header.delimiter == "\t" and header.fits(first)):
+        return any(map(header.fits, rest))
+    # The last line of a true row holds its key when the long cell comes before that column.
+    return any(map(header.names_a_file, rest if header.names_a_file(first) else rest[:-1]))
+
+
+def _wrong_count(count: int, width: int) -> str:
+    cure = "quote any cell that holds the delimiter" if count > width else "add the missing ones"
+    return f"{count} cell{'s' * (count != 1)} where the header has {width}; {cure}"

@@ -1,0 +1,119 @@
+"""Rows from JSON objects, each given as its own piece of text."""
+
+import json
+import math
+import re
+from collections.abc import Callable, Iterator
+from functools import lru_cache
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any
+
+from shardprep.errors import BadInputError, SourceError
+from shardprep.media.tables.columns import Columns, Row, show, show_all
+from shardprep.media.tables.decoding import decoding_problem
+from shardprep.media.tables.lines import Numbered
+
+_ROWS_SEARCHED_FOR_COLUMNS = 1000
+_DEEPEST = 64  # Far enough from the recursion limit that any caller can serialise the fields.
+_TOO_DEEP = f"the JSON is nested more than {_DEEPEST} levels deep"
+_SURROGATE_ESCAPE = re.compile(r"\\u[dD][89a-fA-F]")
+_ALWAYS_STORABLE = frozenset({str, int, bool, type(None)})
+
+
+def json_rows(path: str | Path, texts: Iterator[Numbered], columns: Columns) -> Iterator[Row]:
+    """One row for each text. Refuses a file whose objects lack a required column altogether."""
+    head = list(islice(texts, _ROWS_SEARCHED_FOR_COLUMNS))
+    _require_columns(path, head, columns)
+    name_for = lru_cache(maxsize=4096)(columns.name_for)
+    for number, (line, text) in enumerate(chain(head, texts)):
+        try:
+            fields = _fields(_parse_object(text), name_for, columns)
+        except BadInputError as error:
+            yield Row(number, line, {}, str(error))
+        else:
+            yield Row(number, line, fields, columns.check(fields))
+
+
+def _require_columns(path: str | Path, head: list[Numbered], columns: Columns) -> None:
+    keys: dict[str, Any] = {}
+    for _, text in head:
+        try:
+            keys |= _parse_object(text)
+        except BadInputError:
+            if not columns.missing_from(re.findall(r'"([^"]*)"\s*:', text)):
+                return
+    if keys and (missing := columns.missing_from(keys)):
+        raise SourceError(
+            f"{path}: no object from line {head[0][0]} to line {head[-1][0]} has the key "
+            f"{show_all(missing)}; found {show_all(list(keys))}. "
+            "Write one object for each input, with that key."
+        )
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    members = dict(pairs)
+    if len(members) < len(pairs):
+        for key, value in pairs:
+            if members[key] != value:
+                raise BadInputError(f"the key {key!a} is given twice, with different values")
+    return members
+
+
+_DECODER = json.JSONDecoder(object_pairs_hook=_without_repeats)
+
+
+def _parse_object(text: str) -> dict[str, Any]:
+    if problem := decoding_problem(text):
+        raise BadInputError(problem)
+    text = text.strip()
+    try:
+        value, end = _DECODER.raw_decode(text)
+        if "\\u" in text and _SURROGATE_ESCAPE.search(text):
+            json.dumps(value, ensure_ascii=False).encode()
+    except json.JSONDecodeError as error:
+        reason = error.msg.removesuffix(" at")
+        raise BadInputError(f"not valid JSON: {reason} at character {error.pos + 1}") from None
+    except RecursionError:
+        raise BadInputError(_TOO_DEEP) from None
+    except UnicodeEncodeError as error:
+        half = ascii(error.object[error.start])
+        raise BadInputError(f"the escape {half} is only half of a character") from None
+    except ValueError:
+        raise BadInputError("a number has too many digits") from None
+    if end < len(text):
+        raise BadInputError(f"not valid JSON: {show(text[end:])} follows the first value")
+    if type(value) is not dict:
+        raise BadInputError(f"expected a JSON object, found {text[:40]!r}")
+    return value
+
+
+def _fields(
+    members: dict[str, Any], name_for: Callable[[str], str], columns: Columns
+) -> dict[str, Any]:
+    fields: dict[str, Any] = {}
+    for key, value in members.items():
+        name = name_for(key)
+        if name in fields:
+            spellings = [other for other in members if name_for(other) == name]
+            raise BadInputError(f"{name} is given more than once, as {show_all(spellings)}")
+        if type(value) not in _ALWAYS_STORABLE:
+            stored = _storable(value, _DEEPEST)
+            if stored is None and name in columns.known:
+                raise BadInputError(f"{name} {show(value)} is not a finite number")
+            value = stored
+        fields[name] = value
+    return fields
+
+
+def _storable(value: Any, levels_left: int) -> Any:
+    """The value with null for NaN and Infinity, which Python writes but JSON does not have."""
+    if type(value) is float:
+        return value if math.isfinite(value) else None
+    if type(value) in _ALWAYS_STORABLE:
+        return value
+    if not levels_left:
+        raise BadInputError(_TOO_DEEP)
+    if type(value) is list:
+        return [_storable(item, levels_left - 1) for item in value]
+    return {key: _storable(item, levels_left - 1) for key, item in value.items()}
