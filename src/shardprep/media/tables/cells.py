@@ -4,7 +4,7 @@ The `csv` module cannot back out of an unclosed quote, and ends a row at a lone 
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from shardprep.errors import BadInputError
 
@@ -16,19 +16,22 @@ _UP_TO_CLOSING = re.compile(r'((?:[^"]++|"")*+)" *')
 _UNCLOSED = 'a quote is never closed; close it, and write "" for a quote inside a quoted cell'
 
 
-def split_cells(text: str, delimiter: str, following: Iterator[str], most: int) -> list[str]:
+def split_cells(
+    text: str, delimiter: str, following: Iterable[str] = (), most: int = 0
+) -> list[str]:
     """The cells of the row that starts with `text`. Only quotes keep blanks around a value.
 
     Draws on `following` while a quote is open, unless the row already has `most` cells.
     Raises `BadInputError` if the quotes do not pair up.
     """
     if '"' not in text:
-        return [cell.strip() for cell in text.split(delimiter)]
+        return list(map(str.strip, text.split(delimiter)))
+    lines = iter(following)
     cells: list[str] = []
     at = 0
     while at <= len(text):
         if opening := _OPENING.match(text, at):
-            more = following if len(cells) < most else iter(())
+            more = lines if len(cells) < most else iter(())
             cell, text, end = _quoted(text, opening.end(), more)
             if not text.startswith(delimiter, end) and text[end:].strip():
                 raise BadInputError(_UNCLOSED if "\n" in cell else _stray_text(text[end:]))

@@ -49,9 +49,8 @@ def find_header(path: str | Path, head: Sequence[Numbered], columns: Columns) ->
         if not text.strip() or (header and line <= header.last_line):
             continue
         found = _header_at(path, head[index:], delimiters, columns)
-        if header and not found:
+        if header and not (found and _outranks(found, header, columns)):
             break
-        # Of two in a row, the first is a title that mentions the columns.
         header = found
     if header:
         _check_names(path, header)
@@ -82,13 +81,22 @@ def no_header_error(path: str | Path, head: Sequence[Numbered], columns: Columns
 
 def _split_alone(text: str, delimiter: str) -> list[str]:
     try:
-        return split_cells(text, delimiter, iter(()), 0)
+        return split_cells(text, delimiter)
     except BadInputError:
         return split_literally(text, delimiter)
 
 
 def _count_known(written: list[str], columns: Columns) -> int:
     return len(set(map(columns.name_for, written)).intersection(columns.known))
+
+
+def _outranks(lower: Header, upper: Header, columns: Columns) -> bool:
+    """Whether `upper` is only a title that mentions the columns."""
+    lower_rank, upper_rank = (
+        (_count_known(header.written, columns), sum(map(bool, header.names)))
+        for header in (lower, upper)
+    )
+    return lower_rank > upper_rank or lower.names == upper.names
 
 
 def _header_at(

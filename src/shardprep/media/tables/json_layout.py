@@ -3,23 +3,26 @@
 import json
 import re
 from collections.abc import Iterator
+from itertools import dropwhile
 from pathlib import Path
 
 from shardprep.errors import SourceError
 from shardprep.media.tables.lines import Numbered
 
-_OPENS_JSON = re.compile(r'\s*(\{\s*("|$)|\[\s*([{\["]|\]\s*$|$))')
+_OPENS_JSON = re.compile(r'\s*(\{\s*("|$)|\[\s*([{\["]|null,|\]\s*$|$))')
 _OPENS_OBJECT = re.compile(r'\s*\{\s*"')
-_OPENS_ARRAY = re.compile(r"\s*\[\s*(\{|$)")
+_OPENS_ARRAY = re.compile(r"\[\s*(\{|$)|\[.*,$")
+_PREAMBLE = re.compile(r"\s*(#|//|```|$)")
 _BLANKS = re.compile(r"\s*")
 _STRING_OR_PUNCTUATION = re.compile(r'"(?:[^"\\]|\\.)*+"|[\[\]{},]')
 _DECODER = json.JSONDecoder(strict=False)
 _CURE = "Repair it, or write one object on each line, where a bad one costs only its row."
 
 
-def opens_json(text: str) -> bool:
-    """Whether a first line is JSON rather than a title or a header."""
-    return bool(_OPENS_JSON.match(text))
+def opens_json(head: list[str]) -> bool:
+    """Whether a file's first lines, comments aside, are JSON rather than a title or a header."""
+    body = list(dropwhile(_PREAMBLE.match, head))
+    return bool(body and _OPENS_JSON.match(body[0]))
 
 
 def opens_object(text: str) -> bool:
@@ -29,6 +32,9 @@ def opens_object(text: str) -> bool:
 
 def json_texts(path: str | Path, head: list[str], lines: Iterator[Numbered]) -> Iterator[Numbered]:
     """Each row's line number and text. `head` is the first few of `lines` that are not blank."""
+    head = list(dropwhile(_PREAMBLE.match, head)) or [""]
+    lines = dropwhile(lambda line: _PREAMBLE.match(line[1]), lines)
+    lines = (line for line in lines if line[1] != "```")  # Pasted text ends in a code fence.
     first, second = head[0].strip(), head[1] if len(head) > 1 else ""
     # A first line that is whole, or is followed by a row, is just one row of JSONL.
     goes_on = bool(second) and not _is_whole(first)
@@ -40,7 +46,7 @@ def json_texts(path: str | Path, head: list[str], lines: Iterator[Numbered]) -> 
             f"{path} line {next(lines)[0]}: a JSON object is spread over several lines. "
             "Write one object on each line, as `jq -c` does, or one array of objects."
         )
-    return ((line, text) for line, text in lines if text.strip())
+    return (line for line in lines if line[1].strip())
 
 
 def _is_whole(text: str) -> bool:

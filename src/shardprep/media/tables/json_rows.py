@@ -97,7 +97,8 @@ def _fields(
         if name in fields:
             spellings = [other for other in members if name_for(other) == name]
             raise BadInputError(f"{name} is given more than once, as {show_all(spellings)}")
-        if type(value) not in _ALWAYS_STORABLE:
+        kind = type(value)
+        if kind not in _ALWAYS_STORABLE and not (kind is float and math.isfinite(value)):
             stored = _storable(value, _DEEPEST)
             if stored is None and name in columns.known:
                 raise BadInputError(f"{name} {show(value)} is not a finite number")

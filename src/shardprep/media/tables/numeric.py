@@ -4,8 +4,10 @@ import math
 import re
 from collections.abc import Iterable
 
-_NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?", re.ASCII)
+_NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)?|[.,]\d+)([eE][+-]?\d+)?", re.ASCII)
 _MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}([.,])\d{3}", re.ASCII)
+# Full-width forms, as East Asian keyboards type them, and the typographic minus.
+_TO_ASCII = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)} | {0x2212: ord("-")}
 _GROUPED = re.compile(r"[+-]?\d{1,3}([.,'\u2019\s]\d{2,3})+([.,]\d+)?")
 
 
@@ -14,9 +16,11 @@ def parse_number(value: object, decimal_mark: str = ".") -> float:
 
     `decimal_mark` only settles values like 1,234 and 1.234: the other mark may group thousands.
     """
-    if isinstance(value, str):
+    if type(value) is float:
+        number = value
+    elif isinstance(value, str):
         number = _parse_text(_tidy(value), decimal_mark)
-    elif isinstance(value, int | float) and not isinstance(value, bool):
+    elif type(value) is int:
         try:
             number = float(value)
         except OverflowError:
@@ -39,7 +43,7 @@ def decimal_mark_of(cells: Iterable[str]) -> str:
 
 
 def _tidy(text: str) -> str:
-    return text.strip().replace("\N{MINUS SIGN}", "-")
+    return text.strip() if text.isascii() else text.strip().translate(_TO_ASCII)
 
 
 def _parse_text(text: str, decimal_mark: str) -> float:

@@ -30,7 +30,8 @@ def read_rows(
     names and values, except that NaN and Infinity become None, so `fields` is always valid JSON.
 
     A fault in one row is that row's `problem`. A fault in the whole file, such as having no rows
-    or no required column, raises `SourceError` at the first step, never after a row was given.
+    or no required column, raises `SourceError` at the first step. The one that can come later is a
+    second header that differs from the first.
     """
     columns = Columns(required, optional, numeric)
     lines = dropwhile(lambda line: not line[1].strip(), numbered_lines(path, encoding))
@@ -51,10 +52,10 @@ def _rows_by_format(path: str | Path, lines: Iterator[Numbered], columns: Column
         )
     lines = chain(head, lines)
     texts = [text for _, text in head if text.strip()]
-    if not opens_json(texts[0]):
+    if not opens_json(texts):
         if header := find_header(path, head, columns):
             below = dropwhile(lambda line: line[0] <= header.last_line, lines)
-            return delimited_rows(below, header, columns)
+            return delimited_rows(path, below, header, columns)
         if not any(map(opens_object, texts)):
             raise no_header_error(path, head, columns)
     return json_rows(path, json_texts(path, texts, lines), columns)
