@@ -1,0 +1,9 @@
+"""Turn image files and in-memory images into upright RGB arrays of any size."""
+
+from shardprep.media.images.formats import is_image_file
+from shardprep.media.images.picture import Picture
+from shardprep.media.images.reader import ImageReader
+from shardprep.media.images.resize import ResizeMode
+from shardprep.media.images.versions import library_versions
+
+__all__ = ["ImageReader", "Picture", "ResizeMode", "is_image_file", "library_versions"]

@@ -1,0 +1,81 @@
+"""Tell images from other files, by name and by content."""
+
+import os
+import re
+
+# Pillow's names. It knows more, but one runs Ghostscript and others mistake text for pixels.
+# TGA has no signature, so it comes last.
+PILLOW_FORMATS = (
+    *("PNG", "GIF", "BMP", "PPM", "TIFF", "WEBP", "AVIF", "JPEG2000"),
+    *("ICO", "PSD", "QOI", "DDS", "PCX", "SGI", "SUN", "TGA"),
+)
+
+_IMAGE_EXTENSION = re.compile(
+    r"\.(jpe?g|jpe|jfif|pjpeg|mpo|a?png|gif|bmp|p[bgpn]m|tiff?|webp|avifs?|hei[cf]s?|hif"
+    r"|jp[2fx]|j2[ck]|ico|psd|qoi|dds|pcx|sgi|ras|tga)"
+)
+_SIDECAR_EXTENSION = re.compile(
+    r"\.(txt|text|caption|md|rst|log|jsonl?|ndjson|[ct]sv|xml|xmp|aae|html?|ya?ml|toml|ini|cfg"
+    r"|db|sqlite3?|parquet|np[yz]|pkl|pth?|h5|py|ipynb|sh|pdf|svg|e?ps|zip|tar|t?gz"
+    r"|md5|sha256|wav|flac|mp[34]|mov|avi|mkv|webm"
+    # Video thumbnails and camera raw files begin as JPEG or TIFF, but are not the photograph.
+    r"|thm|cr2|nef|arw|dng)"
+)
+
+_SIGNATURES = {
+    "JPEG": rb"\xff\xd8\xff",
+    "PNG": rb"\x89PNG\r\n\x1a\n",
+    "GIF": rb"GIF8[79]a",
+    "TIFF": rb"II[*+]\0|MM\0[*+]",
+    "WebP": rb"RIFF.{4}WEBP",
+    "BMP": rb"BM.{12}[\x0c\x28\x34\x38\x40\x6c\x7c]\0\0\0",
+    "PNM": rb"P[1-6]\s+(#|\d+\s+\d+\s)",
+    "JPEG 2000": rb"\0\0\0\x0cjP  \r\n|\xff\x4f\xff\x51",
+    "AVIF": rb".{4}ftyp(.{4}){0,8}avi[fs]",
+    "HEIF": rb".{4}ftyp(.{4}){0,8}(hei[cxms]|hev[cxms])",
+    "PSD": rb"8BPS\0\x01",
+    "QOI": rb"qoif\0",
+}
+_SIGNATURE_BYTES = 64
+
+
+def format_of(data: bytes) -> str | None:
+    """The name of the image format whose signature starts `data`, if any."""
+    head = data[:_SIGNATURE_BYTES]
+    for name, signature in _SIGNATURES.items():
+        if re.match(signature, head, re.DOTALL):
+            return name
+    return None
+
+
+def why_unreadable(data: bytes) -> str:
+    """The reason to give if `data` cannot be decoded."""
+    if not data:
+        return "the file is empty"
+    if name := format_of(data):
+        return f"the {name} data is truncated or damaged"
+    head = data[:512].removeprefix(b"\xef\xbb\xbf").lstrip().lower()
+    if head.startswith(b"<") and re.search(rb"<(!doctype html|html|head|body)", head):
+        return "the file is an HTML page, not an image"
+    if head.startswith(b"version https://git-lfs"):
+        return "the file is a Git LFS pointer, not an image; run `git lfs pull`"
+    return "the file is not an image in a supported format"
+
+
+def is_image_file(path: str) -> bool:
+    """Whether a local file is meant to be an image. Only an unfamiliar extension costs a read.
+
+    A file with an image's extension counts even if it is broken, so that it is rejected with a
+    reason. One with an unfamiliar extension that cannot be read does not.
+    """
+    extension = os.path.splitext(path)[1].lower()
+    if _IMAGE_EXTENSION.fullmatch(extension):
+        return True
+    # Opening a named pipe would wait for ever.
+    if _SIDECAR_EXTENSION.fullmatch(extension) or not os.path.isfile(path):
+        return False
+    try:
+        with open(path, "rb", buffering=0) as file:
+            return format_of(file.read(_SIGNATURE_BYTES)) is not None
+    except OSError:
+        return False

@@ -1,0 +1,61 @@
+"""Decoded pixels, in a layout that all the libraries can use without a copy."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+Pixels = NDArray[np.uint8]
+
+_MOST_BYTES_KEPT = 256 << 20
+
+
+class Buffer:
+    """Memory that is used again and again, as page faults can cost as much as decoding."""
+
+    def __init__(self) -> None:
+        self._memory = np.empty(0, np.uint8)
+
+    def take(self, height: int, width: int, channels: int) -> Pixels:
+        """An array of this shape, which may overwrite the one taken before."""
+        size = height * width * channels
+        memory = self._memory
+        if size > memory.size:
+            memory = np.empty(size, np.uint8)
+            if size <= _MOST_BYTES_KEPT:  # One giant must not swell a worker for good.
+                self._memory = memory
+        return memory[:size].reshape(height, width, channels)
+
+
+@dataclass(frozen=True, slots=True)
+class Raster:
+    """An opaque 8-bit image as it was stored, before any turn."""
+
+    image: Image.Image
+    """In mode L, RGB or RGBX. Grey stays grey until it is small, which saves most of the work."""
+    memory: Pixels | None = None
+    """What `image` is a view of, if that is a `Buffer`."""
+    reduction: int = 1
+    """How many stored pixels one of these spans, along each side."""
+
+
+def view(memory: Pixels, mode: str) -> Image.Image:
+    """A Pillow image that shares `memory`, which has 1 or 4 channels."""
+    height, width, _ = memory.shape
+    return Image.frombuffer(mode, (width, height), memory.data, "raw", mode, 0, 1)  # type: ignore[arg-type]
+
+
+def rgb_array(image: Image.Image, buffer: Buffer | None = None) -> Pixels:
+    """Copy an L, RGB or RGBX image into a (height, width, 3) array."""
+    width, height = image.size
+    out = buffer.take(height, width, 3) if buffer else np.empty((height, width, 3), np.uint8)
+    # Strips keep the temporary copies in the cache, and out of fresh pages.
+    rows = max(1, (1 << 17) // width)
+    for top in range(0, height, rows):
+        strip = image if rows >= height else image.crop((0, top, width, min(top + rows, height)))
+        if strip.mode == "L":
+            strip = strip.convert("RGB")
+        packed = np.frombuffer(strip.tobytes("raw", "RGB"), np.uint8)
+        out[top : top + rows] = packed.reshape(-1, width, 3)
+    return out

@@ -1,0 +1,141 @@
+"""Open bytes and in-memory images as pictures."""
+
+import io
+from functools import partial
+from typing import get_args
+
+from PIL import Image
+
+from shardprep.errors import BadInputError, OptionError
+from shardprep.media.images import jpeg_markers
+from shardprep.media.images.color import Color, flattened
+from shardprep.media.images.formats import PILLOW_FORMATS, format_of, why_unreadable
+from shardprep.media.images.jpeg import JpegDecoder
+from shardprep.media.images.optional import optional
+from shardprep.media.images.orientation import (
+    UPRIGHT,
+    may_hold_orientation,
+    orientation_in,
+    orientation_of,
+)
+from shardprep.media.images.picture import Picture, Workspace
+from shardprep.media.images.raster import Buffer, Raster
+from shardprep.media.images.resize import ResizeMode, Resizer
+from shardprep.media.images.strict import check_size, strict_pillow
+
+_PNG_ORIENTATION_CHUNKS = (b"eXIf", b"exif\0", b"XML:com.adobe.xmp")
+
+
+class ImageReader:
+    """Opens images. It reuses its memory, so each worker or thread needs its own.
+
+    Args:
+        resize: "exact" is Pillow's bilinear resize, bit for bit. "fast" uses SIMD, and is within
+            2 levels of it. "draft" is "fast", but also decodes a large JPEG at a reduced scale,
+            never below twice the target.
+        exif_rotate: Turn images upright by their EXIF or XMP orientation. The decoders of TIFF
+            and HEIF always do.
+        background: What shows through transparent pixels. None discards alpha instead.
+        scale_16bit: Scale 16-bit grey to 256 levels, instead of clipping it at 255.
+        max_pixels: Larger images are refused before they are decoded.
+    """
+
+    def __init__(
+        self,
+        *,
+        resize: ResizeMode = "fast",
+        exif_rotate: bool = True,
+        background: Color | None = (255, 255, 255),
+        scale_16bit: bool = True,
+        max_pixels: int = 256_000_000,
+    ) -> None:
+        if resize not in get_args(ResizeMode):
+            raise OptionError(f"--resize must be fast, exact or draft, not {resize!r}")
+        if background is not None:
+            if len(background) != 3 or any(level not in range(256) for level in background):
+                raise OptionError(f"--background needs 3 levels from 0 to 255, not {background!r}")
+            background = (int(background[0]), int(background[1]), int(background[2]))
+        if max_pixels < 1:
+            raise OptionError(f"--max-pixels must be at least 1, not {max_pixels}")
+        self._exif_rotate = exif_rotate
+        self._background = background
+        self._scale_16bit = scale_16bit
+        self._max_pixels = max_pixels
+        self._workspace = Workspace(
+            JpegDecoder(max_pixels), Resizer(simd=resize != "exact"), Buffer(), resize == "draft"
+        )
+
+    def open(self, data: bytes) -> Picture:
+        """Open the bytes of an image file, whatever it was named. An animation gives frame one.
+
+        Raises `BadInputError` for bytes that are no image, and `OptionError` for HEIF without
+        its extra: what is installed must not decide which inputs a dataset holds.
+        """
+        if data.startswith(jpeg_markers.START):
+            return self._open_jpeg(data)
+        reason = why_unreadable(data)
+        with strict_pillow(self._max_pixels, reason):
+            image = self._open_header(data)
+            orientation = UPRIGHT
+            # Pillow decodes a PNG to look for metadata, which may follow the pixels.
+            if image.format != "PNG":
+                orientation = orientation_of(image)
+            elif any(chunk in data for chunk in _PNG_ORIENTATION_CHUNKS):
+                return self._picture_of(image)
+            if image.format == "TIFF" and orientation != UPRIGHT:  # Loading it turns it.
+                return self._picture_of(image)
+
+        def decode(reduction: int) -> Raster:
+            with strict_pillow(self._max_pixels, reason):
+                # Afresh, as Pillow hands over half an image when a failed load is repeated.
+                fresh = self._open_header(data)
+                fresh.load()
+                if fresh.size != size:
+                    raise BadInputError(reason)
+                return self._raster_of(fresh)
+
+        size = image.size
+        return Picture(size, orientation if self._exif_rotate else UPRIGHT, decode, self._workspace)
+
+    def adopt(self, image: Image.Image) -> Picture:
+        """Take an in-memory image at its current frame, and treat it as its file would be.
+
+        The image is loaded but never changed, and must not change while the picture is in use.
+        `ImageOps.exif_transpose` drops the orientation, so its results are not turned twice.
+        Draft mode resizes as fast mode does, since there is no decoding left to save.
+        """
+        if image.format == "EPS" and getattr(image, "tile", None):
+            raise BadInputError("EPS is not supported, as loading it runs Ghostscript")
+        with strict_pillow(self._max_pixels, "the image is truncated, damaged or closed"):
+            check_size(image.size, self._max_pixels)
+            return self._picture_of(image)
+
+    def _open_jpeg(self, data: bytes) -> Picture:
+        header = jpeg_markers.read_header(data)
+        check_size(header.size, self._max_pixels)
+        orientation = UPRIGHT
+        if self._exif_rotate and may_hold_orientation(header.exif, header.xmp):
+            with strict_pillow(self._max_pixels, jpeg_markers.DAMAGED):
+                orientation = orientation_in(header.exif, header.xmp)
+        decode = partial(self._workspace.jpeg.decode, data, header)
+        return Picture(header.size, orientation, decode, self._workspace)
+
+    def _open_header(self, data: bytes) -> Image.Image:
+        image: Image.Image
+        if format_of(data) != "HEIF":
+            image = Image.open(io.BytesIO(data), formats=PILLOW_FORMATS)
+        elif pillow_heif := optional("pillow_heif"):
+            image = pillow_heif.HeifImageFile(io.BytesIO(data))
+        else:
+            raise OptionError("HEIC and HEIF images need an extra: pip install 'shardprep[heif]'")
+        check_size(image.size, self._max_pixels)
+        return image
+
+    def _picture_of(self, image: Image.Image) -> Picture:
+        image.load()
+        orientation = orientation_of(image) if self._exif_rotate else UPRIGHT
+        raster = self._raster_of(image)
+        return Picture(image.size, orientation, lambda reduction: raster, self._workspace)
+
+    def _raster_of(self, image: Image.Image) -> Raster:
+        return Raster(flattened(image, self._background, self._scale_16bit))
