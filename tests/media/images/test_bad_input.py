@@ -59,7 +59,9 @@ def test_a_truncated_jpeg_is_never_filled_in(kind, any_wheels):
             data = QUIRKS[quirk](JPEGS[kind])
             cuts = [100, len(data) // 2, len(data) - 30]
             if kind == "restarts":
-                cuts += [data.index(b"\xff\xd3"), data.index(b"\xff\xd3") + 2]
+                cuts += [
+                    data.index(bytes([0xFF, last])) + n for last in b"\xd3\xd7" for n in (0, 2)
+                ]
             for cut in cuts:
                 for ending in (b"", END):
                     with pytest.raises(BadInputError, match="JPEG data is truncated"):
@@ -68,8 +70,9 @@ def test_a_truncated_jpeg_is_never_filled_in(kind, any_wheels):
 
 def test_a_progressive_jpeg_that_stops_between_scans_is_rejected(any_wheels):
     data = JPEGS["progressive"]
-    with pytest.raises(BadInputError, match="truncated"):
-        ImageReader().open(data[: data.rindex(b"\xff\xc4")]).pixels()
+    for ending in (b"", END):
+        with pytest.raises(BadInputError, match="truncated"):
+            ImageReader().open(data[: data.rindex(b"\xff\xc4")] + ending).pixels()
 
 
 def test_a_jpeg_with_a_hole_in_it_is_rejected():
@@ -107,9 +110,9 @@ def test_other_truncated_files_fail_every_time_they_are_asked(format):
 def test_a_failed_decode_does_not_spoil_an_earlier_picture():
     reader = ImageReader()
     good = reader.open(JPEGS["baseline"])
-    good.pixels()
+    good.resized(8, 8)
     with pytest.raises(BadInputError):
-        reader.open(encoded(noise(48, 40, seed=1))[:-200] + END).pixels()
+        reader.open(encoded(noise(48, 40, seed=1))[:-200] + END).resized(8, 8)
     assert distance(good.pixels(), by_pillow(JPEGS["baseline"])) == 0
 
 

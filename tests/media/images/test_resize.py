@@ -38,6 +38,7 @@ def test_each_mode_keeps_to_its_distance_from_pillow(resize, format, mode, any_w
         assert pixels.flags.c_contiguous
         assert distance(pixels, by_pillow(data, size)) <= TOLERANCE[resize]
     assert distance(picture.pixels(), by_pillow(data)) == 0
+    assert distance(ImageReader(resize=resize).open(data).pixels(), by_pillow(data)) == 0
 
 
 @pytest.mark.parametrize("resize", TOLERANCE)

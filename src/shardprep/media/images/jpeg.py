@@ -6,16 +6,15 @@ import re
 from PIL import Image
 
 from shardprep.errors import BadInputError
-from shardprep.media.images.jpeg_markers import DAMAGED, END, JpegHeader, bare_image
+from shardprep.media.images.jpeg_markers import DAMAGED, END, JpegHeader, bare_image, has_every_scan
 from shardprep.media.images.optional import optional
-from shardprep.media.images.raster import Buffer, Raster, view
+from shardprep.media.images.raster import Buffer, Pixels, Raster, view
 from shardprep.media.images.strict import check_size, strict_pillow
 
 # The libjpeg warnings which mean that it made pixels up.
 _LOST_PIXELS = re.compile("premature end of data segment|bad (Huffman|arithmetic)|instead of RST")
 
-# Arbitrary coded data, with every restart marker so that it is read wherever a scan broke off.
-_FILLER = b"".join(bytes([*range(90 + n, 250, 5), 0xFF, 0xD0 + n % 8]) for n in range(9))
+_ARBITRARY_CODED_DATA = bytes(range(90, 250, 3))
 
 
 class JpegDecoder:
@@ -33,40 +32,53 @@ class JpegDecoder:
 
     def decode(self, data: bytes, header: JpegHeader, reduction: int) -> Raster:
         """Decode at 1/`reduction` of the size. The next call may overwrite the result."""
-        width, height = (-(-side // reduction) for side in header.size)
-        if self._simplejpeg and header.channels in (1, 3):
-            grey = header.channels == 1
-            self._latest = None
-            memory = self._buffer.take(height, width, 1 if grey else 4)
-            try:
-                self._simplejpeg.decode_jpeg(
-                    data,
-                    "GRAY" if grey else "RGBX",
-                    fastdct=False,
-                    fastupsample=False,
-                    min_height=height if reduction > 1 else 0,
-                    min_width=width if reduction > 1 else 0,
-                    buffer=memory,
-                    strict=True,
-                )
-            except ValueError as error:
-                if _LOST_PIXELS.search(str(error)):
-                    raise BadInputError(DAMAGED) from error
-            else:
-                self._latest = Raster(view(memory, "L" if grey else "RGBX"), memory, reduction)
-                return self._latest
-        return Raster(self._decode_unusual(data, header, reduction), None, reduction)
-
-    def _decode_unusual(self, data: bytes, header: JpegHeader, reduction: int) -> Image.Image:
-        # libjpeg reports only its first warning, so a harmless one hides a truncation, and Pillow
-        # reports none. But a whole image ignores bytes after its last scan, and a cut one draws
-        # them.
-        bare, has_end = bare_image(data)
-        if not has_end and not header.single_scan:
+        if not has_every_scan(data, header):
             raise BadInputError(DAMAGED)
+        width, height = (-(-side // reduction) for side in header.size)
+        grey = header.channels == 1
+        self._latest = None
+        memory = self._buffer.take(height, width, 1 if grey else 4)
+        if self._fill(memory, data, header):
+            self._latest = Raster(view(memory, "L" if grey else "RGBX"), memory, reduction)
+            return self._latest
+        return Raster(self._decode_unusual(data, reduction), None, reduction)
+
+    def decode_rgb(self, data: bytes, header: JpegHeader, buffer: Buffer) -> Pixels | None:
+        """Decode an ordinary JPEG straight into packed RGB. Any other gives None."""
+        memory = buffer.take(header.size[1], header.size[0], 3)
+        return memory if has_every_scan(data, header) and self._fill(memory, data, header) else None
+
+    def _fill(self, memory: Pixels, data: bytes, header: JpegHeader) -> bool:
+        """Decode to the shape of `memory`, or return False if that is a job for Pillow."""
+        if self._simplejpeg is None or header.channels not in (1, 3):
+            return False
+        height, width, channels = memory.shape
+        try:
+            self._simplejpeg.decode_jpeg(
+                data,
+                {1: "GRAY", 3: "RGB", 4: "RGBX"}[channels],
+                fastdct=False,
+                fastupsample=False,
+                # Zero rules out a lower scale that a tiny image's size rounds up from.
+                min_height=0 if (width, height) == header.size else height,
+                min_width=0 if (width, height) == header.size else width,
+                buffer=memory,
+                strict=True,
+            )
+        except ValueError as error:
+            if _LOST_PIXELS.search(str(error)):
+                raise BadInputError(DAMAGED) from error
+            return False
+        return True
+
+    def _decode_unusual(self, data: bytes, reduction: int) -> Image.Image:
+        # libjpeg reports only its first warning, so a harmless one hides a truncation, and Pillow
+        # reports none. But a whole image ignores data after its last scan, and a cut one draws it.
+        bare, restart = bare_image(data)
+        continued = bare + _ARBITRARY_CODED_DATA + restart + _ARBITRARY_CODED_DATA
         with strict_pillow(self._max_pixels, DAMAGED):
             image = self._load(bare + END, reduction)
-            if image.tobytes() != self._load(bare + _FILLER + END, reduction).tobytes():
+            if image.tobytes() != self._load(continued + END, reduction).tobytes():
                 raise BadInputError(DAMAGED)
             return image if image.mode in ("L", "RGB") else image.convert("RGB")
 

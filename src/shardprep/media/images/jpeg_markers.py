@@ -13,19 +13,21 @@ DAMAGED = "the JPEG data is truncated or damaged"
 
 _END, _SCAN, _JFIF, _EXIF_OR_XMP, _ADOBE = 0xD9, 0xDA, 0xE0, 0xE1, 0xEE
 _FRAMES = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
-_SEQUENTIAL_FRAMES = (0xC0, 0xC1)
+_PROGRESSIVE_FRAMES = (0xC2, 0xC6, 0xCA, 0xCE)
 # The JFIF and Adobe segments name the colour space, so they are more than metadata.
 _METADATA = frozenset([*range(0xE0, 0xF0), 0xFE]) - {_JFIF, _ADOBE}
 _EXIF = b"Exif\0\0"
 _XMP = b"http://ns.adobe.com/xap/1.0/\0"
 # Searching for this passes over coded data, restart markers, padding and stray bytes alike.
 _MARKER = re.compile(rb"\xff[\xc0-\xcf\xd9-\xfe]")
+_RESTART = re.compile(rb"\xff[\xd0-\xd7]")
 
 
 @dataclass(frozen=True, slots=True)
 class JpegHeader:
     size: tuple[int, int]
     channels: int
+    progressive: bool
     single_scan: bool
     exif: bytes
     xmp: bytes
@@ -44,21 +46,38 @@ def read_header(data: bytes) -> JpegHeader:
             frame = (marker, *struct.unpack_from(">HHB", data, start + 5))
         elif marker == _SCAN and frame and end - start >= 5:
             kind, height, width, channels = frame
-            single_scan = kind in _SEQUENTIAL_FRAMES and data[start + 4] == channels
-            return JpegHeader((width, height), channels, single_scan, exif, xmp)
+            progressive = kind in _PROGRESSIVE_FRAMES
+            single_scan = not progressive and data[start + 4] == channels
+            return JpegHeader((width, height), channels, progressive, single_scan, exif, xmp)
     raise BadInputError(DAMAGED)
 
 
-def bare_image(data: bytes) -> tuple[bytes, bool]:
-    """The first image up to its end marker, without metadata, and whether it has that marker."""
-    kept = [START]
+def has_every_scan(data: bytes, header: JpegHeader) -> bool:
+    """Whether scans begin for all of every channel. libjpeg does not miss those that are lost."""
+    if header.single_scan:
+        return True
+    finished: dict[int, set[int]] = {}
+    for marker, start, end in _segments(data):
+        if marker == _SCAN and end - start >= 10:
+            first, last, bits = data[end - 3 : end] if header.progressive else (0, 63, 0)
+            if bits & 0x0F == 0:  # This scan reaches the lowest bit of its coefficients.
+                for channel in data[start + 5 : end - 3 : 2]:
+                    finished.setdefault(channel, set()).update(range(first, last + 1))
+    return sum(map(len, finished.values())) >= 64 * header.channels
+
+
+def bare_image(data: bytes) -> tuple[bytes, bytes]:
+    """The first image without metadata or end marker, and the restart marker that is due next."""
+    kept, scans, stop = [START], [], len(data)
     for marker, start, end in _segments(data):
         if marker == _SCAN:
-            stop = next((at for m, at, _ in _segments(data, start) if m == _END), None)
-            return b"".join([*kept, data[start:stop]]), stop is not None
-        if marker not in _METADATA:
+            scans.append(start)
+        elif marker == _END:
+            stop = start
+        elif not scans and marker not in _METADATA:
             kept.append(data[start:end])
-    raise BadInputError(DAMAGED)
+    restarts = len(_RESTART.findall(data, scans[-1], stop))
+    return b"".join([*kept, data[scans[0] : stop]]), bytes([0xFF, 0xD0 + restarts % 8])
 
 
 def _segments(data: bytes, position: int = len(START)) -> Iterator[tuple[int, int, int]]:

@@ -30,12 +30,18 @@ class Picture:
     """
 
     def __init__(
-        self, stored: Size, orientation: int, decode: Callable[[int], Raster], workspace: Workspace
+        self,
+        stored: Size,
+        orientation: int,
+        decode: Callable[[int], Raster],
+        workspace: Workspace,
+        decode_rgb: Callable[[Buffer], Pixels | None] | None = None,
     ) -> None:
         self.width, self.height = turned_size(stored, orientation)
         self._stored = stored
         self._orientation = orientation
         self._decode = decode
+        self._decode_rgb = decode_rgb
         self._workspace = workspace
         self._raster: Raster | None = None
         self._upright: Raster | None = None
@@ -63,8 +69,13 @@ class Picture:
         """The whole image, as a C-contiguous (height, width, 3) array of uint8, in every mode.
 
         The array is valid until the next call of `pixels` on any picture of the same reader.
-        Nothing else touches it, and changing it does not change the picture.
+        Nothing else touches it, and changing it does not change the picture. If `resized` is
+        wanted too, call it first: then one decode serves both.
         """
+        if self._decode_rgb and self._raster is None and self._orientation == UPRIGHT:
+            pixels = self._decode_rgb(self._workspace.full_size)
+            if pixels is not None:
+                return pixels
         return rgb_array(self._decoded_upright().image, self._workspace.full_size)
 
     def _decoded(self, reduction: int) -> Raster:

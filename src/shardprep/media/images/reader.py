@@ -118,7 +118,8 @@ class ImageReader:
             with strict_pillow(self._max_pixels, jpeg_markers.DAMAGED):
                 orientation = orientation_in(header.exif, header.xmp)
         decode = partial(self._workspace.jpeg.decode, data, header)
-        return Picture(header.size, orientation, decode, self._workspace)
+        decode_rgb = partial(self._workspace.jpeg.decode_rgb, data, header)
+        return Picture(header.size, orientation, decode, self._workspace, decode_rgb)
 
     def _open_header(self, data: bytes) -> Image.Image:
         image: Image.Image
