@@ -1,0 +1,22 @@
+"""What a recipe gives the writer and the reader, and what it gets from them."""
+
+from shardprep.interface.collator import Collator, Members, Sample, StoredSamples
+from shardprep.interface.inputs import FileStamp, Input, Survey
+from shardprep.interface.recipe import LOCATION, Facts, Recipe
+from shardprep.interface.records import Encoder, Record, Rejection
+
+__all__ = [
+    "LOCATION",
+    "Collator",
+    "Encoder",
+    "Facts",
+    "FileStamp",
+    "Input",
+    "Members",
+    "Recipe",
+    "Record",
+    "Rejection",
+    "Sample",
+    "StoredSamples",
+    "Survey",
+]

@@ -1,0 +1,57 @@
+"""Memory for batches. Fresh pages cost several times more than filling them, so it is reused."""
+
+import math
+import mmap
+import weakref
+from collections import deque
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+_SMALLEST_POOLED = 1 << 17
+_MOST_IDLE = 8
+
+
+class BufferPool:
+    """Lends arrays, and takes their memory back once no array, view or tensor refers to it.
+
+    It holds no lock: a finaliser can run in any thread at any time, and a fork can come between.
+    """
+
+    def __init__(self) -> None:
+        self._idle: deque[mmap.mmap] = deque(maxlen=_MOST_IDLE)
+
+    def __reduce__(self) -> tuple[type["BufferPool"], tuple[()]]:
+        return BufferPool, ()
+
+    def empty(self, shape: Sequence[int], dtype: DTypeLike) -> NDArray[Any]:
+        """Like `np.empty`."""
+        count = math.prod(shape)
+        size = count * np.dtype(dtype).itemsize
+        if size < _SMALLEST_POOLED:
+            return np.empty(shape, dtype)
+        memory = self._reuse(size) or _allocate(size)
+        # NumPy makes this array the base of every view, so it dies only after the last of them.
+        owner = np.frombuffer(memory, dtype, count)
+        weakref.finalize(owner, self._idle.append, memory).atexit = False
+        return owner.reshape(shape)
+
+    def _reuse(self, size: int) -> mmap.mmap | None:
+        with suppress(IndexError):
+            for _ in range(len(self._idle)):
+                memory = self._idle.pop()
+                if size <= len(memory) <= 4 * size:
+                    return memory
+                self._idle.appendleft(memory)
+        return None
+
+
+def _allocate(size: int) -> mmap.mmap:
+    # Rounded up so that the next, slightly longer batch fits. Untouched pages cost nothing.
+    memory = mmap.mmap(-1, 1 << (size - 1).bit_length(), flags=mmap.MAP_PRIVATE | mmap.MAP_ANON)
+    with suppress(AttributeError, OSError):
+        memory.madvise(mmap.MADV_HUGEPAGE)
+    return memory

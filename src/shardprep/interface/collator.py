@@ -1,0 +1,51 @@
+"""The reading half of a recipe."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Protocol
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+Sample = dict[str, Any]
+Members = Mapping[str, Any]
+"""A stored record: its arrays by name, and its fields under `json`."""
+
+
+class StoredSamples(Protocol):
+    """The samples of one batch, not yet read. Every read is checked against its checksum."""
+
+    def __len__(self) -> int: ...
+
+    def column(self, name: str) -> NDArray[Any]:
+        """An index column, with a row for each sample. This reads no shard."""
+
+    def read_into(self, row: int, name: str, out: NDArray[Any]) -> None:
+        """Fill `out`, which is contiguous and of the stored size, with an array of one sample."""
+
+    def fields(self, row: int) -> dict[str, Any]: ...
+
+    def record(self, row: int) -> tuple[Members, int]:
+        """The whole record that holds a sample, and the sample's place in it."""
+
+
+class Collator(ABC):
+    """Turns records into samples, and samples into batches. Threads share one; it is picklable."""
+
+    @abstractmethod
+    def sample(self, members: Members, slot: int) -> Sample:
+        """Sample number `slot` of a record, as `dataset[i]` returns it."""
+
+    @abstractmethod
+    def __call__(self, samples: Sequence[Sample]) -> Any:
+        """The batch of these samples."""
+
+    def assemble(self, stored: StoredSamples) -> Any:
+        """The same batch from storage. Override it to skip the copy that each sample costs."""
+        return self([self.sample(*stored.record(row)) for row in range(len(stored))])
+
+    def normalize(self, batch: Any) -> Any:
+        """What a batch read with `normalize=False` would have been, on the device where it lies."""
+        return batch

@@ -1,0 +1,60 @@
+"""The base class of recipes."""
+
+import dataclasses
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, ClassVar
+
+from shardprep.interface.collator import Collator
+from shardprep.interface.inputs import Input, Survey
+from shardprep.interface.records import Encoder
+
+Facts = Mapping[str, Any]
+
+LOCATION = {"location": True}
+"""Metadata for a field that only says how to reach the inputs. The manifest leaves it out."""
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Recipe(ABC):
+    """One kind of preparation. A subclass is a frozen dataclass whose fields are its options.
+
+    `scan` and `encoder` must not import torch, which would cost every worker seconds, and
+    `collator` must import no decoder.
+    """
+
+    name: ClassVar[str]
+    version: ClassVar[int] = 1
+    """Goes up when the same inputs and options would give other samples."""
+    blocks: ClassVar[bool] = False
+    """Whether a record can hold several samples."""
+
+    @abstractmethod
+    def scan(self, source: str, survey: Survey) -> Iterator[Input]:
+        """List the inputs in a fixed order, without decoding them."""
+
+    @abstractmethod
+    def encoder(self, source: str, facts: Facts) -> Encoder:
+        """Called once in each worker."""
+
+    @abstractmethod
+    def collator(self) -> Callable[..., Collator]:
+        """The collator's class. It is given the recipe, the facts and the reader's options."""
+
+    def libraries(self) -> dict[str, str]:
+        """The versions of the libraries that shape the stored bytes."""
+        return {}
+
+    def options(self) -> dict[str, Any]:
+        """The options as the manifest records them. The constructor takes them back."""
+        recorded = {
+            field.name: getattr(self, field.name)
+            for field in dataclasses.fields(self)
+            if not field.metadata.get("location")
+        }
+        return dict(json.loads(json.dumps(recorded)))
+
+    def settle(self, option: str, value: Any) -> None:
+        """Store an option in its one spelling, so that equal jobs look equal. For __post_init__."""
+        object.__setattr__(self, option, value)

@@ -1,0 +1,40 @@
+"""What an encoder makes of an input."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from shardprep.interface.inputs import Input
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike, NDArray
+
+
+@dataclass(frozen=True, slots=True)
+class Record:
+    """One sample, or a block of tiny ones. Every record of a dataset has the same names.
+
+    It is stored before the encoder goes on, so its arrays may lie in reused memory.
+    """
+
+    ids: Sequence[str]
+    """One for each sample."""
+    arrays: Mapping[str, NDArray[Any]]
+    """By name: lower-case letters, digits and underscores."""
+    fields: Mapping[str, Any] = field(default_factory=dict)
+    """JSON values, stored as the member `json` together with the ids."""
+    columns: Mapping[str, ArrayLike] = field(default_factory=dict)
+    """Numbers for the index, a row for each sample. `length` is its size along the padded axis."""
+
+
+class Rejection(NamedTuple):
+    """An input that was skipped."""
+
+    source: str
+    reason: str
+
+
+Encoder = Callable[[Input], Iterable[Record | Rejection]]
+"""Turns an input into records, or raises BadInputError. The result depends on that input alone."""

@@ -1,0 +1,22 @@
+"""Where bytes live. Every failure here leaves as a StorageError that names the file."""
+
+import os
+
+from shardprep.storage.folder import Folder, OpenFile, Sink
+from shardprep.storage.local import WORK, LocalFolder
+
+__all__ = ["WORK", "Folder", "LocalFolder", "Location", "OpenFile", "Sink", "open_folder"]
+
+Location = str | os.PathLike[str]
+
+
+def open_folder(location: Location) -> Folder:
+    """The folder at a path or an fsspec URL. It need not exist."""
+    text = os.fspath(location)
+    if text.startswith("file://"):
+        return LocalFolder(text.removeprefix("file://"))
+    if "://" not in text:
+        return LocalFolder(text)
+    from shardprep.storage.remote import RemoteFolder  # fsspec takes 0.1 s to import.
+
+    return RemoteFolder(text)

@@ -1,0 +1,51 @@
+"""What the rest of the package may ask of a place that holds files."""
+
+from abc import ABC, abstractmethod
+from typing import Protocol
+
+
+class Sink(Protocol):
+    """A file that is being written."""
+
+    def write(self, data: bytes | memoryview, /) -> object: ...
+
+
+class OpenFile(ABC):
+    """A file open for ranged reads, from any thread. Dropping the last reference closes it."""
+
+    @abstractmethod
+    def read_into(self, offset: int, buffer: memoryview) -> int:
+        """Fill `buffer` and return the bytes read, which are fewer only where the file ends."""
+
+    def read(self, offset: int, size: int) -> bytes:
+        buffer = memoryview(bytearray(size))
+        return bytes(buffer[: self.read_into(offset, buffer)])
+
+
+class Folder(ABC):
+    """A place that holds files. Names are relative, and use `/`."""
+
+    @abstractmethod
+    def label(self, name: str = "") -> str:
+        """The folder, or a file in it, as the user wrote it; for messages."""
+
+    @abstractmethod
+    def address(self, name: str) -> str:
+        """A path or URL by which other libraries can open the file."""
+
+    @abstractmethod
+    def open(self, name: str) -> OpenFile: ...
+
+    @abstractmethod
+    def read(self, name: str) -> bytes: ...
+
+    @abstractmethod
+    def size(self, name: str) -> int | None:
+        """The file's bytes, or None if there is no such file."""
+
+    @abstractmethod
+    def names(self, inside: str = "") -> list[str]:
+        """What the folder or a subfolder holds, sorted; nothing if it does not exist."""
+
+    def has(self, name: str) -> bool:
+        return self.size(name) is not None

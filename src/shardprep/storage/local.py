@@ -1,0 +1,200 @@
+"""A folder on a mounted disk."""
+
+import errno
+import fcntl
+import os
+import re
+import secrets
+import shutil
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import BinaryIO
+
+from shardprep.errors import JobError, MissingFileError, StorageError
+from shardprep.storage.folder import Folder, OpenFile, Sink
+
+WORK = ".work"
+
+# Hex digits cannot spell "tar", by which other libraries would take a leftover for a shard.
+_TEMPORARY_NAME = re.compile(r"[0-9a-f]{32}\.part")
+# The workers of a killed job need a moment to notice and let go of the lock.
+_LOCK_PATIENCE = 1.0
+_ABSENT = (FileNotFoundError, NotADirectoryError)
+
+
+def _explain(label: str, error: OSError) -> StorageError:
+    if isinstance(error, _ABSENT):
+        return MissingFileError(f"{label} does not exist.")
+    if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        cure = "Make room and run the same command again; finished shards are kept."
+    elif error.errno in (errno.EACCES, errno.EPERM, errno.EROFS):
+        cure = "Change its permissions, or use another folder."
+    else:
+        cure = "Check the path and the disk, then try again."
+    return StorageError(f"{label}: {error.strerror or error}.\n{cure}")
+
+
+@contextmanager
+def _explained(label: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise _explain(label, error) from error
+
+
+class _LocalFile(OpenFile):
+    # Read, not mapped: touching a mapped file that was truncated kills the process.
+
+    def __init__(self, descriptor: int, label: str) -> None:
+        self._descriptor = descriptor
+        self._label = label
+        self._close = os.close  # The module may be gone when the interpreter exits.
+
+    def __del__(self) -> None:
+        self._close(self._descriptor)
+
+    def read_into(self, offset: int, buffer: memoryview) -> int:
+        try:
+            filled = count = os.preadv(self._descriptor, (buffer,), offset)
+            while count and filled < len(buffer):
+                count = os.preadv(self._descriptor, (buffer[filled:],), offset + filled)
+                filled += count
+        except OSError as error:
+            raise _explain(self._label, error) from error
+        return filled
+
+
+class _LocalSink:
+    def __init__(self, file: BinaryIO, label: str) -> None:
+        self._file = file
+        self._label = label
+
+    def write(self, data: bytes | memoryview, /) -> None:
+        try:
+            self._file.write(data)
+        except OSError as error:
+            raise _explain(self._label, error) from error
+
+
+class LocalFolder(Folder):
+    def __init__(self, path: str, label: str | None = None) -> None:
+        # Absolute, so that the folder stays the same if the process changes directory.
+        self.path = os.path.realpath(os.path.expanduser(path))
+        self._label = path if label is None else label
+
+    def label(self, name: str = "") -> str:
+        return os.path.join(self._label, name) if name else self._label
+
+    def address(self, name: str) -> str:
+        return os.path.join(self.path, name)
+
+    def subfolder(self, name: str) -> "LocalFolder":
+        return LocalFolder(self.address(name), self.label(name))
+
+    def open(self, name: str) -> OpenFile:
+        with _explained(self.label(name)):
+            return _LocalFile(os.open(self.address(name), os.O_RDONLY), self.label(name))
+
+    def read(self, name: str) -> bytes:
+        with _explained(self.label(name)), open(self.address(name), "rb") as file:
+            return file.read()
+
+    def size(self, name: str) -> int | None:
+        with _explained(self.label(name)), suppress(*_ABSENT):
+            return os.stat(self.address(name)).st_size
+        return None
+
+    def names(self, inside: str = "") -> list[str]:
+        with _explained(self.label(inside)), suppress(*_ABSENT):
+            return sorted(os.listdir(self.address(inside)))
+        return []
+
+    def free_bytes(self) -> int:
+        with _explained(self.label()):
+            return shutil.disk_usage(self.path).free
+
+    @contextmanager
+    def create(self, name: str) -> Iterator[Sink]:
+        """Write a file that appears under `name` whole and durable, or not at all."""
+        label = self.label(name)
+        temporary = f"{WORK}/{secrets.token_hex(16)}.part"
+        with _explained(label):
+            os.makedirs(self.address(WORK), exist_ok=True)
+            file = open(self.address(temporary), "xb")  # noqa: SIM115
+        try:
+            yield _LocalSink(file, label)
+            with _explained(label):
+                file.flush()
+                os.fsync(file.fileno())
+                file.close()
+            self.move(temporary, self, name)
+        except BaseException:
+            with suppress(OSError):
+                file.close()
+            with suppress(OSError):
+                os.unlink(self.address(temporary))
+            raise
+
+    def write(self, name: str, data: bytes) -> None:
+        with self.create(name) as sink:
+            sink.write(data)
+
+    def move(self, name: str, target: "LocalFolder", new_name: str) -> None:
+        """Rename a file durably, so that no later file can outlive it in a power cut."""
+        path = target.address(new_name)
+        with _explained(target.label(new_name)):
+            os.makedirs(os.path.dirname(path), exist_ok=True)
+            os.replace(self.address(name), path)
+            parent = os.open(os.path.dirname(path), os.O_RDONLY)
+            with suppress(OSError):  # Some network file systems cannot sync a folder.
+                os.fsync(parent)
+            os.close(parent)
+
+    def remove(self, name: str) -> None:
+        with _explained(self.label(name)), suppress(*_ABSENT):
+            os.unlink(self.address(name))
+
+    def remove_if_empty(self, subfolder: str = "") -> None:
+        with suppress(OSError):
+            os.rmdir(self.address(subfolder))
+
+    def remove_temporary_files(self) -> None:
+        for name in self.names(WORK):
+            if _TEMPORARY_NAME.fullmatch(name):
+                self.remove(f"{WORK}/{name}")
+        self.remove_if_empty(WORK)
+
+    @contextmanager
+    def lock(self) -> Iterator[int]:
+        """Make the folder and be its only writer. Children that inherit the result share the lock.
+
+        The kernel drops the lock with the last process that holds it, so it is never stale.
+        """
+        if os.path.lexists(self.path) and not os.path.isdir(self.path):
+            raise JobError(f"{self.label()} is a file.\nGive a new or empty folder as the output.")
+        with _explained(self.label()):
+            os.makedirs(self.path, exist_ok=True)
+            descriptor = os.open(self.path, os.O_RDONLY)
+        try:
+            deadline = time.monotonic() + _LOCK_PATIENCE
+            while not _try_to_lock(descriptor):
+                if time.monotonic() > deadline:
+                    raise JobError(
+                        f"another process is writing {self.label()}.\n"
+                        "Wait for it to finish, or stop it."
+                    )
+                time.sleep(0.02)
+            yield descriptor
+        finally:
+            os.close(descriptor)
+
+
+def _try_to_lock(descriptor: int) -> bool:
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    except OSError:
+        pass  # No locks on this file system. Twin writers then publish the same bytes.
+    return True
