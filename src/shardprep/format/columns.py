@@ -1,0 +1,148 @@
+"""The column file, which every index uses: a JSON header, then arrays that can be read alone."""
+
+import json
+import math
+import struct
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from xxhash import xxh3_64_intdigest as checksum
+
+from shardprep.errors import DatasetError, MissingFileError
+from shardprep.format.damage import damaged, missing
+from shardprep.storage import Folder
+
+MAGIC = b"SHRDPRP1"
+_PREFIX = struct.Struct("<8sIQ")  # The magic, then the header's size and checksum.
+_FIRST_READ = 4096
+_LARGEST_HEADER = 1 << 26
+
+Columns = Mapping[str, NDArray[Any]]
+
+
+class _Column(NamedTuple):
+    dtype: np.dtype[Any]
+    shape: tuple[int, ...]
+    start: int
+    stop: int
+    checksum: int
+
+
+def narrowest(values: ArrayLike) -> NDArray[Any]:
+    """The values in the smallest type that holds them, if they are whole and none is negative."""
+    array = np.asarray(values)
+    if array.dtype.kind not in "iu" or not array.size or array.min() < 0:
+        return array
+    return array.astype(np.min_scalar_type(int(array.max())))
+
+
+def join_strings(pieces: Sequence[bytes]) -> tuple[NDArray[Any], NDArray[np.uint8]]:
+    """Byte strings as two columns: where each starts (and the last ends), and their bytes."""
+    bounds = np.cumsum([0, *map(len, pieces)])
+    return narrowest(bounds), np.frombuffer(b"".join(pieces), np.uint8)
+
+
+def pack_columns(header: Mapping[str, Any], columns: Columns) -> bytes:
+    described = {}
+    body: list[bytes] = []
+    offset = 0
+    for name, array in columns.items():
+        stored = array.astype(array.dtype.newbyteorder("<"), copy=False)
+        data = stored.tobytes()
+        described[name] = [stored.dtype.str, stored.shape, offset, checksum(data)]
+        body += (data, bytes(-len(data) % 8))
+        offset += len(data) + -len(data) % 8
+    text = json.dumps({**header, "columns": described}, separators=(",", ":")).encode()
+    text += b" " * (-(_PREFIX.size + len(text)) % 8)
+    return b"".join([_PREFIX.pack(MAGIC, len(text), checksum(text)), text, *body])
+
+
+def packed_checksum(packed: bytes) -> int:
+    """The checksum of a column file's header. It covers the columns, whose checksums are in it."""
+    return int(_PREFIX.unpack_from(packed)[2])
+
+
+def is_column_file(folder: Folder, name: str) -> bool:
+    return folder.has(name) and folder.open(name).read(0, len(MAGIC)) == MAGIC
+
+
+class ColumnFile:
+    """Reads the header at once and columns when asked, checking both. It keeps no file open."""
+
+    def __init__(self, folder: Folder, name: str, expected_checksum: int | None = None) -> None:
+        self._folder = folder
+        self._name = name
+        self._loaded: dict[str, NDArray[Any]] = {}
+        self._first_bytes = self._read(0, _FIRST_READ)
+        if len(self._first_bytes) < _PREFIX.size or not self._first_bytes.startswith(MAGIC):
+            raise damaged(self.label, "it does not begin as an index does")
+        _, size, stored_checksum = _PREFIX.unpack_from(self._first_bytes)
+        self.checksum: int = stored_checksum
+        if size > _LARGEST_HEADER:
+            raise damaged(self.label, "its header has an impossible size")
+        text = self._range(_PREFIX.size, _PREFIX.size + size)
+        if checksum(text) != self.checksum:
+            raise damaged(self.label, "its header fails its checksum")
+        if expected_checksum not in (None, self.checksum):
+            raise DatasetError(
+                f"{self.label} belongs to another dataset than the manifest that was opened.\n"
+                "If the folder was overwritten, open it again; otherwise copy it again, whole."
+            )
+        try:
+            self.header: dict[str, Any] = json.loads(text)
+            self._columns = {
+                column: _locate(_PREFIX.size + size, *described)
+                for column, described in self.header.pop("columns").items()
+            }
+        except (ValueError, TypeError, KeyError, AttributeError) as error:
+            raise damaged(self.label, "its header cannot be understood") from error
+
+    @property
+    def label(self) -> str:
+        return self._folder.label(self._name)
+
+    @property
+    def names(self) -> list[str]:
+        return list(self._columns)
+
+    def __getitem__(self, name: str) -> NDArray[Any]:
+        """A read-only column, kept for the next call."""
+        if name not in self._loaded:
+            self.load([name])
+        return self._loaded[name]
+
+    def load(self, names: Iterable[str]) -> None:
+        """Fetch several columns in one read, which is cheap if they are neighbours."""
+        try:
+            wanted = {name: self._columns[name] for name in names}
+        except KeyError as error:
+            raise damaged(self.label, f"it has no column {error}") from error
+        start = min((column.start for column in wanted.values()), default=0)
+        stop = max((column.stop for column in wanted.values()), default=0)
+        data = memoryview(self._range(start, stop))
+        for name, column in wanted.items():
+            stored = data[column.start - start : column.stop - start]
+            if len(stored) != column.stop - column.start or checksum(stored) != column.checksum:
+                raise damaged(self.label, f"its column {name} fails its checksum")
+            self._loaded[name] = np.frombuffer(stored, column.dtype).reshape(column.shape)
+
+    def _range(self, start: int, stop: int) -> bytes:
+        if stop <= len(self._first_bytes):
+            return self._first_bytes[start:stop]
+        return self._read(start, stop - start)
+
+    def _read(self, offset: int, size: int) -> bytes:
+        try:
+            return self._folder.open(self._name).read(offset, size)
+        except MissingFileError as error:
+            raise missing(self.label) from error
+
+
+def _locate(base: int, dtype_name: str, shape: list[int], offset: int, digest: int) -> _Column:
+    dtype = np.dtype(dtype_name)
+    if dtype.kind not in "biuf" or min([offset, *shape]) < 0:
+        raise ValueError("not a column of numbers")
+    start = base + offset
+    return _Column(dtype, tuple(shape), start, start + math.prod(shape) * dtype.itemsize, digest)

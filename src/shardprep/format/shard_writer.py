@@ -1,0 +1,103 @@
+"""Records in; a tar and its index out."""
+
+import json
+from collections import defaultdict
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from xxhash import xxh3_64_intdigest as checksum
+
+from shardprep.format import members
+from shardprep.format.columns import join_strings, narrowest, pack_columns
+from shardprep.format.layout import record_key
+from shardprep.format.shard_index import ShardTotals, encode_id
+from shardprep.format.tar import TarWriter, check_member_size
+from shardprep.interface import Record, Rejection
+from shardprep.storage import Sink
+
+
+class ShardWriter:
+    """Streams records to a sink, and keeps only what the index needs."""
+
+    def __init__(self, sink: Sink, number: int, blocks: bool) -> None:
+        self._tar = TarWriter(sink)
+        self._number = number
+        self._blocks = blocks
+        self._names: tuple[list[str], list[str]] | None = None
+        self._ids: list[bytes] = []
+        self._first_samples = [0]
+        self._dtypes: dict[str, int] = {}
+        self._places: defaultdict[str, list[tuple[int, ...]]] = defaultdict(list)
+        self._checksums: defaultdict[str, list[int]] = defaultdict(list)
+        self._columns: defaultdict[str, list[NDArray[Any]]] = defaultdict(list)
+        self.rejections: list[Rejection] = []
+
+    @property
+    def totals(self) -> ShardTotals:
+        records = len(self._first_samples) - 1
+        size, digest = (self._tar.size, self._tar.checksum) if records else (0, 0)
+        return ShardTotals(len(self._ids), records, len(self.rejections), size, digest)
+
+    def add(self, record: Record) -> None:
+        arrays = {name: members.storable(array) for name, array in record.arrays.items()}
+        columns = {name: np.array(values) for name, values in record.columns.items()}
+        self._check(record, arrays, columns)
+        key = record_key(self._number, len(self._first_samples) - 1)
+        for name, array in arrays.items():
+            header = members.npy_header(array.dtype.str, array.shape)
+            self._add_member(f"{key}.{members.array_member(name)}", name, header, array)
+        ids = {"ids": list(record.ids)} if self._blocks else {"id": record.ids[0]}
+        fields = np.frombuffer(members.pack_fields({**ids, **record.fields}), np.uint8)
+        self._add_member(f"{key}.{members.FIELDS}", members.FIELDS, b"", fields)
+        self._ids += map(encode_id, record.ids)
+        self._first_samples.append(len(self._ids))
+        for name, values in columns.items():
+            self._columns[name].append(values)
+
+    def finish(self, job: str) -> bytes:
+        """End the tar, and return its index."""
+        self._tar.close()
+        # What every batch needs comes first, so that one read fetches it.
+        columns = {"first_sample": narrowest(self._first_samples)} if self._blocks else {}
+        for name, places in self._places.items():
+            width = max(map(len, places))
+            padded = [place + (0,) * (width - len(place)) for place in places]
+            columns[f"place.{name}"] = narrowest(padded)
+            columns[f"checksum.{name}"] = np.array(self._checksums[name], np.uint64)
+        for name, values in self._columns.items():
+            columns[f"sample.{name}"] = narrowest(np.concatenate(values))
+        columns["id_bounds"], columns["id_bytes"] = join_strings(self._ids)
+        columns["id_hash"] = np.array([checksum(text) for text in self._ids], np.uint64)
+        columns["rejections"] = np.frombuffer(json.dumps(self.rejections).encode(), np.uint8)
+        header = {
+            "job": job,
+            "shard": self._number,
+            "totals": self.totals._asdict(),
+            "members": list(self._places),
+            "dtypes": list(self._dtypes),
+        }
+        return pack_columns(header, columns)
+
+    def _add_member(self, path: str, name: str, prefix: bytes, array: NDArray[Any]) -> None:
+        payload = members.bytes_of(array)
+        offset = self._tar.add(path, prefix, payload)
+        dtype = self._dtypes.setdefault(array.dtype.str, len(self._dtypes))
+        self._places[name].append((offset, len(payload), dtype, array.ndim, *array.shape))
+        self._checksums[name].append(checksum(payload))
+
+    def _check(
+        self, record: Record, arrays: dict[str, NDArray[Any]], columns: dict[str, NDArray[Any]]
+    ) -> None:
+        """Catch a recipe's mistakes before they become a dataset that misleads."""
+        count = len(record.ids)
+        if isinstance(record.ids, str) or count < 1 or (count > 1 and not self._blocks):
+            raise ValueError("a record needs a list of one id, or of more if the recipe has blocks")
+        if any(values.shape[:1] != (count,) for values in columns.values()):
+            raise ValueError("each column of a record needs one row for each id")
+        names = (list(arrays), list(columns))
+        if self._names not in (None, names):
+            raise ValueError(f"one record has the names {self._names}, but another has {names}")
+        self._names = names
+        for array in arrays.values():
+            check_member_size(array.nbytes)
