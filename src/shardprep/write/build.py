@@ -1,0 +1,77 @@
+"""Getting a plan's unfinished shards built, and deciding when to give up."""
+
+import itertools
+from contextlib import closing
+
+from shardprep.errors import JobError, ShardprepError, StorageError
+from shardprep.format.layout import shard_name
+from shardprep.write.finish import quote_rejections, write_rejections
+from shardprep.write.ledger import Ledger
+from shardprep.write.plan import Plan
+from shardprep.write.pool import run_tasks
+from shardprep.write.progress import Progress
+from shardprep.write.settings import Settings
+from shardprep.write.shard import Assignment, RejectedInputError
+from shardprep.write.worker import Advanced, Built, Task
+
+
+def build_unfinished(
+    assignment: Assignment,
+    plan: Plan,
+    ledger: Ledger,
+    settings: Settings,
+    progress: Progress,
+    lock: int,
+) -> None:
+    """Of several failures the earliest in input order is raised, whatever the workers' timing."""
+    failures: dict[int, ShardprepError] = {}
+    if assignment.stop_at_rejection and ledger.rejected:
+        failures[ledger.with_rejections()[0]] = RejectedInputError.of(next(ledger.rejections()))
+    allowed = settings.allowed_rejections(plan.input_count)
+    running: dict[int, Advanced] = {}
+
+    def matters(number: int) -> bool:
+        return not failures or number < min(failures)
+
+    def start(number: int) -> Task:
+        running[number] = Advanced(number, 0, 0)
+        return Task(number, plan.shard_inputs(number))
+
+    _check_rejections(assignment, plan, ledger, allowed)
+    tasks = map(start, itertools.takewhile(matters, ledger.unfinished()))
+    with closing(run_tasks(assignment, tasks, settings.worker_count(), lock)) as reports:
+        for report in reports:
+            if isinstance(report, Advanced):
+                running[report.shard] = report
+            else:
+                del running[report.shard]
+                if not isinstance(report, Built):
+                    failures[report.shard] = report.error
+                elif not ledger.enter(report.shard):
+                    failures[report.shard] = _vanished(assignment, report.shard)
+            if failures and not any(map(matters, running)):
+                break
+            _check_rejections(assignment, plan, ledger, allowed)
+            progress.advanced(
+                ledger.inputs + sum(shard.inputs for shard in running.values()),
+                ledger.rejected + sum(shard.rejected for shard in running.values()),
+            )
+    if failures:
+        raise failures[min(failures)]
+
+
+def _check_rejections(assignment: Assignment, plan: Plan, ledger: Ledger, allowed: int) -> None:
+    if ledger.rejected > allowed and not assignment.stop_at_rejection:
+        write_rejections(assignment.folder, ledger)
+        raise JobError(
+            f"{ledger.rejected:,} of the {plan.input_count:,} inputs were rejected so far, and "
+            f"--max-rejects allows {allowed:,}.\n{quote_rejections(assignment.folder, ledger)}\n"
+            "Mend the cause, or pass --max-rejects 100% to go on from here."
+        )
+
+
+def _vanished(assignment: Assignment, number: int) -> StorageError:
+    return StorageError(
+        f"{assignment.folder.label(shard_name(number))} was written, but cannot be read back.\n"
+        "Check the disk, then run the same command again."
+    )

@@ -1,0 +1,34 @@
+"""What a job tells whoever is watching it."""
+
+from dataclasses import dataclass
+
+
+class Progress:
+    """Hears how a job is going, and does nothing. Override what you want to show."""
+
+    def scanned(self, inputs: int) -> None:
+        """The scan has found this many inputs so far."""
+
+    def started(self, inputs: int, done: int) -> None:
+        """Encoding starts. Earlier runs did `done` of the inputs."""
+
+    def advanced(self, done: int, rejected: int) -> None:
+        """The totals so far."""
+
+    def warned(self, message: str) -> None:
+        """Something that the user should know, but that does not stop the job."""
+
+
+@dataclass(frozen=True)
+class Summary:
+    """A finished dataset, and what this run did for it."""
+
+    samples: int
+    rejected: int
+    shards: int
+    bytes: int
+    shards_built: int
+    """By this run. The others were there already."""
+    passed_over: int
+    """Files in the source that are not inputs."""
+    warnings: tuple[str, ...]

@@ -1,0 +1,76 @@
+"""The options that every recipe shares."""
+
+import math
+import os
+import re
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, get_args
+
+from shardprep.errors import OptionError
+from shardprep.interface.options import one_of, whole_number
+
+OnError = Literal["skip", "fail"]
+
+_SIZE = re.compile(r"([0-9]{1,15}(?:\.[0-9]+)?)\s*(?:([kmgt])(i?))?b?", re.IGNORECASE)
+_REJECTS = re.compile(r"([0-9]{1,15})|([0-9]{1,3}(?:\.[0-9]+)?)\s*%")
+_FEWEST_INPUTS_TO_JUDGE = 100
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    workers: int | None = None
+    shard_size: int | str | None = None
+    on_error: OnError = "skip"
+    overwrite: bool = False
+    limit: int | None = None
+    max_rejects: int | str | None = None
+
+    def __post_init__(self) -> None:
+        one_of("--on-error", self.on_error, get_args(OnError))
+        if self.limit is not None:
+            whole_number("--limit", self.limit, 1)
+        self.worker_count()
+        self.shard_bytes()
+        self.allowed_rejections(0)
+
+    def worker_count(self) -> int:
+        if self.workers is None:
+            return usable_cores()
+        return whole_number("--workers", self.workers, 1)
+
+    def shard_bytes(self) -> int | None:
+        return None if self.shard_size is None else parse_size("--shard-size", self.shard_size)
+
+    def allowed_rejections(self, inputs: int) -> int:
+        if self.max_rejects is None:
+            return inputs // 2 if inputs >= _FEWEST_INPUTS_TO_JUDGE else inputs
+        match = _REJECTS.fullmatch(str(self.max_rejects).strip())
+        if not match:
+            raise OptionError(
+                f"--max-rejects must be a count or a share such as 5%, not {self.max_rejects!r}."
+            )
+        return int(match[1]) if match[1] else math.floor(inputs * float(match[2]) / 100)
+
+
+def parse_size(name: str, value: int | str) -> int:
+    """Bytes, from a number or a text such as `256MB` (powers of 1000) or `1GiB` (of 1024)."""
+    size = 0
+    if match := _SIZE.fullmatch(str(value).strip()):
+        power = "kmgt".index(match[2].lower()) + 1 if match[2] else 0
+        size = round(float(match[1]) * (1024 if match[3] else 1000) ** power)
+    if size < 1:
+        raise OptionError(f"{name} must be a size such as 256MB or 1GiB, not {value!r}.")
+    return size
+
+
+def usable_cores() -> int:
+    """The cores that this process may use, within its affinity mask and its container's quota."""
+    cores = os.cpu_count() or 1
+    with suppress(AttributeError):
+        cores = len(os.sched_getaffinity(0))
+    with suppress(OSError, ValueError):
+        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
+        cores = min(cores, math.ceil(int(quota) / int(period)))
+    return cores

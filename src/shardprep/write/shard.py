@@ -1,0 +1,91 @@
+"""Building one shard. Doing it twice, even at once, gives the same files."""
+
+import traceback
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+from shardprep.errors import BadInputError, JobError, ShardprepError
+from shardprep.format.layout import index_name, shard_name
+from shardprep.format.shard_writer import ShardWriter
+from shardprep.interface import Encoder, Facts, Input, Recipe, Rejection
+from shardprep.storage import LocalFolder
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """What every shard of a job has in common."""
+
+    recipe: Recipe
+    source: str
+    facts: Facts
+    job: str
+    folder: LocalFolder
+    stop_at_rejection: bool
+
+
+class RejectedInputError(JobError):
+    """`--on-error fail` met a bad input."""
+
+    @classmethod
+    def of(cls, rejection: Rejection) -> "RejectedInputError":
+        return cls(
+            f"{rejection.source}: {rejection.reason}\n"
+            "Mend or remove that input, or pass --on-error skip to go on without it."
+        )
+
+
+class _NoSampleError(Exception):
+    """Drops the tar of a shard whose inputs were all rejected."""
+
+
+def build_shard(
+    assignment: Assignment,
+    encoder: Encoder,
+    number: int,
+    inputs: Sequence[Input],
+    advanced: Callable[[int, int], None],
+) -> None:
+    """Publish the tar, then its index. `advanced` hears the inputs done and rejected so far."""
+    folder = assignment.folder
+    with suppress(_NoSampleError), folder.create(shard_name(number)) as sink:
+        writer = ShardWriter(sink, number, assignment.recipe.blocks)
+        for done in write_inputs(writer, encoder, inputs):
+            if assignment.stop_at_rejection and writer.rejections:
+                raise RejectedInputError.of(writer.rejections[0])
+            advanced(done, len(writer.rejections))
+        index = writer.finish(assignment.job)
+        if not writer.totals.samples:
+            raise _NoSampleError
+    folder.write(index_name(number), index)
+
+
+def write_inputs(writer: ShardWriter, encoder: Encoder, inputs: Sequence[Input]) -> Iterator[int]:
+    """Encode each input into `writer`, and yield how many are done."""
+    for done, item in enumerate(inputs, 1):
+        try:
+            if item.problem is not None:
+                raise BadInputError(item.problem)
+            for result in encoder(item):
+                if isinstance(result, Rejection):
+                    writer.rejections.append(result)
+                else:
+                    writer.add(result)
+        except BadInputError as error:
+            writer.rejections.append(Rejection(item.source, str(error)))
+        except ShardprepError:
+            raise
+        except MemoryError as error:
+            raise JobError(
+                f"{item.source}: memory ran out.\nRun the command again with fewer --workers."
+            ) from error
+        except Exception as error:
+            # Not a rejection: a fault in the recipe must not pass for bad data.
+            raise recipe_fault(item.source, error) from error
+        yield done
+
+
+def recipe_fault(place: str, error: Exception) -> JobError:
+    fault = JobError(f"{place}: the recipe failed with {type(error).__name__}: {error}")
+    fault.add_note("".join(traceback.format_exception(error)))  # A cause does not cross a pipe.
+    return fault
