@@ -1,0 +1,85 @@
+"""A prepared dataset, by position or id."""
+
+import operator
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import torch.utils.data
+
+from shardprep.errors import UnknownSampleError
+from shardprep.format.layout import shard_name
+from shardprep.format.members import FIELDS, decode_members
+from shardprep.interface import Collator, Recipe, Sample
+from shardprep.read.catalog import Catalog
+from shardprep.read.fetch import OpenShards, Selection
+
+
+class Dataset(torch.utils.data.Dataset[Sample]):
+    """A map-style dataset, safe to use from threads and from forked or spawned workers."""
+
+    def __init__(self, catalog: Catalog, recipe: Recipe, collator: Collator) -> None:
+        self.catalog = catalog
+        self.manifest = catalog.manifest
+        self.recipe = recipe
+        """The recipe with the options that made this dataset."""
+        self.collate = collator
+        """Makes a batch of a list of samples; a DataLoader's `collate_fn`."""
+        self._shards = OpenShards(catalog.folder)
+
+    def __repr__(self) -> str:
+        return f"<{self.recipe.name} dataset of {len(self):,} samples at {self._label}>"
+
+    def __len__(self) -> int:
+        return self.manifest.samples
+
+    def __getitem__(self, key: int | str) -> Sample:
+        """The sample at a position, or with an id."""
+        selection = Selection(self.catalog, self._shards, np.array([self._position(key)]))
+        return {**self.collate.sample(*selection.record(0)), "__id__": selection.ids()[0]}
+
+    def __iter__(self) -> Iterator[Sample]:
+        return map(self.__getitem__, range(len(self)))
+
+    def __contains__(self, sample_id: object) -> bool:
+        return isinstance(sample_id, str) and self.catalog.find(sample_id) is not None
+
+    def normalize(self, batch: Any) -> Any:
+        """Normalise a batch that was read with `normalize=False`, on the device where it lies."""
+        return self.collate.normalize(batch)
+
+    @property
+    def shard_urls(self) -> list[str]:
+        """The shards in order, for `webdataset.WebDataset`."""
+        numbers = self.catalog.table.with_samples()
+        return [self.catalog.folder.address(shard_name(number)) for number in numbers]
+
+    def decode(self, records: Iterable[Mapping[str, Any]]) -> Iterator[Sample]:
+        """A WebDataset stage, for `compose`: records in, samples as `dataset[i]` gives them out."""
+        for record in records:
+            members = decode_members(record)
+            fields = members[FIELDS]
+            for slot, sample_id in enumerate(
+                fields["ids"] if self.recipe.blocks else [fields["id"]]
+            ):
+                yield {**self.collate.sample(members, slot), "__id__": sample_id}
+
+    def close(self) -> None:
+        """Close the shards that are open. Reading opens them again."""
+        self._shards.close()
+
+    @property
+    def _label(self) -> str:
+        return self.catalog.folder.label()
+
+    def _position(self, key: int | str) -> int:
+        if isinstance(key, str):
+            if (found := self.catalog.find(key)) is None:
+                raise UnknownSampleError(f"{self._label} has no sample with the id {key!r}.")
+            return found
+        position = operator.index(key)
+        if not -len(self) <= position < len(self):
+            raise UnknownSampleError(
+                f"{self._label} has {len(self):,} samples, so none at position {position}."
+            )
+        return position % len(self)

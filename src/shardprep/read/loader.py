@@ -1,0 +1,122 @@
+"""Batches for one rank, prefetched, with a place that can be saved and restored."""
+
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import closing
+from typing import Any
+
+from shardprep.interface.options import one_of, whole_number
+from shardprep.read.dataset import Dataset
+from shardprep.read.fetch import OpenShards, Selection
+from shardprep.read.order import EpochOrder
+from shardprep.read.permutation import Positions, derive_key
+from shardprep.read.prefetch import prefetched
+from shardprep.read.ranks import find_rank
+from shardprep.read.shares import Batching, Shares
+from shardprep.read.shuffle import run_length
+from shardprep.read.state import State, parse_state
+
+
+class Loader:
+    """In an epoch the ranks together get every sample once, each in `len(loader)` steps.
+
+    Iterating to the end moves on to the next epoch. Leaving early does not: the next loop starts
+    where this one did.
+    """
+
+    def __init__(
+        self,
+        dataset: Dataset,
+        *,
+        batch_size: int,
+        shuffle: bool,
+        seed: int,
+        drop_last: bool,
+        rank: int | None,
+        world_size: int | None,
+        num_workers: int,
+        with_ids: bool,
+    ) -> None:
+        one_of("shuffle", shuffle, [False, True])
+        self.dataset = dataset
+        self.batch_size = whole_number("batch_size", batch_size, 1)
+        self.rank, self.world_size = find_rank(rank, world_size)
+        self._batching = Batching(self.world_size, self.batch_size, bool(drop_last))
+        self._threads = max(1, whole_number("num_workers", num_workers, 0))
+        self._with_ids = with_ids
+        seed = whole_number("seed", seed, -(2**63))
+        self._start = State(dataset.manifest.fingerprint, bool(shuffle), seed, epoch=0)
+        self._delivered = 0
+        self._turn = object()
+        if not len(self):
+            warnings.warn(
+                f"drop_last=True leaves no batch: {len(dataset):,} samples do not fill "
+                f"{self.world_size} x {self.batch_size}.",
+                stacklevel=3,
+            )
+
+    def __len__(self) -> int:
+        """The steps of a whole epoch, which are the same on every rank."""
+        return Shares(len(self.dataset), self._batching).steps
+
+    @property
+    def epoch(self) -> int:
+        return self._start.epoch
+
+    def set_epoch(self, epoch: int) -> None:
+        """Choose the next loop's epoch. A restored place is kept if it lies in that epoch."""
+        if whole_number("epoch", epoch, 0) != self.epoch:
+            self._move_to(self._start.start_of(int(epoch)))
+
+    def state_dict(self) -> dict[str, Any]:
+        """The place after the last batch delivered. It is small, JSON, and alike on all ranks."""
+        return self._start.after(self._batching, self._delivered).as_dict()
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Go on with exactly the unseen samples, even at another world size or batch size."""
+        self._move_to(parse_state(state, self._start, len(self.dataset)))
+
+    def normalize(self, batch: Any) -> Any:
+        """Normalise a batch that was read with `normalize=False`, on the device where it lies."""
+        return self.dataset.normalize(batch)
+
+    def __iter__(self) -> Iterator[Any]:
+        self._move_to(self._start)
+        return self._deliver(self._batches(), self._turn)
+
+    def _move_to(self, state: State) -> None:
+        self._start = state
+        self._delivered = 0
+        self._turn = object()  # A loop that began earlier no longer moves the state.
+
+    def _batches(self) -> Iterator[Positions]:
+        state, manifest = self._start, self.dataset.manifest
+        earlier, first_step = state.split_at(self._batching)
+        key = derive_key(state.seed, state.epoch) if state.shuffle else None
+        run = run_length(manifest.samples, manifest.records, manifest.bytes)
+        order = EpochOrder(manifest.samples, earlier, self._batching, key, run)
+        if order.shares.repeats:
+            warnings.warn(
+                f"{order.shares.samples:,} samples cannot give {self.world_size} ranks the same "
+                f"number of batches, so this epoch repeats {order.shares.repeats}. "
+                "Pass drop_last=True to drop samples instead.",
+                stacklevel=3,
+            )
+        return order.batches(self.rank, first_step)
+
+    def _deliver(self, batches: Iterator[Positions], turn: object) -> Iterator[Any]:
+        catalog, collator = self.dataset.catalog, self.dataset.collate
+        shards = OpenShards(catalog.folder)
+
+        def assemble(samples: Positions) -> Any:
+            selection = Selection(catalog, shards, samples)
+            batch = collator.assemble(selection)
+            return (selection.ids(), batch) if self._with_ids else batch
+
+        ahead = self._threads + 1
+        with closing(shards), closing(prefetched(assemble, batches, self._threads, ahead)) as ready:
+            for batch in ready:
+                self._delivered += turn is self._turn
+                yield batch
+        if turn is self._turn:
+            self._move_to(self._start.start_of(self.epoch + 1))

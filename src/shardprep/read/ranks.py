@@ -1,0 +1,34 @@
+"""Which rank this process is."""
+
+import os
+
+import torch.distributed
+
+from shardprep.errors import OptionError
+from shardprep.interface.options import whole_number
+
+
+def find_rank(rank: int | None, world_size: int | None) -> tuple[int, int]:
+    """The rank and world size: as given, else torch.distributed's, else RANK and WORLD_SIZE."""
+    if torch.distributed.is_available() and torch.distributed.is_initialized():
+        rank = torch.distributed.get_rank() if rank is None and world_size != 1 else rank
+        world_size = torch.distributed.get_world_size() if world_size is None else world_size
+    if world_size is None:
+        world_size = _from_environment("WORLD_SIZE")
+    world_size = 1 if world_size is None else whole_number("world_size", world_size, 1)
+    if rank is None:
+        rank = 0 if world_size == 1 else _from_environment("RANK")
+    if rank is None:
+        # Taking it for 0 would give every process the same samples.
+        raise OptionError(
+            f"the world size is {world_size}, but the rank is unknown.\n"
+            "Pass rank=, set RANK, or initialise torch.distributed first."
+        )
+    return whole_number(f"rank, in a world of {world_size},", rank, 0, world_size - 1), world_size
+
+
+def _from_environment(name: str) -> int | None:
+    text = os.environ.get(name, "").strip()
+    if text and not text.isdecimal():
+        raise OptionError(f"the environment variable {name} must be a whole number, not {text!r}.")
+    return int(text) if text else None

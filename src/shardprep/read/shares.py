@@ -1,0 +1,50 @@
+"""How samples are shared among ranks and steps, so that all ranks take the same number of steps."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from shardprep.read.permutation import Positions
+
+
+class Batching(NamedTuple):
+    world_size: int
+    batch_size: int
+    drop_last: bool
+
+
+@dataclass(frozen=True)
+class Shares:
+    samples: int
+    batching: Batching
+
+    @property
+    def steps(self) -> int:
+        per_step = self.batching.world_size * self.batching.batch_size
+        return self.samples // per_step if self.batching.drop_last else -(-self.samples // per_step)
+
+    @property
+    def repeats(self) -> int:
+        """Batches that must repeat a sample, because there are fewer samples than rank-steps."""
+        return max(0, self.steps * self.batching.world_size - self.samples)
+
+    def starts(self) -> Positions:
+        """Where each rank's share begins if they lie end to end, and then their total."""
+        each, larger = divmod(self.samples, self.batching.world_size)
+        ranks = np.arange(self.batching.world_size + 1)
+        return ranks * each + np.minimum(ranks, larger)
+
+    def sizes(self) -> Positions:
+        return np.diff(self.starts())
+
+    def taken(self, size: int | Positions, step: int | Positions) -> Positions:
+        """How much of a share of `size` is delivered after `step` steps.
+
+        Batches are full for as long as that leaves one sample for each remaining step.
+        """
+        full = np.asarray(step) * self.batching.batch_size
+        if self.batching.drop_last:
+            return np.broadcast_arrays(full, size)[0]
+        held_back = np.minimum(self.steps, size) - step
+        return np.asarray(np.minimum(full, size - np.maximum(held_back, 0)))

@@ -1,0 +1,82 @@
+"""A loader's place in its data, as a checkpoint keeps it."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+from shardprep.errors import OptionError
+from shardprep.interface.options import one_of, whole_number
+from shardprep.read.order import Leg
+from shardprep.read.shares import Batching, Shares
+
+_VERSION = 1
+
+
+@dataclasses.dataclass(frozen=True)
+class State:
+    """It names no rank, so any rank's state restores them all."""
+
+    dataset: str
+    shuffle: bool
+    seed: int
+    epoch: int
+    legs: tuple[Leg, ...] = ()
+
+    def split_at(self, batching: Batching) -> tuple[tuple[Leg, ...], int]:
+        """The legs that are over, and the steps already taken with `batching`."""
+        if self.legs and self.legs[-1].batching == batching:
+            return self.legs[:-1], self.legs[-1].steps
+        return self.legs, 0
+
+    def after(self, batching: Batching, steps: int) -> "State":
+        if not steps:
+            return self
+        earlier, taken = self.split_at(batching)
+        return dataclasses.replace(self, legs=(*earlier, Leg(batching, taken + steps)))
+
+    def start_of(self, epoch: int) -> "State":
+        return dataclasses.replace(self, epoch=epoch, legs=())
+
+    def as_dict(self) -> dict[str, Any]:
+        legs = [{**leg.batching._asdict(), "steps": leg.steps} for leg in self.legs]
+        return {"version": _VERSION, **vars(self), "legs": legs}
+
+
+def parse_state(saved: Mapping[str, Any], own: State, samples: int) -> State:
+    """The state in `saved`, if a loader whose state is `own` can go on from it."""
+    try:
+        one_of("its version", saved["version"], [_VERSION])
+        state = State(
+            dataset=saved["dataset"],
+            shuffle=saved["shuffle"],
+            seed=saved["seed"],
+            epoch=whole_number("its epoch", saved["epoch"], 0),
+            legs=tuple(map(_parse_leg, saved["legs"])),
+        )
+    except (KeyError, TypeError, OptionError) as error:
+        raise OptionError(
+            f"this is not a loader's state ({error}).\nPass what loader.state_dict() returned."
+        ) from error
+    if state.dataset != own.dataset:
+        raise OptionError(
+            f"the state was saved for another dataset (fingerprint {state.dataset}, not "
+            f"{own.dataset}).\nOpen that dataset, or start this one without the state."
+        )
+    if state.shuffle != own.shuffle or (own.shuffle and state.seed != own.seed):
+        raise OptionError(
+            f"the state was saved with shuffle={state.shuffle!r} and seed={state.seed!r}, and this "
+            f"loader has shuffle={own.shuffle!r} and seed={own.seed}.\nGive it the saved values."
+        )
+    for leg in state.legs:
+        shares = Shares(samples, leg.batching)
+        whole_number("the state's count of steps", leg.steps, 1, shares.steps)
+        samples -= int(shares.taken(shares.sizes(), leg.steps).sum())
+    return state
+
+
+def _parse_leg(saved: Mapping[str, Any]) -> Leg:
+    world_size, batch_size, steps = (
+        whole_number(f"its {name}", saved[name], 1)
+        for name in ("world_size", "batch_size", "steps")
+    )
+    return Leg(Batching(world_size, batch_size, bool(saved["drop_last"])), steps)
