@@ -20,8 +20,9 @@ from shardprep.media.images.orientation import (
 )
 from shardprep.media.images.picture import Picture, Workspace
 from shardprep.media.images.raster import Buffer, Raster
-from shardprep.media.images.resize import ResizeMode, Resizer
+from shardprep.media.images.resize import Resizer
 from shardprep.media.images.strict import check_size, strict_pillow
+from shardprep.media.resize_mode import ResizeMode
 
 _PNG_ORIENTATION_CHUNKS = (b"eXIf", b"exif\0", b"XML:com.adobe.xmp")
 

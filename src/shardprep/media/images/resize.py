@@ -1,13 +1,9 @@
 """Bilinear resizing, by Pillow or with SIMD."""
 
-from typing import Literal
-
 from PIL import Image
 
 from shardprep.media.images.optional import optional
 from shardprep.media.images.raster import Buffer, Raster, view
-
-ResizeMode = Literal["fast", "exact", "draft"]
 
 Size = tuple[int, int]
 

@@ -3,7 +3,7 @@
 import PIL
 
 from shardprep.media.images.optional import optional
-from shardprep.media.images.resize import ResizeMode
+from shardprep.media.resize_mode import ResizeMode
 
 
 def library_versions(resize: ResizeMode) -> dict[str, str]:
