@@ -1,0 +1,69 @@
+"""Prepare a corpus once, then stream it into torch.
+
+Names load on first use, so that `prep --help` and the writer's workers never import torch.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from shardprep.errors import (
+    BadInputError,
+    DamagedDataError,
+    DatasetError,
+    JobError,
+    OptionError,
+    ShardprepError,
+    SourceError,
+    StorageError,
+    UnknownSampleError,
+)
+
+if TYPE_CHECKING:
+    from shardprep.api.inspecting import info, verify
+    from shardprep.api.reading import Dataset, Loader, loader, open
+    from shardprep.api.writing import Estimate, Progress, Summary, estimate, prepare
+    from shardprep.recipes import Naflex
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "BadInputError",
+    "DamagedDataError",
+    "Dataset",
+    "DatasetError",
+    "Estimate",
+    "JobError",
+    "Loader",
+    "Naflex",
+    "OptionError",
+    "Progress",
+    "ShardprepError",
+    "SourceError",
+    "StorageError",
+    "Summary",
+    "UnknownSampleError",
+    "estimate",
+    "info",
+    "loader",
+    "open",
+    "prepare",
+    "verify",
+]
+
+_LAZY = {
+    "shardprep.api.inspecting": ("info", "verify"),
+    "shardprep.api.reading": ("Dataset", "Loader", "loader", "open"),
+    "shardprep.api.writing": ("Estimate", "Progress", "Summary", "estimate", "prepare"),
+    "shardprep.recipes": ("Naflex",),
+}
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _LAZY.items():
+        if name in names:
+            return getattr(importlib.import_module(module), name)
+    raise AttributeError(f"module 'shardprep' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

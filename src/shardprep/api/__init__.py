@@ -1,0 +1,1 @@
+"""The public functions. They join recipes to the writer and the reader, which know no recipe."""

@@ -1,0 +1,117 @@
+"""What every recipe's command shares: its options, the run, and the closing summary."""
+
+import functools
+import inspect
+import os
+import time
+from collections.abc import Callable
+from typing import Annotated, Any, Literal
+
+import typer
+
+import shardprep
+from shardprep.cli.messages import counted, readable_size, readable_time, say
+from shardprep.interface import Recipe
+
+Job = tuple[Recipe, str]
+
+
+def recipe_command(describe: Callable[..., Job]) -> Callable[..., None]:
+    """A command with the options of `describe`, which makes the job, and those of `_run`."""
+    own = inspect.signature(describe).parameters
+    shared = list(inspect.signature(_run).parameters.values())[1:]
+
+    @functools.wraps(describe)
+    def command(**given: Any) -> None:
+        job = describe(**{name: given.pop(name) for name in own})
+        _run(job, **given)
+
+    parameters = [shared[0], *own.values(), *shared[1:]]
+    keywords = [parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in parameters]
+    vars(command)["__signature__"] = inspect.Signature(keywords)
+    command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return command
+
+
+def _run(
+    job: Job,
+    out: Annotated[str, typer.Option("-o", "--out", metavar="OUT", help="The dataset's folder.")],
+    workers: Annotated[
+        int | None, typer.Option(metavar="N", help="Processes.  [default: the usable cores]")
+    ] = None,
+    shard_size: Annotated[
+        str | None,
+        typer.Option(
+            metavar="SIZE", help="Target size of a shard.  [default: 256MB; less under 256 GB]"
+        ),
+    ] = None,
+    on_error: Annotated[
+        Literal["skip", "fail"], typer.Option(help="List a bad input in rejected.jsonl, or stop.")
+    ] = "skip",
+    max_rejects: Annotated[
+        str | None,
+        typer.Option(
+            metavar="N|N%", help="Stop past this many rejections.  [default: 50% of 100 or more]"
+        ),
+    ] = None,
+    overwrite: Annotated[
+        bool,
+        typer.Option("--overwrite", help="Replace the dataset in OUT, once the new one is whole."),
+    ] = False,
+    limit: Annotated[int | None, typer.Option(metavar="N", help="Take the first N inputs.")] = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Estimate size and time, and write nothing.")
+    ] = False,
+) -> None:
+    from shardprep.cli.progress import progress_for_stderr
+
+    act = shardprep.estimate if dry_run else shardprep.prepare
+    began = time.monotonic()
+    try:
+        with progress_for_stderr() as progress:
+            result = act(
+                *job,
+                out,
+                workers=workers,
+                shard_size=shard_size,
+                on_error=on_error,
+                overwrite=overwrite,
+                limit=limit,
+                max_rejects=max_rejects,
+                progress=progress,
+            )
+    except KeyboardInterrupt:
+        say("Interrupted." if dry_run else "Interrupted. Run the same command again to resume.")
+        raise typer.Exit(130) from None
+    if isinstance(result, shardprep.Estimate):
+        _show_estimate(result)
+    else:
+        _show_summary(result, out, time.monotonic() - began)
+
+
+def _show_estimate(estimate: "shardprep.Estimate") -> None:
+    say(
+        f"{counted(estimate.inputs, 'input')} would make about {readable_size(estimate.bytes)} "
+        f"in {counted(estimate.shards, 'shard')}, and take about "
+        f"{readable_time(estimate.seconds)} on {counted(estimate.workers, 'worker')}."
+    )
+    say(f"Tried {estimate.tried:,}, and rejected {estimate.rejected:,}. Nothing was written.")
+
+
+def _show_summary(summary: "shardprep.Summary", out: str, seconds: float) -> None:
+    content = (
+        f"{counted(summary.samples, 'sample')} in {counted(summary.shards, 'shard')} "
+        f"({readable_size(summary.bytes)})"
+    )
+    if summary.shards_built:
+        say(f"Prepared {out}: {content}, in {readable_time(seconds)}.")
+    else:
+        say(f"{out} is up to date: {content}.")
+    if summary.rejected:
+        listing = os.path.join(out, "rejected.jsonl")
+        say(f"{counted(summary.rejected, 'input')} rejected; {listing} has the reasons.")
+    if summary.passed_over:
+        say(f"{counted(summary.passed_over, 'other file')} passed over.")
+    say()
+    say("    import shardprep")
+    say(f"    loader = shardprep.loader({out!r}, batch_size=64, shuffle=True)")
