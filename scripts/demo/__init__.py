@@ -1,0 +1,1 @@
+"""`make demo`: from raw files to a falling loss, with one module per recipe."""
