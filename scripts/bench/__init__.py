@@ -1,0 +1,1 @@
+"""`make bench`: each recipe against its targets, with one module per recipe."""

@@ -1,0 +1,1 @@
+"""What training does in every epoch without prepared shards, with one module per recipe."""
