@@ -1,5 +1,7 @@
 """Seeded permutations made of integer arithmetic, so that no library version can change them."""
 
+import math
+
 import numpy as np
 from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
@@ -7,7 +9,7 @@ from xxhash import xxh3_64_intdigest
 Positions = NDArray[np.int64]
 
 _ROUNDS = 8
-_FEWEST_HALF_BITS = 4  # Narrower Feistel networks favour some permutations.
+_MOST_SORTED = 4096  # A Feistel network over few values favours some permutations.
 
 
 def derive_key(*parts: int | str) -> int:
@@ -31,19 +33,20 @@ def shuffled_range(count: int, key: int) -> Positions:
 
 def permute(values: Positions, count: int, key: int) -> Positions:
     """Where a permutation of `range(count)` sends `values`, at a cost that ignores `count`."""
-    half_bits = max(_FEWEST_HALF_BITS, ((count - 1).bit_length() + 1) // 2)
+    if count <= _MOST_SORTED:
+        return shuffled_range(count, key)[values]
+    side = np.uint64(math.isqrt(count - 1) + 1)
     keys = [derive_key(key, number) for number in range(_ROUNDS)]
     result = values.astype(np.uint64)
     outside = np.arange(len(result))
-    while len(outside):  # The network permutes a larger range; walk until back inside ours.
-        result[outside] = _feistel(result[outside], half_bits, keys)
+    while len(outside):  # The network permutes a whole square; walk until back inside our range.
+        result[outside] = _feistel(result[outside], side, keys)
         outside = outside[result[outside] >= count]
     return result.astype(np.int64)
 
 
-def _feistel(values: NDArray[np.uint64], half_bits: int, keys: list[int]) -> NDArray[np.uint64]:
-    bits, mask = np.uint64(half_bits), np.uint64((1 << half_bits) - 1)
-    left, right = values >> bits, values & mask
+def _feistel(values: NDArray[np.uint64], side: np.uint64, keys: list[int]) -> NDArray[np.uint64]:
+    left, right = np.divmod(values, side)
     for key in keys:
-        left, right = right, left ^ (scramble(right, key) & mask)
-    return np.asarray((left << bits) | right)
+        left, right = right, (left + (scramble(right, key) >> np.uint64(1))) % side
+    return np.asarray(left * side + right)

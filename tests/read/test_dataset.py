@@ -1,0 +1,56 @@
+import os
+import pickle
+
+import numpy as np
+import pytest
+from torch.utils.data import DataLoader
+
+import shardprep
+from tests.batches import assert_same
+from tests.corpora import picture
+
+
+def test_a_sample_is_found_by_position_or_id(out, ids):
+    dataset = shardprep.open(out)
+    assert len(dataset) == 50
+    assert [sample["__id__"] for sample in dataset] == ids
+    for key in (ids[37], -13, np.int64(37)):
+        assert_same(dataset[key], dataset[37])
+    assert ids[0] in dataset
+    assert "absent.jpg" not in dataset
+
+
+@pytest.mark.parametrize("key", [50, -51, "absent.jpg"])
+def test_an_unknown_sample_is_named(out, key):
+    with pytest.raises(shardprep.UnknownSampleError, match=str(key)):
+        shardprep.open(out)[key]
+
+
+def test_awkward_file_names_come_back_unchanged(tmp_path):
+    deep = "/".join(["d" * 100] * 3) + "/x.png"
+    latin = os.fsdecode(b"caf\xe9.png")
+    names = sorted(["take 2.0.png", "a.b.png", "a.c.png", "写真.PNG", "a\nb.png", deep, latin])
+    for number, name in enumerate(names):
+        (tmp_path / "in" / name).parent.mkdir(parents=True, exist_ok=True)
+        picture(number).save(tmp_path / "in" / name, "PNG")
+    shardprep.prepare(shardprep.Naflex(max_patches=4), tmp_path / "in", tmp_path / "out")
+    dataset = shardprep.open(tmp_path / "out")
+    assert [sample["__id__"] for sample in dataset] == names
+    assert [dataset[name]["__id__"] for name in names] == names
+
+
+@pytest.mark.parametrize("context", ["fork", "spawn"])
+def test_a_plain_dataloader_with_workers_gives_the_loaders_batches(out, context):
+    dataset = shardprep.open(out)
+    dataset[0]  # The workers inherit an open shard.
+    plain = DataLoader(
+        dataset, 8, num_workers=2, collate_fn=dataset.collate, multiprocessing_context=context
+    )
+    assert_same(list(plain), list(shardprep.loader(out, batch_size=8)))
+
+
+def test_a_dataset_outlives_a_change_of_directory_and_a_pickle(out, monkeypatch, tmp_path):
+    monkeypatch.chdir(out.parent)
+    dataset = shardprep.open(out.name)
+    monkeypatch.chdir(tmp_path)
+    assert_same(pickle.loads(pickle.dumps(dataset))[49], dataset[49])

@@ -1,0 +1,127 @@
+import gc
+import itertools
+import json
+import os
+import threading
+
+import pytest
+
+import shardprep
+from tests.batches import assert_same, ids_of
+from tests.corpora import write_photos
+
+
+def loader(out, **options):
+    return shardprep.loader(out, **{"batch_size": 8, "with_ids": True, **options})
+
+
+def take(source, count):
+    return [sample for ids, _ in itertools.islice(source, count) for sample in ids]
+
+
+def test_without_shuffling_samples_come_in_input_order(out, ids):
+    batches = loader(out)
+    assert len(batches) == 7
+    assert ids_of(batches) == [ids[start : start + 8] for start in range(0, 50, 8)]
+
+
+def test_order_follows_from_seed_and_epoch_alone(out, copy, ids):
+    def order(path=out, seed=1, epoch=0, num_workers=0):
+        batches = loader(path, shuffle=True, seed=seed, num_workers=num_workers)
+        batches.set_epoch(epoch)
+        return take(batches, None)
+
+    assert sorted(order()) == ids != order()
+    assert order() == order(num_workers=3) == order(copy)
+    assert len({tuple(order()), tuple(order(seed=2)), tuple(order(epoch=1))}) == 3
+
+
+def test_a_finished_loop_moves_on_to_the_next_epoch_and_an_abandoned_one_does_not(out):
+    batches, second = loader(out, shuffle=True), loader(out, shuffle=True)
+    second.set_epoch(1)
+    assert take(batches, 2) == take(batches, None)[:16]
+    assert batches.epoch == 1
+    assert ids_of(batches) == ids_of(second)
+
+
+@pytest.mark.parametrize("stop", [0, 3, 7])
+def test_a_state_continues_with_the_very_next_batch(out, stop):
+    whole, first, resumed = (loader(out, shuffle=True, num_workers=2) for _ in range(3))
+    whole.set_epoch(4)
+    first.set_epoch(4)
+    take(first, stop)
+    resumed.load_state_dict(json.loads(json.dumps(first.state_dict())))
+    resumed.set_epoch(4)
+    assert_same(list(resumed), list(whole)[stop:])
+    assert ids_of(resumed) == ids_of(whole)
+
+
+@pytest.mark.parametrize("shuffle", [False, True])
+def test_resume_on_fewer_ranks_delivers_exactly_the_unseen_samples(out, ids, shuffle):
+    before = [loader(out, batch_size=4, shuffle=shuffle, rank=r, world_size=3) for r in range(3)]
+    seen = [sample for batches in before for sample in take(batches, 2)]
+    assert before[0].state_dict() == before[2].state_dict()
+    for rank in range(2):
+        after = loader(out, batch_size=5, shuffle=shuffle, rank=rank, world_size=2)
+        after.load_state_dict(before[0].state_dict())
+        seen += take(after, None)
+    assert sorted(seen) == ids
+
+
+def test_a_state_of_another_dataset_or_seed_is_refused(out, tmp_path):
+    write_photos(tmp_path / "photos", 2)
+    shardprep.prepare(shardprep.Naflex(), tmp_path / "photos", tmp_path / "other", workers=1)
+    batches = loader(out, shuffle=True)
+    with pytest.raises(shardprep.OptionError, match="another dataset"):
+        batches.load_state_dict(loader(tmp_path / "other", shuffle=True).state_dict())
+    with pytest.raises(shardprep.OptionError, match="seed=5"):
+        batches.load_state_dict(loader(out, shuffle=True, seed=5).state_dict())
+    with pytest.raises(shardprep.OptionError, match="not a loader's state"):
+        batches.load_state_dict({"epoch": 1})
+
+
+def test_a_repeat_that_cannot_be_avoided_comes_with_a_warning(out):
+    with pytest.warns(UserWarning, match="repeats 1"):
+        assert len(ids_of(loader(out, batch_size=1, rank=2, world_size=3))) == 17
+
+
+def test_an_epoch_that_drop_last_empties_comes_with_a_warning(out):
+    with pytest.warns(UserWarning, match="leaves no batch"):
+        assert ids_of(loader(out, batch_size=51, drop_last=True)) == []
+
+
+def test_rank_comes_from_the_environment(out, ids, monkeypatch):
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    with pytest.raises(shardprep.OptionError, match="rank is unknown"):
+        loader(out)
+    monkeypatch.setenv("RANK", "1")
+    assert take(loader(out), None) == ids[1::2]
+    assert take(loader(out, world_size=1), None) == ids
+
+
+@pytest.mark.parametrize(
+    "wrong",
+    [{"batch_size": 0}, {"rank": 2, "world_size": 2}, {"num_workers": -1}, {"normalise": False}],
+)
+def test_a_wrong_argument_is_named(out, wrong):
+    with pytest.raises(shardprep.OptionError, match=next(iter(wrong))):
+        loader(out, **wrong)
+
+
+def test_a_view_of_a_batch_that_the_caller_keeps_never_changes(out):
+    batches = shardprep.loader(out, batch_size=4, shuffle=True)
+    kept = [(view, view.clone()) for view in (batch["patches"][1:, 2] for batch in batches)]
+    for _ in itertools.chain(batches, batches):
+        pass
+    for view, original in kept:
+        assert_same(view, original)
+
+
+def test_leaving_a_loop_early_leaks_no_thread_or_file(out):
+    batches = loader(out, num_workers=3)
+    gc.collect()
+    before = threading.active_count(), len(os.listdir("/dev/fd"))
+    for _ in batches:
+        assert threading.active_count() > before[0]
+        break
+    assert (threading.active_count(), len(os.listdir("/dev/fd"))) == before

@@ -1,0 +1,18 @@
+"""For each recipe, a function that writes a small source and returns the recipe and its path."""
+
+import json
+
+import shardprep
+from tests.corpora import write_photos
+
+
+def naflex(root):
+    rows = [
+        {"image_path": name, "score": number / 7, "caption": f"photo {number}"}
+        for number, name in enumerate(write_photos(root / "photos", 20))
+    ]
+    (root / "rows.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    return shardprep.Naflex(max_patches=20, data_root=root / "photos"), root / "rows.jsonl"
+
+
+EXAMPLES = {"naflex": naflex}

@@ -1,0 +1,94 @@
+"""What every recipe must do. A new recipe adds an example to `EXAMPLES`."""
+
+import json
+import subprocess
+import sys
+import tarfile
+from types import SimpleNamespace
+
+import pytest
+import webdataset
+
+import shardprep
+from shardprep import recipes
+from tests.batches import assert_same
+from tests.commands import contents
+from tests.recipes.examples import EXAMPLES
+
+DECODERS = {"PIL", "h5py", "kaldiio", "soundfile", "typer", "transformers", "tokenizers"}
+
+
+@pytest.fixture(scope="module", params=EXAMPLES)
+def made(request, tmp_path_factory):
+    root = tmp_path_factory.mktemp(request.param)
+    recipe, source = EXAMPLES[request.param](root)
+    shardprep.prepare(recipe, source, root / "out", workers=1, shard_size="100kB")
+    dataset = shardprep.open(root / "out")
+    assert dataset.manifest.shards > 1
+    return SimpleNamespace(recipe=recipe, source=source, root=root, dataset=dataset)
+
+
+def test_every_recipe_has_an_example():
+    assert set(EXAMPLES) == {getattr(recipes, name).name for name in recipes.__all__}
+
+
+def test_the_bytes_do_not_depend_on_the_number_of_workers(made, tmp_path):
+    shardprep.prepare(made.recipe, made.source, tmp_path, workers=3, shard_size="100kB")
+    assert contents(tmp_path) == contents(made.root / "out")
+
+
+def test_the_manifest_gives_the_options_back_and_holds_no_absolute_path(made):
+    assert made.dataset.recipe.options() == made.recipe.options()
+    assert str(made.root) not in (made.root / "out/manifest.json").read_text()
+
+
+def test_ids_are_unique_and_find_their_samples(made):
+    samples = list(made.dataset)
+    assert len({sample["__id__"] for sample in samples}) == len(made.dataset)
+    for sample in samples[::7]:
+        assert_same(made.dataset[sample["__id__"]], sample)
+
+
+@pytest.mark.parametrize("shuffle", [False, True])
+def test_the_loaders_batches_are_the_collated_samples(made, shuffle):
+    seen = []
+    for ids, batch in shardprep.loader(made.dataset, batch_size=6, shuffle=shuffle, with_ids=True):
+        assert_same(batch, made.dataset.collate([made.dataset[sample] for sample in ids]))
+        seen += ids
+    assert sorted(seen) == sorted(sample["__id__"] for sample in made.dataset)
+
+
+def test_keys_are_unique_and_every_record_has_the_same_members(made):
+    records = {}
+    for url in made.dataset.shard_urls:
+        with tarfile.open(url) as tar:
+            for name in tar.getnames():
+                key, _, member = name.partition(".")
+                records.setdefault(key, []).append(member)
+    assert len(records) == made.dataset.manifest.records
+    assert len(set(map(tuple, records.values()))) == 1
+
+
+@pytest.mark.parametrize("decoded", [False, True])
+def test_stock_webdataset_with_our_stage_gives_the_same_batches(made, decoded):
+    stock = webdataset.WebDataset(made.dataset.shard_urls, shardshuffle=False)
+    stock = (stock.decode() if decoded else stock).compose(made.dataset.decode)
+    assert_same(list(stock), list(made.dataset))
+    batches = stock.batched(6, collation_fn=made.dataset.collate)
+    assert_same(list(batches), list(shardprep.loader(made.dataset, batch_size=6)))
+
+
+def modules_after(code, *arguments):
+    script = f"import json, sys\n{code}\nprint(json.dumps(list(sys.modules)))"
+    command = [sys.executable, "-c", script, *map(str, arguments)]
+    return set(json.loads(subprocess.run(command, capture_output=True, check=True).stdout))
+
+
+def test_reading_imports_no_decoder(made):
+    code = "import shardprep; list(shardprep.loader(sys.argv[1])); shardprep.open(sys.argv[1])[0]"
+    assert modules_after(code, made.root / "out") & {"torch", *DECODERS} == {"torch"}
+
+
+def test_writing_never_imports_torch(made):
+    code = f"import shardprep; shardprep.estimate(shardprep.{made.recipe!r}, sys.argv[1])"
+    assert modules_after(code, made.source) & {"torch", "numpy"} == {"numpy"}
