@@ -9,6 +9,7 @@ import shutil
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import BinaryIO
 
 from shardprep.errors import JobError, MissingFileError, StorageError
@@ -18,8 +19,8 @@ WORK = ".work"
 
 # Hex digits cannot spell "tar", by which other libraries would take a leftover for a shard.
 _TEMPORARY_NAME = re.compile(r"[0-9a-f]{32}\.part")
-# The workers of a killed job need a moment to notice and let go of the lock.
-_LOCK_PATIENCE = 1.0
+# The workers of a killed job hold the lock until they notice, which is late if they are starting.
+_LOCK_PATIENCE = 3.0
 _ABSENT = (FileNotFoundError, NotADirectoryError)
 
 
@@ -171,8 +172,9 @@ class LocalFolder(Folder):
 
         The kernel drops the lock with the last process that holds it, so it is never stale.
         """
-        if os.path.lexists(self.path) and not os.path.isdir(self.path):
-            raise JobError(f"{self.label()} is a file.\nGive a new or empty folder as the output.")
+        for path in (Path(self._label), *Path(self._label).parents):
+            if os.path.exists(path) and not os.path.isdir(path):
+                raise JobError(f"{path} is a file.\nGive a new or empty folder as the output.")
         with _explained(self.label()):
             os.makedirs(self.path, exist_ok=True)
             descriptor = os.open(self.path, os.O_RDONLY)

@@ -4,7 +4,7 @@ import itertools
 from contextlib import closing
 
 from shardprep.errors import JobError, ShardprepError, StorageError
-from shardprep.format.layout import shard_name
+from shardprep.format.layout import MANIFEST, index_name, shard_name
 from shardprep.write.finish import quote_rejections, write_rejections
 from shardprep.write.ledger import Ledger
 from shardprep.write.plan import Plan
@@ -29,11 +29,15 @@ def build_unfinished(
         failures[ledger.with_rejections()[0]] = RejectedInputError.of(next(ledger.rejections()))
     allowed = settings.allowed_rejections(plan.input_count)
     running: dict[int, Advanced] = {}
+    repairing = assignment.folder.has(MANIFEST)
 
     def matters(number: int) -> bool:
         return not failures or number < min(failures)
 
     def start(number: int) -> Task:
+        if not repairing:  # This try may end otherwise than the last, and the two must not mix.
+            assignment.folder.remove(index_name(number))
+            assignment.folder.remove(shard_name(number))
         running[number] = Advanced(number, 0, 0)
         return Task(number, plan.shard_inputs(number))
 
@@ -49,7 +53,7 @@ def build_unfinished(
                     failures[report.shard] = report.error
                 elif not ledger.enter(report.shard):
                     failures[report.shard] = _vanished(assignment, report.shard)
-            if failures and not any(map(matters, running)):
+            if failures and not any(map(matters, ledger.unfinished())):
                 break
             _check_rejections(assignment, plan, ledger, allowed)
             progress.advanced(
@@ -66,7 +70,8 @@ def _check_rejections(assignment: Assignment, plan: Plan, ledger: Ledger, allowe
         raise JobError(
             f"{ledger.rejected:,} of the {plan.input_count:,} inputs were rejected so far, and "
             f"--max-rejects allows {allowed:,}.\n{quote_rejections(assignment.folder, ledger)}\n"
-            "Mend the cause, or pass --max-rejects 100% to go on from here."
+            "Mend the cause (and add --overwrite if that changes the source), or pass "
+            "--max-rejects 100% to go on from here."
         )
 
 

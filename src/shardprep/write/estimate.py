@@ -37,7 +37,7 @@ class _Nowhere:
 def estimate_job(
     recipe: Recipe, source: str, out: str | None, settings: Settings, progress: Progress
 ) -> Estimate:
-    survey = Survey(output=out and os.path.realpath(out))
+    survey = Survey(output=out and os.path.realpath(os.path.expanduser(out)))
     plan = make_plan(recipe, source, settings, survey, progress.scanned)
     for warning in survey.warnings:
         progress.warned(warning)

@@ -45,7 +45,7 @@ def finish(folder: LocalFolder, terms: Terms, ledger: Ledger) -> Manifest:
 
 
 def write_rejections(folder: LocalFolder, ledger: Ledger) -> None:
-    if folder.size(REJECTED) != sum(map(len, _rejection_lines(ledger))):
+    if not _lists_rejections(folder, ledger):
         with folder.create(REJECTED) as sink:
             for line in _rejection_lines(ledger):
                 sink.write(line)
@@ -55,6 +55,17 @@ def quote_rejections(folder: LocalFolder, ledger: Ledger) -> str:
     """The first few, for an error message."""
     first = [f"  {source}: {reason}" for source, reason in itertools.islice(ledger.rejections(), 3)]
     return "\n".join([*first, f"{folder.label(REJECTED)} lists every rejection."])
+
+
+def _lists_rejections(folder: LocalFolder, ledger: Ledger) -> bool:
+    if not folder.has(REJECTED):
+        return False
+    file, offset = folder.open(REJECTED), 0
+    for line in _rejection_lines(ledger):
+        if file.read(offset, len(line)) != line:
+            return False
+        offset += len(line)
+    return offset == folder.size(REJECTED)
 
 
 def _rejection_lines(ledger: Ledger) -> Iterator[bytes]:

@@ -2,6 +2,7 @@
 
 import os
 from contextlib import suppress
+from dataclasses import replace
 
 from shardprep.errors import DatasetError, JobError, OptionError, StorageError
 from shardprep.format.layout import MANIFEST, PLAN
@@ -31,28 +32,49 @@ def run_job(
     existed = os.path.lexists(out.path)
     with out.lock() as lock:
         staging = output.Staging(out)
+        swapped = output.swap_has_begun(staging, out)
+        if swapped:
+            output.swap_in(staging, out)
+        output.refuse_foreign_folder(out)
         try:
-            output.refuse_foreign_folder(out)
-            if output.swap_has_begun(staging, out):
-                output.swap_in(staging, out)
-            return _run(recipe, source, out, settings, progress, lock)
+            survey = Survey(output=out.path)
+            plan = make_plan(recipe, source, settings, survey, progress.scanned)
+            if swapped and read_terms(out) == plan.terms:
+                settings = replace(settings, overwrite=False)  # That swap was this overwrite.
+            return _run(recipe, source, plan, survey, out, settings, progress, lock)
         finally:
             with suppress(StorageError):
-                staging.remove_temporary_files()
+                staging.tidy()
                 out.remove_temporary_files()
             if not existed:
                 out.remove_if_empty()
 
 
 def _run(
-    recipe: Recipe, source: str, out: LocalFolder, settings: Settings, progress: Progress, lock: int
+    recipe: Recipe,
+    source: str,
+    plan: Plan,
+    survey: Survey,
+    out: LocalFolder,
+    settings: Settings,
+    progress: Progress,
+    lock: int,
 ) -> Summary:
-    survey = Survey(output=out.path)
-    plan = make_plan(recipe, source, settings, survey, progress.scanned)
-    folder = output.Staging(out) if settings.overwrite and out.has(MANIFEST) else out
+    staging = output.Staging(out)
+    folder = staging if settings.overwrite and out.has(MANIFEST) else out
+    if settings.overwrite or not output.holds_own_shards(out):
+        output.refuse_to_replace_added_shards(out, plan.shard_count)
     terms = _adopt(plan, folder, settings.overwrite)
+    if folder is out and staging.has(PLAN):
+        survey.warnings.append(
+            f"{staging.label()} holds an unfinished --overwrite.\n"
+            "Run that command again to finish it, or delete that folder to free its space."
+        )
     folder.remove_temporary_files()
     ledger = Ledger(folder, plan)
+    if not folder.has(MANIFEST) and _rejections_would_stop(plan, ledger, settings):
+        # A cure such as chmod changes no file's size or time, so only another try can show it.
+        ledger.forget_rejections()
     unfinished = ledger.unfinished()
     if unfinished and terms.libraries != plan.terms.libraries:
         changes = describe_library_changes(terms, plan.terms)
@@ -72,8 +94,8 @@ def _run(
     assignment = Assignment(recipe, source, terms.facts, terms.job, folder, stop_at_rejection)
     build_unfinished(assignment, plan, ledger, settings, progress, lock)
     manifest = finish(folder, terms, ledger)
-    if isinstance(folder, output.Staging):
-        output.swap_in(folder, out)
+    if folder is staging:
+        output.swap_in(staging, out)
     return Summary(
         samples=manifest.samples,
         rejected=manifest.rejected,
@@ -85,10 +107,16 @@ def _run(
     )
 
 
+def _rejections_would_stop(plan: Plan, ledger: Ledger, settings: Settings) -> bool:
+    allowed = 0 if settings.on_error == "fail" else settings.allowed_rejections(plan.input_count)
+    barren = not any(totals.samples for totals, _ in ledger.shards.values())
+    return ledger.rejected > allowed or (barren and not ledger.unfinished())
+
+
 def _adopt(plan: Plan, folder: LocalFolder, overwrite: bool) -> Terms:
     """Make `folder` this job's, keeping its shards if it is already. Returns the stored terms."""
     # An attempt that got nowhere is not worth making the user ask for its removal.
-    replaceable = overwrite or not (folder.has(MANIFEST) or output.holds_shards(folder))
+    replaceable = overwrite or not (folder.has(MANIFEST) or output.holds_own_shards(folder))
     try:
         stored = read_terms(folder)
     except DatasetError as error:

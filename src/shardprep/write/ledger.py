@@ -40,6 +40,13 @@ class Ledger:
             self.rejected += totals.rejected
         return True
 
+    def forget_rejections(self) -> None:
+        """Count the shards that have rejections as unfinished."""
+        for number in self.with_rejections():
+            del self.shards[number]
+            self.inputs -= len(self._plan.shard_range(number))
+        self.rejected = 0
+
     def unfinished(self) -> list[int]:
         return [number for number in range(self._plan.shard_count) if number not in self.shards]
 

@@ -1,8 +1,9 @@
 """The output folder: whose it is, and how a dataset in it is removed or replaced."""
 
+import os
 import signal
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from shardprep.errors import DatasetError, JobError
 from shardprep.format.card import is_unedited_card
@@ -18,7 +19,7 @@ from shardprep.format.layout import (
     shard_name,
     shard_number,
 )
-from shardprep.format.manifest import has_manifest
+from shardprep.format.manifest import has_manifest, read_manifest
 from shardprep.storage import WORK, LocalFolder
 
 
@@ -37,12 +38,18 @@ class Staging(LocalFolder):
     def names(self, inside: str = "") -> list[str]:
         return [name.replace(".shard", ".tar") for name in super().names(inside)]
 
+    def tidy(self) -> None:
+        """Leave no trace, unless there is work to resume."""
+        self.remove_temporary_files()
+        self.remove_if_empty(INDEX_FOLDER)
+        self.remove_if_empty()
+
 
 def refuse_foreign_folder(out: LocalFolder) -> None:
     if is_column_file(out, PLAN) or has_manifest(out):
         return
     names = [name for name in out.names() if not name.startswith(".") and name != "lost+found"]
-    if INDEX_FOLDER in names and not out.names(INDEX_FOLDER):
+    if os.path.isdir(out.address(INDEX_FOLDER)) and not out.names(INDEX_FOLDER):
         names.remove(INDEX_FOLDER)
     if names:
         listed = ", ".join(names[:3]) + (f" and {len(names) - 3:,} more" if len(names) > 3 else "")
@@ -52,8 +59,18 @@ def refuse_foreign_folder(out: LocalFolder) -> None:
         )
 
 
-def holds_shards(folder: LocalFolder) -> bool:
-    return any(shard_number(name) is not None for name in folder.names())
+def refuse_to_replace_added_shards(out: LocalFolder, shard_count: int) -> None:
+    """A job of more shards than the last would publish over a user's file of such a name."""
+    added = set(map(shard_name, set(range(shard_count)) - _own_shards(out)))
+    if clashes := added.intersection(out.names()):
+        raise JobError(
+            f"{out.label(min(clashes))} is not part of the dataset there, and the new one needs "
+            "its name.\nMove it away, or give another output folder."
+        )
+
+
+def holds_own_shards(folder: LocalFolder) -> bool:
+    return not _own_shards(folder).isdisjoint(map(shard_number, folder.names()))
 
 
 def remove_dataset(folder: LocalFolder) -> None:
@@ -61,23 +78,29 @@ def remove_dataset(folder: LocalFolder) -> None:
 
     The plan stays until the next one replaces it, because it marks the folder as ours.
     """
-    indexed = map(shard_number, folder.names(INDEX_FOLDER))
-    numbers = {number for number in indexed if number is not None}
+    numbers = _own_shards(folder)
     folder.remove(MANIFEST)
-    for number in numbers.union(range(_planned_shards(folder))):
-        folder.remove(index_name(number))
+    for number in numbers:
+        # The index goes last: if the plan is lost, nothing else says that the tar is ours.
         folder.remove(shard_name(number))
+        folder.remove(index_name(number))
     if folder.has(CARD) and is_unedited_card(folder.read(CARD)):
         folder.remove(CARD)
     folder.remove(REJECTED)
     folder.remove(SHARD_TABLE)
 
 
-def _planned_shards(folder: LocalFolder) -> int:
-    try:
+def _own_shards(folder: LocalFolder) -> set[int]:
+    indexed = map(shard_number, folder.names(INDEX_FOLDER))
+    return {number for number in indexed if number is not None}.union(range(_shard_count(folder)))
+
+
+def _shard_count(folder: LocalFolder) -> int:
+    with suppress(DatasetError):
         return len(ColumnFile(folder, PLAN)["bounds"]) - 1
-    except DatasetError:
-        return 0
+    with suppress(DatasetError):
+        return read_manifest(folder).shards
+    return 0
 
 
 def swap_has_begun(staging: Staging, out: LocalFolder) -> bool:
@@ -97,9 +120,7 @@ def swap_in(staging: Staging, out: LocalFolder) -> None:
         for name in (*shards, *indexes, REJECTED, CARD, MANIFEST):
             if staging.has(name):
                 staging.move(name, out, name)
-        staging.remove_temporary_files()
-        staging.remove_if_empty(INDEX_FOLDER)
-        staging.remove_if_empty()
+        staging.tidy()
 
 
 @contextmanager

@@ -3,6 +3,7 @@
 import dataclasses
 import itertools
 import json
+import sys
 from array import array
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -82,7 +83,8 @@ def make_plan(
     recipe: Recipe, source: str, settings: Settings, survey: Survey, found: Callable[[int], None]
 ) -> Plan:
     """Scan a source. `found` hears the count of inputs as it grows."""
-    scanned = itertools.islice(recipe.scan(source, survey), settings.limit)
+    most = min(settings.limit or sys.maxsize, sys.maxsize)
+    scanned = itertools.islice(recipe.scan(source, survey), most)
     writer = PageWriter()
     weights = array("q")
     id_hashes = bytearray()

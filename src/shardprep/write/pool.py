@@ -74,7 +74,13 @@ def run_tasks(
     retried: set[int] = set()
 
     def start(task: Task) -> _Worker:
-        worker = _Worker(assignment, lock)
+        try:
+            worker = _Worker(assignment, lock)
+        except OSError as error:
+            raise JobError(
+                f"worker {len(busy) + 1} cannot start: {error.strerror or error}.\n"
+                "Run the command again with fewer --workers; finished shards are kept."
+            ) from error
         busy[worker.connection] = worker
         worker.task = task
         return worker

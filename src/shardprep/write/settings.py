@@ -30,7 +30,8 @@ class Settings:
     def __post_init__(self) -> None:
         one_of("--on-error", self.on_error, get_args(OnError))
         if self.limit is not None:
-            whole_number("--limit", self.limit, 1)
+            # A plain int, because the plan stores it as JSON.
+            object.__setattr__(self, "limit", whole_number("--limit", self.limit, 1))
         self.worker_count()
         self.shard_bytes()
         self.allowed_rejections(0)

@@ -31,7 +31,8 @@ class RejectedInputError(JobError):
     def of(cls, rejection: Rejection) -> "RejectedInputError":
         return cls(
             f"{rejection.source}: {rejection.reason}\n"
-            "Mend or remove that input, or pass --on-error skip to go on without it."
+            "Mend or remove that input and add --overwrite, or pass --on-error skip to go on "
+            "without it."
         )
 
 
