@@ -13,7 +13,7 @@ export RECIPE SRC OUT
 
 env: $(READY)
 
-$(READY): pyproject.toml scripts/requirements-dev.txt
+$(READY): pyproject.toml scripts/requirements-dev.txt $(wildcard src/shardprep/kernels/*.[ch])
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet -r scripts/requirements-dev.txt -e '.[all]'
 	touch $@
@@ -30,7 +30,9 @@ lint: $(READY)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# An installed package has its bytecode, so the benchmarks should not pay to compile it.
 bench: $(READY)
+	$(BIN)/python -m compileall -q src
 	$(BIN)/python -m scripts.bench $(ARGS)
 
 shards: $(READY)

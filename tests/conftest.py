@@ -4,6 +4,8 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from shardprep import kernels
+
 EXTERNAL = Path(os.environ.get("SHARDPREP_TEST_FILES", Path(__file__).parents[2] / "shared"))
 NO_EXTERNAL_FILES = "the external test files are absent; point SHARDPREP_TEST_FILES at them"
 
@@ -34,3 +36,12 @@ def external():
     if not (EXTERNAL / "data").is_dir():
         pytest.skip(NO_EXTERNAL_FILES)
     return EXTERNAL
+
+
+@pytest.fixture(params=["compiled", "fallback"])
+def either_kernels(request, monkeypatch):
+    """Runs a test with the C kernels, and again as on a machine without a compiler."""
+    if request.param == "fallback":
+        monkeypatch.setattr(kernels, "native", None)
+    elif kernels.native is None:
+        pytest.skip("the C kernels were not compiled")

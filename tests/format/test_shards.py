@@ -7,6 +7,7 @@ import pytest
 
 from shardprep.format.shard_index import ShardIndex
 from shardprep.format.shard_writer import ShardWriter
+from shardprep.format.tar import member_header
 from shardprep.interface import Record, Rejection
 from shardprep.storage import LocalFolder
 
@@ -73,3 +74,10 @@ def test_a_record_that_would_mislead_readers_is_refused(record, message):
     writer.add(Record(["a"], {"values": np.zeros(1)}))
     with pytest.raises(ValueError, match=message):
         writer.add(record)
+
+
+@pytest.mark.parametrize(("name", "size"), [("a", 0), ("0_1.json", 513), ("z" * 100, 8**11 - 1)])
+def test_a_header_is_the_one_that_tarfile_writes(name, size):
+    member = tarfile.TarInfo(name)
+    member.size = size
+    assert member_header(name, size) == member.tobuf(tarfile.USTAR_FORMAT)

@@ -14,9 +14,9 @@ from shardprep.media.pixels import Normalizer
         ((0.1, 0.2, 0.3), (0.25, 2, 0.5)),
     ],
 )
-def test_every_byte_normalises_to_the_float_that_torch_gives(mean, std):
-    pixels = np.arange(256, dtype=np.uint8).repeat(3).reshape(-1, 3)
+def test_every_byte_normalises_to_the_float_that_torch_gives(mean, std, either_kernels):
+    pixels = (np.arange(260) % 256).astype(np.uint8).repeat(3).reshape(-1, 3)
     expected = (torch.from_numpy(pixels) / 255 - torch.tensor(mean)) / torch.tensor(std)
-    out = np.empty((64, 12), np.float32)
-    Normalizer(mean, std, 12)(pixels.reshape(64, 12), out)
+    out = np.empty((65, 12), np.float32)
+    Normalizer(mean, std, 12)(pixels.reshape(65, 12), out)
     assert out.tobytes() == expected.numpy().tobytes()

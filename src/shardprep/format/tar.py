@@ -8,11 +8,23 @@ from shardprep.errors import BadInputError
 from shardprep.storage import Sink
 
 _LARGEST_MEMBER = 8**11 - 1  # The size field holds eleven octal digits.
+_BLANK_HEADER = tarfile.TarInfo("").tobuf(tarfile.USTAR_FORMAT)
+_BLANK_SUM = int(_BLANK_HEADER[148:154], 8) - sum(_BLANK_HEADER[124:135])
 
 
 def check_member_size(size: int) -> None:
     if size > _LARGEST_MEMBER - tarfile.BLOCKSIZE:
         raise BadInputError(f"it makes an array of {size:,} bytes, and tar holds at most 8 GiB")
+
+
+def member_header(name: str, size: int) -> bytes:
+    """What `tarfile` would write, at a tenth of the cost. `name` is ASCII, of up to 100 bytes."""
+    name_field, size_field = name.encode("ascii"), b"%011o" % size
+    header = bytearray(_BLANK_HEADER)
+    header[: len(name_field)] = name_field
+    header[124:135] = size_field
+    header[148:154] = b"%06o" % (_BLANK_SUM + sum(name_field) + sum(size_field))
+    return bytes(header)
 
 
 class TarWriter:
@@ -28,12 +40,11 @@ class TarWriter:
 
     def add(self, name: str, prefix: bytes, payload: bytes | memoryview) -> int:
         """Write a member that holds `prefix` and then `payload`. Returns the payload's offset."""
-        member = tarfile.TarInfo(name)
-        member.size = len(prefix) + len(payload)
-        self._write(self._padding + member.tobuf(tarfile.USTAR_FORMAT) + prefix)
+        size = len(prefix) + len(payload)
+        self._write(self._padding + member_header(name, size) + prefix)
         offset = self.size
         self._write(payload)
-        self._padding = bytes(-member.size % tarfile.BLOCKSIZE)
+        self._padding = bytes(-size % tarfile.BLOCKSIZE)
         return offset
 
     def close(self) -> None:

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from shardprep import kernels
+
 
 class Normalizer:
     """For rows of `width` values in which the three channels alternate."""
@@ -17,8 +19,12 @@ class Normalizer:
             # Scaling by a power of two rounds nothing, so it can come first and save a pass.
             steps = [(np.divide, 255 * stds), (np.subtract, means / stds)]
         self._steps = [(step, _operand(values, width)) for step, values in steps]
+        self._table = (np.arange(256, dtype=np.float32) / 255 - means[:, None]) / stds[:, None]
 
     def __call__(self, pixels: NDArray[np.uint8], out: NDArray[np.float32]) -> None:
+        if kernels.native:
+            kernels.native.look_up_pixels(pixels, self._table, out)
+            return
         # Casting first is quicker than letting the first step cast.
         np.copyto(out, pixels)
         for step, operand in self._steps:

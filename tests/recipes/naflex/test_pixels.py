@@ -99,3 +99,11 @@ def test_extreme_shapes_are_valid(grid, size):
 def test_a_wrong_option_is_named(wrong):
     with pytest.raises(shardprep.OptionError, match=next(iter(wrong)).replace("_", "-")):
         shardprep.Naflex(**wrong)
+
+
+def test_a_machine_without_the_c_kernels_gets_the_same_sample(tmp_path, monkeypatch):
+    picture(0, (301, 203)).save(tmp_path / "a.jpg")
+    recipe = shardprep.Naflex(patch_size=7, max_patches=99, **IMAGENET)
+    expected = recipe.preprocess(tmp_path / "a.jpg")
+    monkeypatch.setattr("shardprep.kernels.native", None)
+    assert_same(recipe.preprocess(tmp_path / "a.jpg"), expected)

@@ -8,7 +8,7 @@ from PIL import Image
 from shardprep.errors import BadInputError
 from shardprep.media.images.jpeg_markers import DAMAGED, END, JpegHeader, bare_image, has_every_scan
 from shardprep.media.images.optional import optional
-from shardprep.media.images.raster import Buffer, Pixels, Raster, view
+from shardprep.media.images.raster import Buffer, Pixels, Raster
 from shardprep.media.images.strict import check_size, strict_pillow
 
 # The libjpeg warnings which mean that it made pixels up.
@@ -39,7 +39,8 @@ class JpegDecoder:
         self._latest = None
         memory = self._buffer.take(height, width, 1 if grey else 4)
         if self._fill(memory, data, header):
-            self._latest = Raster(view(memory, "L" if grey else "RGBX"), memory, reduction)
+            image = self._buffer.view(memory, "L" if grey else "RGBX")
+            self._latest = Raster(image, memory, reduction)
             return self._latest
         return Raster(self._decode_unusual(data, reduction), None, reduction)
 

@@ -63,7 +63,9 @@ class Picture:
             upright = self._decoded_upright()
             return rgb_array(resizer.resize(upright, (self.width, self.height), size))
         resized = resizer.resize(self._decoded(reduction), self._stored, target)
-        return rgb_array(turned(resized, self._orientation))
+        if self._orientation != UPRIGHT:
+            resized = Raster(turned(resized.image, self._orientation))
+        return rgb_array(resized)
 
     def pixels(self) -> Pixels:
         """The whole image, as a C-contiguous (height, width, 3) array of uint8, in every mode.
@@ -76,7 +78,7 @@ class Picture:
             pixels = self._decode_rgb(self._workspace.full_size)
             if pixels is not None:
                 return pixels
-        return rgb_array(self._decoded_upright().image, self._workspace.full_size)
+        return rgb_array(self._decoded_upright(), self._workspace.full_size)
 
     def _decoded(self, reduction: int) -> Raster:
         raster = self._raster

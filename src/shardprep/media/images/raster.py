@@ -6,9 +6,12 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from shardprep import kernels
+
 Pixels = NDArray[np.uint8]
 
 _MOST_BYTES_KEPT = 256 << 20
+_MOST_VIEWS_KEPT = 256
 
 
 class Buffer:
@@ -16,6 +19,7 @@ class Buffer:
 
     def __init__(self) -> None:
         self._memory = np.empty(0, np.uint8)
+        self._views: dict[tuple[tuple[int, ...], str], Image.Image] = {}
 
     def take(self, height: int, width: int, channels: int) -> Pixels:
         """An array of this shape, which may overwrite the one taken before."""
@@ -25,7 +29,19 @@ class Buffer:
             memory = np.empty(size, np.uint8)
             if size <= _MOST_BYTES_KEPT:  # One giant must not swell a worker for good.
                 self._memory = memory
+                self._views.clear()
         return memory[:size].reshape(height, width, channels)
+
+    def view(self, taken: Pixels, mode: str) -> Image.Image:
+        """A writable Pillow image that shares an array from `take`, of 1 or 4 channels."""
+        if taken.base is not self._memory:
+            return view(taken, mode)
+        key = (taken.shape, mode)
+        if key not in self._views:
+            if len(self._views) == _MOST_VIEWS_KEPT:
+                self._views.clear()
+            self._views[key] = view(taken, mode)
+        return self._views[key]
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,13 +59,19 @@ class Raster:
 def view(memory: Pixels, mode: str) -> Image.Image:
     """A Pillow image that shares `memory`, which has 1 or 4 channels."""
     height, width, _ = memory.shape
-    return Image.frombuffer(mode, (width, height), memory.data, "raw", mode, 0, 1)  # type: ignore[arg-type]
+    image = Image.frombuffer(mode, (width, height), memory.data, "raw", mode, 0, 1)  # type: ignore[arg-type]
+    image.readonly = 0
+    return image
 
 
-def rgb_array(image: Image.Image, buffer: Buffer | None = None) -> Pixels:
-    """Copy an L, RGB or RGBX image into a (height, width, 3) array."""
+def rgb_array(raster: Raster, buffer: Buffer | None = None) -> Pixels:
+    """Copy a raster into a (height, width, 3) array."""
+    image = raster.image
     width, height = image.size
     out = buffer.take(height, width, 3) if buffer else np.empty((height, width, 3), np.uint8)
+    if kernels.native and raster.memory is not None and image.mode == "RGBX":
+        kernels.native.drop_fourth_channel(raster.memory, out)
+        return out
     # Strips keep the temporary copies in the cache, and out of fresh pages.
     rows = max(1, (1 << 17) // width)
     for top in range(0, height, rows):

@@ -32,13 +32,13 @@ class Resizer:
     def simd(self) -> bool:
         return self._cykooz is not None
 
-    def resize(self, raster: Raster, stored: Size, target: Size) -> Image.Image:
+    def resize(self, raster: Raster, stored: Size, target: Size) -> Raster:
         """Resize a raster whose full size is `stored`. The result lasts until the next call."""
         # A reduced decode rounds its size up, so its last row and column are partly padding.
         box = (0, 0, stored[0] / raster.reduction, stored[1] / raster.reduction)
         source = raster.image
         if self._cykooz is None:
-            return source.resize(target, Image.Resampling.BILINEAR, box)
+            return Raster(source.resize(target, Image.Resampling.BILINEAR, box))
 
         options = self._options
         if raster.reduction > 1:
@@ -47,11 +47,10 @@ class Resizer:
         if raster.memory is None or source.mode == "L":
             result = Image.new(source.mode, target, None)
             self._resizer.resize_pil(source, result, options)
-            return result
+            return Raster(result)
 
         # cykooz refuses RGBX, but to it CMYK is the same thing: four channels and no alpha.
         memory = self._buffer.take(target[1], target[0], 4)
-        destination = view(memory, "CMYK")
-        destination.readonly = 0
+        destination = self._buffer.view(memory, "CMYK")
         self._resizer.resize_pil(view(raster.memory, "CMYK"), destination, options)
-        return view(memory, "RGBX")
+        return Raster(self._buffer.view(memory, "RGBX"), memory)

@@ -1,0 +1,18 @@
+"""The few loops that NumPy cannot do in one pass.
+
+They are in C where a compiler was at hand during installation. Elsewhere the code that uses them
+falls back on NumPy, which gives the same bits more slowly.
+"""
+
+import importlib
+from types import ModuleType
+
+
+def _load() -> ModuleType | None:
+    try:
+        return importlib.import_module("shardprep.kernels._native")
+    except ImportError:
+        return None
+
+
+native = _load()

@@ -1,0 +1,13 @@
+/* Every kernel checks the sizes of its buffers, and runs without the GIL where it can. */
+
+#define PY_SSIZE_T_CLEAN
+#define Py_LIMITED_API 0x030B0000
+#include <Python.h>
+#include <stdint.h>
+#include <string.h>
+
+/* Asking early for the lines that will be written hides most of the memory's latency. */
+#define PREPARE_TO_WRITE(address) __builtin_prefetch((const char *)(address) + 4096, 1)
+
+PyObject *look_up_pixels(PyObject *module, PyObject *arguments);
+PyObject *drop_fourth_channel(PyObject *module, PyObject *arguments);

@@ -1,0 +1,11 @@
+#include "kernels.h"
+
+static PyMethodDef functions[] = {
+    {"look_up_pixels", look_up_pixels, METH_VARARGS, NULL},
+    {"drop_fourth_channel", drop_fourth_channel, METH_VARARGS, NULL},
+    {NULL, NULL, 0, NULL},
+};
+
+static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "_native", .m_methods = functions};
+
+PyMODINIT_FUNC PyInit__native(void) { return PyModuleDef_Init(&definition); }
