@@ -17,9 +17,14 @@ keys = st.none() | st.integers(0, 2**64 - 1)
 runs = st.integers(1, 30)
 
 
+def batches_of(order, rank, first_step=0):
+    for samples, bounds in order.stretches(rank, first_step):
+        yield from np.split(samples, bounds[1:-1])
+
+
 def epoch(order, first_step=0):
     ranks = range(order.shares.batching.world_size)
-    return [[batch.tolist() for batch in order.batches(rank, first_step)] for rank in ranks]
+    return [[batch.tolist() for batch in batches_of(order, rank, first_step)] for rank in ranks]
 
 
 def flat(ranks):
@@ -98,7 +103,7 @@ def test_the_tail_is_shared_out_as_smaller_batches():
 )
 def test_the_order_never_changes_between_releases(samples, run, rank, step, expected):
     order = EpochOrder(samples, [], Batching(4, 5, False), derive_key(7, 2), run)
-    assert next(order.batches(rank, step)).tolist() == expected
+    assert next(batches_of(order, rank, step)).tolist() == expected
 
 
 def test_seed_and_epoch_do_not_stand_in_for_each_other():
@@ -112,7 +117,7 @@ def test_permute_is_a_permutation(count, key):
 
 def test_every_order_of_a_tiny_dataset_is_about_as_likely():
     orders = Counter(
-        tuple(next(EpochOrder(3, [], Batching(1, 3, False), derive_key(key), 1).batches(0)))
+        tuple(next(batches_of(EpochOrder(3, [], Batching(1, 3, False), derive_key(key), 1), 0)))
         for key in range(300)
     )
     assert len(orders) == 6
@@ -123,7 +128,7 @@ def test_batches_of_a_corpus_sorted_by_class_hold_nearly_as_many_classes_as_unif
     samples, classes, size = 1_000_000, 1000, 64
     run = run_length(samples, samples, samples * 200_000)
     order = EpochOrder(samples, [], Batching(8, size, False), derive_key(0, 0), run)
-    batches = itertools.islice(order.batches(3), 200)
+    batches = itertools.islice(batches_of(order, 3), 200)
     found = np.mean([len(set(batch * classes // samples)) for batch in batches])
     uniform = classes * (1 - (1 - 1 / classes) ** size)
     assert found > 0.8 * uniform

@@ -76,6 +76,16 @@ class ShardIndex:
         checksum = self._file["checksum." + member].item(record)
         return Place(offset, size, checksum, self._dtypes[dtype], shape[:rank])
 
+    def spans(self, member: str, samples: NDArray[np.int64]) -> NDArray[np.uint64]:
+        """For each sample, the offset, size and checksum of a member of its record."""
+        records = samples
+        if self._blocks:
+            records = self._file["first_sample"].searchsorted(samples, "right") - 1
+        spans = np.empty((len(records), 3), np.uint64)
+        spans[:, :2] = self._file["place." + member][records, :2]
+        spans[:, 2] = self._file["checksum." + member][records]
+        return spans
+
     def column(self, name: str) -> NDArray[Any]:
         """One of the recipe's columns, with a row for each sample."""
         return self._file["sample." + name]

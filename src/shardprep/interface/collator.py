@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Protocol
 
 if TYPE_CHECKING:
@@ -22,8 +22,14 @@ class StoredSamples(Protocol):
     def column(self, name: str) -> NDArray[Any]:
         """An index column, with a row for each sample. This reads no shard."""
 
-    def read_into(self, row: int, name: str, out: NDArray[Any]) -> None:
-        """Fill `out`, which is contiguous and of the stored size, with an array of one sample."""
+    def read_into(
+        self, name: str, out: NDArray[Any], then: Callable[[int], object] | None = None
+    ) -> None:
+        """Read each sample's array into the start of its row of `out`, which is contiguous.
+
+        `then` is given each sample's number as soon as it is read, while it is still in the
+        cache. If `out` has one row, every sample is read into that.
+        """
 
     def fields(self, row: int) -> dict[str, Any]: ...
 

@@ -9,5 +9,12 @@
 /* Asking early for the lines that will be written hides most of the memory's latency. */
 #define PREPARE_TO_WRITE(address) __builtin_prefetch((const char *)(address) + 4096, 1)
 
-PyObject *look_up_pixels(PyObject *module, PyObject *arguments);
+/* The loader picks the version for this processor. Only glibc's can. */
+#if defined(__x86_64__) && defined(__GLIBC__) && !defined(__clang__)
+#define WIDEST_VECTORS __attribute__((target_clones("avx2", "default")))
+#else
+#define WIDEST_VECTORS
+#endif
+
+PyObject *scale_pixels(PyObject *module, PyObject *arguments);
 PyObject *drop_fourth_channel(PyObject *module, PyObject *arguments);

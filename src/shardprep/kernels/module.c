@@ -1,7 +1,7 @@
 #include "kernels.h"
 
 static PyMethodDef functions[] = {
-    {"look_up_pixels", look_up_pixels, METH_VARARGS, NULL},
+    {"scale_pixels", scale_pixels, METH_VARARGS, NULL},
     {"drop_fourth_channel", drop_fourth_channel, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},
 };

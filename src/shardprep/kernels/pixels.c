@@ -1,30 +1,43 @@
 #include "kernels.h"
 
-enum { LEVELS = 256, STRIDE = 48 }; /* A stride is whole pixels in, and whole cache lines out. */
+enum { STRIDE = 48 }; /* Whole pixels in, and whole cache lines out. */
 
-static void look_up(const uint8_t *restrict pixels, const float *restrict table,
-                    float *restrict out, Py_ssize_t count) {
+WIDEST_VECTORS
+static void scale(const uint8_t *restrict pixels, const float steps[3][3], float *restrict out,
+                  Py_ssize_t count) {
+    float first[STRIDE], shift[STRIDE], second[STRIDE];
+    for (int i = 0; i < STRIDE; i++) {
+        first[i] = steps[0][i % 3];
+        shift[i] = steps[1][i % 3];
+        second[i] = steps[2][i % 3];
+    }
+    int divides_twice = second[0] != 1 || second[1] != 1 || second[2] != 1;
     Py_ssize_t at = 0;
     for (; at + STRIDE <= count; at += STRIDE) {
-        for (int line = 0; line < STRIDE; line += 16) PREPARE_TO_WRITE(out + at + line);
-#pragma GCC unroll 48
-        for (int i = 0; i < STRIDE; i++) out[at + i] = table[i % 3 * LEVELS + pixels[at + i]];
+        const uint8_t *from = pixels + at;
+        float *to = out + at;
+        for (int line = 0; line < STRIDE; line += 16) PREPARE_TO_WRITE(to + line);
+        if (divides_twice)
+            for (int i = 0; i < STRIDE; i++) to[i] = (from[i] / first[i] - shift[i]) / second[i];
+        else
+            for (int i = 0; i < STRIDE; i++) to[i] = from[i] / first[i] - shift[i];
     }
-    for (; at < count; at++) out[at] = table[at % 3 * LEVELS + pixels[at]];
+    for (int i = 0; at + i < count; i++)
+        out[at + i] = (pixels[at + i] / first[i] - shift[i]) / second[i];
 }
 
-/* (uint8 pixels, float32 table of 3 x 256, float32 out): out[i] = table[i % 3, pixels[i]] */
-PyObject *look_up_pixels(PyObject *module, PyObject *arguments) {
-    Py_buffer pixels, table, out;
-    if (!PyArg_ParseTuple(arguments, "y*y*w*", &pixels, &table, &out)) return NULL;
-    int fits = table.len == 3 * LEVELS * 4 && out.len == 4 * pixels.len;
+/* (uint8 pixels, float32 a, b, c of 3 channels each, float32 out): out = (pixels / a - b) / c */
+PyObject *scale_pixels(PyObject *module, PyObject *arguments) {
+    Py_buffer pixels, steps, out;
+    if (!PyArg_ParseTuple(arguments, "y*y*w*", &pixels, &steps, &out)) return NULL;
+    int fits = steps.len == 3 * 3 * 4 && out.len == 4 * pixels.len;
     if (fits) {
         Py_BEGIN_ALLOW_THREADS
-        look_up(pixels.buf, table.buf, out.buf, pixels.len);
+        scale(pixels.buf, steps.buf, out.buf, pixels.len);
         Py_END_ALLOW_THREADS
     }
     PyBuffer_Release(&pixels);
-    PyBuffer_Release(&table);
+    PyBuffer_Release(&steps);
     PyBuffer_Release(&out);
     if (!fits) return PyErr_Format(PyExc_ValueError, "the sizes of the buffers do not match");
     Py_RETURN_NONE;

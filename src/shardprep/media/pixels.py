@@ -14,21 +14,22 @@ class Normalizer:
 
     def __init__(self, mean: Sequence[float], std: Sequence[float], width: int) -> None:
         means, stds = np.array(mean, np.float32), np.array(std, np.float32)
-        steps = [(np.divide, np.full(3, 255, np.float32)), (np.subtract, means), (np.divide, stds)]
+        self._steps = np.array([np.full(3, 255), means, stds], np.float32)
         if all(math.frexp(value)[0] == 0.5 for value in std):
-            # Scaling by a power of two rounds nothing, so it can come first and save a pass.
-            steps = [(np.divide, 255 * stds), (np.subtract, means / stds)]
-        self._steps = [(step, _operand(values, width)) for step, values in steps]
-        self._table = (np.arange(256, dtype=np.float32) / 255 - means[:, None]) / stds[:, None]
+            # Scaling by a power of two rounds nothing, so it can come first and save a division.
+            self._steps = np.array([255 * stds, means / stds, np.ones(3)], np.float32)
+        self._operands = [_operand(channels, width) for channels in self._steps]
 
     def __call__(self, pixels: NDArray[np.uint8], out: NDArray[np.float32]) -> None:
         if kernels.native:
-            kernels.native.look_up_pixels(pixels, self._table, out)
+            kernels.native.scale_pixels(pixels, self._steps, out)
             return
-        # Casting first is quicker than letting the first step cast.
-        np.copyto(out, pixels)
-        for step, operand in self._steps:
-            step(out, operand, out)
+        first, shift, second = self._operands
+        np.copyto(out, pixels)  # Casting first is quicker than letting the division cast.
+        out /= first
+        out -= shift
+        if (second != 1).any():
+            out /= second
 
 
 def _operand(channels: NDArray[np.float32], width: int) -> NDArray[np.float32]:

@@ -37,11 +37,10 @@ class Catalog:
         vars(self).update(state)
         self._start_caches()
 
-    def locate(self, samples: Positions) -> list[tuple[ShardIndex, int]]:
-        """For each sample, its shard's index and its number in that shard."""
+    def locate(self, samples: Positions) -> tuple[Positions, Positions]:
+        """The samples' shards, and their numbers in those."""
         shards = self.table.first_samples.searchsorted(samples, "right") - 1
-        within = samples - self.table.first_samples[shards]
-        return list(zip(map(self.index, shards.tolist()), within.tolist(), strict=True))
+        return shards, samples - self.table.first_samples[shards]
 
     def find(self, sample_id: str) -> int | None:
         """The sample with this id. The first call reads every index, and keeps 16 B a sample."""
@@ -53,8 +52,8 @@ class Catalog:
         hashes, order = self._by_hash
         wanted = np.uint64(xxh3_64_intdigest(encode_id(sample_id)))
         candidates = order[hashes.searchsorted(wanted) : hashes.searchsorted(wanted, "right")]
-        for sample, (index, within) in zip(candidates, self.locate(candidates), strict=True):
-            if index.id_of(within) == sample_id:
+        for sample, shard, within in zip(candidates, *self.locate(candidates), strict=True):
+            if self.index(int(shard)).id_of(int(within)) == sample_id:
                 return int(sample)
         return None
 

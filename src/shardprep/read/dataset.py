@@ -12,7 +12,9 @@ from shardprep.format.layout import shard_name
 from shardprep.format.members import FIELDS, decode_members
 from shardprep.interface import Collator, Recipe, Sample
 from shardprep.read.catalog import Catalog
-from shardprep.read.fetch import OpenShards, Selection
+from shardprep.read.fetch import OpenShards
+from shardprep.read.located import Located
+from shardprep.read.selection import Selection
 
 
 class Dataset(torch.utils.data.Dataset[Sample]):
@@ -35,8 +37,9 @@ class Dataset(torch.utils.data.Dataset[Sample]):
 
     def __getitem__(self, key: int | str) -> Sample:
         """The sample at a position, or with an id."""
-        selection = Selection(self.catalog, self._shards, np.array([self._position(key)]))
-        return {**self.collate.sample(*selection.record(0)), "__id__": selection.ids()[0]}
+        located = Located(self.catalog, np.array([self._position(key)]))
+        selection = Selection(self._shards, located, 0, 1)
+        return {**self.collate.sample(*selection.record(0)), "__id__": selection.id_of(0)}
 
     def __iter__(self) -> Iterator[Sample]:
         return map(self.__getitem__, range(len(self)))

@@ -6,11 +6,10 @@ from contextlib import closing
 from typing import Any
 
 from shardprep.interface.options import one_of, whole_number
+from shardprep.read.assembly import assemble
 from shardprep.read.dataset import Dataset
-from shardprep.read.fetch import OpenShards, Selection
-from shardprep.read.order import EpochOrder
-from shardprep.read.permutation import Positions, derive_key
-from shardprep.read.prefetch import prefetched
+from shardprep.read.order import EpochOrder, Stretch
+from shardprep.read.permutation import derive_key
 from shardprep.read.ranks import find_rank
 from shardprep.read.shares import Batching, Shares
 from shardprep.read.shuffle import run_length
@@ -82,14 +81,14 @@ class Loader:
 
     def __iter__(self) -> Iterator[Any]:
         self._move_to(self._start)
-        return self._deliver(self._batches(), self._turn)
+        return self._deliver(self._stretches(), self._turn)
 
     def _move_to(self, state: State) -> None:
         self._start = state
         self._delivered = 0
         self._turn = object()  # A loop that began earlier no longer moves the state.
 
-    def _batches(self) -> Iterator[Positions]:
+    def _stretches(self) -> Iterator[Stretch]:
         state, manifest = self._start, self.dataset.manifest
         earlier, first_step = state.split_at(self._batching)
         key = derive_key(state.seed, state.epoch) if state.shuffle else None
@@ -102,20 +101,11 @@ class Loader:
                 "Pass drop_last=True to drop samples instead.",
                 stacklevel=3,
             )
-        return order.batches(self.rank, first_step)
+        return order.stretches(self.rank, first_step)
 
-    def _deliver(self, batches: Iterator[Positions], turn: object) -> Iterator[Any]:
-        catalog, collator = self.dataset.catalog, self.dataset.collate
-        shards = OpenShards(catalog.folder)
-
-        def assemble(samples: Positions) -> Any:
-            selection = Selection(catalog, shards, samples)
-            batch = collator.assemble(selection)
-            return (selection.ids(), batch) if self._with_ids else batch
-
-        ahead = self._threads + 1
-        with closing(shards), closing(prefetched(assemble, batches, self._threads, ahead)) as ready:
-            for batch in ready:
+    def _deliver(self, stretches: Iterator[Stretch], turn: object) -> Iterator[Any]:
+        with closing(assemble(self.dataset, stretches, self._threads, self._with_ids)) as batches:
+            for batch in batches:
                 self._delivered += turn is self._turn
                 yield batch
         if turn is self._turn:

@@ -1,6 +1,5 @@
 """Which samples a rank gets at each step of an epoch. This is arithmetic alone, with no I/O."""
 
-import itertools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -10,7 +9,8 @@ from shardprep.read.permutation import Positions
 from shardprep.read.shares import Batching, Shares
 from shardprep.read.shuffle import Shuffle
 
-_SAMPLES_AT_ONCE = 4096
+_RUNS_IN_AN_ORDERED_STRETCH = 16
+_SHORTEST_ORDERED_STRETCH = 1024
 
 
 class Leg(NamedTuple):
@@ -18,6 +18,14 @@ class Leg(NamedTuple):
 
     batching: Batching
     steps: int
+
+
+class Stretch(NamedTuple):
+    """Consecutive batches of one rank, whose samples lie close enough to be fetched together."""
+
+    samples: Positions
+    bounds: list[int]
+    """Where each batch starts in `samples`, and the last ends."""
 
 
 class EpochOrder:
@@ -30,6 +38,7 @@ class EpochOrder:
         self, samples: int, earlier: Sequence[Leg], batching: Batching, key: int | None, run: int
     ) -> None:
         self._samples = samples
+        self._run = run
         self._shuffle = None
         if key is not None:
             first = earlier[0].batching if earlier else batching
@@ -43,27 +52,42 @@ class EpochOrder:
             samples -= int(taken.sum())
         self.shares = Shares(samples, batching)
 
-    def batches(self, rank: int, first_step: int = 0) -> Iterator[Positions]:
+    def stretches(self, rank: int, first_step: int = 0) -> Iterator[Stretch]:
+        """A rank's batches from `first_step` on. When shuffling, a stretch ends with its window."""
         size = int(self.shares.sizes()[rank])
-        stride = max(1, _SAMPLES_AT_ONCE // self.shares.batching.batch_size)
-        for step in range(first_step, self.shares.steps, stride):
-            steps = np.arange(step, min(step + stride, self.shares.steps) + 1)
+        # A share that is one sample short of the steps has nothing of its own for the last.
+        step, last = first_step, min(self.shares.steps, size)
+        while step < last:
+            steps = np.arange(step, min(step + self._most_steps(), last) + 1)
             bounds = self.shares.taken(size, steps)
-            samples = self._samples_of(rank, np.arange(bounds[0], bounds[-1]))
-            for start, stop in itertools.pairwise((bounds - bounds[0]).tolist()):
-                yield samples[start:stop] if stop > start else self._repeat(rank, size)
+            places = self._places(rank, np.arange(bounds[0], bounds[-1]))
+            bounds = bounds - bounds[0]
+            if self._shuffle:
+                inside = places.searchsorted(self._shuffle.window_end(int(places[0])))
+                bounds = bounds[: bounds.searchsorted(inside) + 1]
+            yield Stretch(self._samples_at(places[: bounds[-1]]), bounds.tolist())
+            step += len(bounds) - 1
+        if step < self.shares.steps:
+            owner = rank if size else rank % self.shares.samples
+            yield Stretch(self._samples_at(self._places(owner, np.zeros(1, np.int64))), [0, 1])
 
-    def _repeat(self, rank: int, size: int) -> Positions:
-        """One sample again, for a rank whose share ran out a step early."""
-        owner = rank if size else rank % self.shares.samples
-        return self._samples_of(owner, np.zeros(1, np.int64))
+    def _most_steps(self) -> int:
+        world_size, batch_size, _ = self.shares.batching
+        if self._shuffle:
+            return -(-self._shuffle.widest_window // batch_size)
+        span = max(_SHORTEST_ORDERED_STRETCH, _RUNS_IN_AN_ORDERED_STRETCH * self._run)
+        return -(-span // (batch_size * world_size))
 
-    def _samples_of(self, rank: int, places: Positions) -> Positions:
+    def _places(self, rank: int, turns: Positions) -> Positions:
+        """Where a rank's samples with these numbers stand in the sequence of the whole epoch."""
         if self._shuffle is None:
             # Ranks take turns, so what earlier legs delivered is a prefix of the dataset.
             seen = self._samples - self.shares.samples
-            return seen + rank + places * self.shares.batching.world_size
-        places = places + self.shares.starts()[rank]
+            return seen + rank + turns * self.shares.batching.world_size
+        places = turns + self.shares.starts()[rank]
         for ends, taken_so_far in reversed(self._leftovers):
             places = places + taken_so_far[ends.searchsorted(places, "right")]
-        return self._shuffle.samples_at(places)
+        return np.asarray(places)
+
+    def _samples_at(self, places: Positions) -> Positions:
+        return self._shuffle.samples_at(places) if self._shuffle else places

@@ -11,6 +11,7 @@ from shardprep.read.permutation import Positions, derive_key, permute, shuffled_
 
 WINDOW_RUNS = 128
 _RUN_BYTES = 1 << 20
+_LONGEST_RUN = 1024  # Keeps a window of tiny samples from growing with the dataset.
 _FEWEST_RUNS = 1024
 _FEWEST_BLOCKS_IN_A_RUN = 8  # A run's ends split two blocks, which are then fetched twice.
 _SMALLEST_WINDOW = 1024
@@ -18,7 +19,7 @@ _SMALLEST_WINDOW = 1024
 
 def run_length(samples: int, records: int, size: int) -> int:
     """Samples in a run: about 1 MB, or less where that would leave few runs to permute."""
-    length = min(_RUN_BYTES * samples // size, samples // _FEWEST_RUNS)
+    length = min(_RUN_BYTES * samples // size, samples // _FEWEST_RUNS, _LONGEST_RUN)
     if records < samples:
         length = max(length, _FEWEST_BLOCKS_IN_A_RUN * samples // records)
     return max(1, length)
@@ -40,6 +41,11 @@ class Shuffle:
         self._samples = int(share_starts[-1])
         self._key = key
         self._last: Window | None = None
+        self.widest_window = max(_SMALLEST_WINDOW, WINDOW_RUNS * run)
+
+    def window_end(self, place: int) -> int:
+        window = self._window(place)
+        return window.start + len(window.samples)
 
     def samples_at(self, places: Positions) -> Positions:
         """The samples at these ascending places of the sequence."""
@@ -57,7 +63,7 @@ class Shuffle:
         share = int(self._share_starts.searchsorted(place, "right")) - 1
         first, stop = self._share_starts[share : share + 2].tolist()
         # Equal windows, or the last of a share could be too small to mix anything.
-        count = -(-(stop - first) // max(_SMALLEST_WINDOW, WINDOW_RUNS * self._run))
+        count = -(-(stop - first) // self.widest_window)
         width = -(-(stop - first) // count)
         start = place - (place - first) % width
         in_runs = self._permuted_runs(start, min(start + width, stop))

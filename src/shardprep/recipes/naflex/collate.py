@@ -94,17 +94,15 @@ class NaflexCollator(Collator):
     def assemble(self, stored: StoredSamples) -> Batch:
         grids = stored.column("grid")
         lengths = (grids[:, 0] * grids[:, 1]).tolist()
-        if self._to_floats:
-            padded = self._padded(lengths, np.float32)
+        to_floats = self._to_floats
+        padded = self._padded(lengths, np.float32 if to_floats else np.uint8)
+        if to_floats:
             # One image at a time, so that the bytes are still in the cache when they are cast.
-            pixels = self._pool.empty(padded.shape[1:], np.uint8)
-            for row, length in enumerate(lengths):
-                stored.read_into(row, "patches", pixels[:length])
-                self._to_floats(pixels[:length], padded[row, :length])
+            scratch = self._pool.empty((1, *padded.shape[1:]), np.uint8)
+            pairs = [(scratch[0, :n], padded[row, :n]) for row, n in enumerate(lengths)]
+            stored.read_into("patches", scratch, lambda row: to_floats(*pairs[row]))
         else:
-            padded = self._padded(lengths, np.uint8)
-            for row, length in enumerate(lengths):
-                stored.read_into(row, "patches", padded[row, :length])
+            stored.read_into("patches", padded)
         batch = self._batch(padded, lengths, grids)
         if self._stored_scores and self._wants_scores:
             batch["scores"] = torch.from_numpy(stored.column("score").astype(np.float32))

@@ -1,0 +1,50 @@
+"""What the indexes say of many samples at once."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shardprep.format.shard_index import ShardIndex
+from shardprep.read.catalog import Catalog
+from shardprep.read.permutation import Positions
+
+Lookup = Callable[[ShardIndex, Positions], NDArray[Any]]
+
+
+class Located:
+    """Samples in any order. Each shard's index is asked once for all of its own."""
+
+    def __init__(self, catalog: Catalog, samples: Positions) -> None:
+        self._catalog = catalog
+        self.shards, self.within = catalog.locate(samples)
+        order = np.argsort(self.shards, kind="stable")
+        groups = np.split(order, np.flatnonzero(np.diff(self.shards[order])) + 1)
+        self._groups = [(catalog.index(self.shards.item(rows[0])), rows) for rows in groups]
+        self._known: dict[tuple[str, str], NDArray[Any]] = {}
+
+    def index_of(self, row: int) -> tuple[ShardIndex, int]:
+        """A sample's shard, and its number there."""
+        return self._catalog.index(self.shards.item(row)), self.within.item(row)
+
+    def id_of(self, row: int) -> str:
+        index, sample = self.index_of(row)
+        return index.id_of(sample)
+
+    def column(self, name: str) -> NDArray[Any]:
+        return self._gather("column", name, lambda index, samples: index.column(name)[samples])
+
+    def spans(self, member: str) -> NDArray[np.uint64]:
+        """For each sample, the offset, size and checksum of a member of its record."""
+        return self._gather("spans", member, lambda index, samples: index.spans(member, samples))
+
+    def _gather(self, kind: str, name: str, look_up: Lookup) -> NDArray[Any]:
+        if (kind, name) not in self._known:
+            found = np.concatenate(
+                [look_up(index, self.within[rows]) for index, rows in self._groups]
+            )
+            ordered = np.empty_like(found)
+            ordered[np.concatenate([rows for _, rows in self._groups])] = found
+            self._known[kind, name] = ordered
+        return self._known[kind, name]

@@ -1,0 +1,67 @@
+"""The samples of one batch, as a collator sees them."""
+
+import json
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shardprep.format.members import FIELDS, bytes_of
+from shardprep.interface import Members
+from shardprep.read.fetch import OpenShards
+from shardprep.read.located import Located
+
+
+class Selection:
+    """Rows `start` to `stop` of some located samples. It is the collator's `StoredSamples`."""
+
+    def __init__(self, shards: OpenShards, located: Located, start: int, stop: int) -> None:
+        self._shards = shards
+        self._located = located
+        self._rows = slice(start, stop)
+        self._start = start
+        self._count = stop - start
+
+    def __len__(self) -> int:
+        return self._count
+
+    def id_of(self, row: int) -> str:
+        return self._located.id_of(self._start + row)
+
+    def ids(self) -> list[str]:
+        return list(map(self.id_of, range(len(self))))
+
+    def column(self, name: str) -> NDArray[Any]:
+        rows = self._located.column(name)[self._rows]
+        # The index stores the narrowest type, in which arithmetic would overflow.
+        return rows.astype(np.int64 if rows.dtype.kind in "iu" else rows.dtype)
+
+    def read_into(
+        self, name: str, out: NDArray[Any], then: Callable[[int], object] | None = None
+    ) -> None:
+        memory = bytes_of(out)
+        stride = len(memory) // len(out) if len(out) > 1 else 0
+        shards = self._located.shards[self._rows].tolist()
+        spans = self._located.spans(name)[self._rows].tolist()
+        requests = [
+            (shards[row], offset, checksum, memory[row * stride : row * stride + size])
+            for row, (offset, size, checksum) in enumerate(spans)
+        ]
+        self._shards.read(requests, self.id_of, then)
+
+    def fields(self, row: int) -> dict[str, Any]:
+        return dict(json.loads(self._array(row, FIELDS).tobytes()))
+
+    def record(self, row: int) -> tuple[Members, int]:
+        index, sample = self._located.index_of(self._start + row)
+        arrays = {name: self._array(row, name) for name in index.members if name != FIELDS}
+        return {**arrays, FIELDS: self.fields(row)}, index.record_of(sample)[1]
+
+    def _array(self, row: int, name: str) -> NDArray[Any]:
+        index, sample = self._located.index_of(self._start + row)
+        place = index.place(name, index.record_of(sample)[0])
+        array = np.empty(place.shape, place.dtype)
+        request = (index.number, place.offset, place.checksum, bytes_of(array))
+        self._shards.read([request], lambda _: self.id_of(row))
+        return array
