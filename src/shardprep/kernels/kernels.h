@@ -18,3 +18,5 @@
 
 PyObject *scale_pixels(PyObject *module, PyObject *arguments);
 PyObject *drop_fourth_channel(PyObject *module, PyObject *arguments);
+PyObject *number_keys(PyObject *module, PyObject *arguments);
+PyObject *gather_ragged(PyObject *module, PyObject *arguments);

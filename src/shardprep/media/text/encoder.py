@@ -1,0 +1,70 @@
+"""Many texts to ids, through a cache of texts, then one of words, then the tokenizer."""
+
+from collections.abc import Sequence
+from functools import partial
+from itertools import chain
+
+import numpy as np
+from numpy.typing import DTypeLike
+from tokenizers import Tokenizer
+
+from shardprep.errors import OptionError
+from shardprep.media.text.cache import IdCache, Tokenize
+from shardprep.media.text.ragged import Counts, Ids, gather_ragged
+from shardprep.media.text.spec import TokenizerSpec
+from shardprep.media.text.splitting import splits_at_spaces
+
+_WORDS_ALONE_BYTES = 32_000_000
+
+
+class TextEncoder:
+    """Gives the tokenizer's own ids, whatever was encoded before. For one thread at a time.
+
+    Between calls the two caches hold at most `cache_bytes` together. With 0 no text is remembered,
+    and words get 32 MB. `by_word` says whether this tokenizer lets words be remembered at all.
+    """
+
+    def __init__(self, spec: TokenizerSpec, cache_bytes: int = 128_000_000) -> None:
+        if cache_bytes < 0:
+            raise OptionError(f"The cache cannot hold {cache_bytes} bytes. Pass 0 or more.")
+        tokenizer = spec.build()
+        self.dtype = np.dtype(np.uint16 if spec.vocab_size <= 1 << 16 else np.uint32)
+        self.by_word = splits_at_spaces(tokenizer)
+        tokenize: Tokenize = partial(_tokenize_texts, tokenizer, self.dtype)
+        word_bytes = 0
+        if self.by_word:
+            word_bytes = cache_bytes // 2 if cache_bytes else _WORDS_ALONE_BYTES
+            tokenize = partial(_tokenize_words, tokenizer, self.dtype)
+            tokenize = IdCache(tokenize, self.dtype, word_bytes, by_word=True)
+        if cache_bytes:
+            tokenize = IdCache(tokenize, self.dtype, cache_bytes - word_bytes, by_word=False)
+        self._tokenize = tokenize
+
+    def encode(self, texts: Sequence[bytes], most: int) -> tuple[Ids, Counts]:
+        """The first `most` ids of each UTF-8 text, end to end, and each text's full count.
+
+        No special tokens are added.
+        """
+        ids, lengths = self._tokenize(texts)
+        if lengths.max(initial=0) > most:
+            ids = gather_ragged(ids, lengths.cumsum() - lengths, np.minimum(lengths, most))
+        return ids, lengths
+
+
+def _tokenize_texts(
+    tokenizer: Tokenizer, dtype: DTypeLike, texts: Sequence[bytes]
+) -> tuple[Ids, Counts]:
+    strings = [text.decode() for text in texts]
+    runs = [each.ids for each in tokenizer.encode_batch_fast(strings, add_special_tokens=False)]
+    lengths = np.fromiter(map(len, runs), np.int64, len(runs))
+    return np.fromiter(chain.from_iterable(runs), dtype, lengths.sum()), lengths
+
+
+def _tokenize_words(
+    tokenizer: Tokenizer, dtype: DTypeLike, words: Sequence[bytes]
+) -> tuple[Ids, Counts]:
+    # One encoding for all the words costs less than one each.
+    strings = [word.decode() for word in words]
+    encoding = tokenizer.encode(strings, is_pretokenized=True, add_special_tokens=False)
+    lengths = np.bincount(np.array(encoding.word_ids, np.int64), minlength=len(words))
+    return np.array(encoding.ids, dtype), lengths

@@ -1,0 +1,106 @@
+"""Numbers for distinct byte strings, the keys, in order of first appearance.
+
+A key is a whole text or, with `by_word`, each stretch of it between ASCII spaces.
+"""
+
+import sys
+from collections.abc import Sequence
+from itertools import islice, pairwise
+from types import ModuleType
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shardprep import kernels
+from shardprep.media.text.ragged import Counts
+
+
+class Numbered(NamedTuple):
+    numbers: Counts  # One for each key of each text.
+    totals: Counts  # How many of those there are up to the end of each text.
+    new_keys: list[bytes]
+
+
+def reserve(array: NDArray[Any], size: int) -> None:
+    """Grows an array of which no view exists. In place, so that memory never holds two copies."""
+    if len(array) < size:
+        array.resize(size + size // 16, refcheck=False)
+
+
+class TableNumbering:
+    """The buffers of the C hash table."""
+
+    def __init__(self, native: ModuleType, by_word: bool) -> None:
+        self._number_keys = native.number_keys
+        self._by_word = by_word
+        self._slots = np.zeros(0, np.uint64)
+        self._bounds = np.zeros(1, np.int64)
+        self._keys = np.zeros(0, np.uint8)
+        self.known = 0
+
+    @property
+    def nbytes(self) -> int:
+        return self._slots.nbytes + self._bounds.nbytes + self._keys.nbytes
+
+    @property
+    def table(self) -> tuple[Any, ...]:
+        return self._slots, self._bounds, self._keys, self.known
+
+    def number(self, texts: Sequence[bytes]) -> Numbered:
+        data = np.frombuffer(b"".join(texts), np.uint8)
+        ends = np.fromiter(map(len, texts), np.int64, len(texts)).cumsum()
+        most = len(texts) + (int(np.count_nonzero(data == ord(" "))) if self._by_word else 0)
+        self._make_room(most, len(data))
+        before = self.known
+        numbers, totals = self._run(data, ends, self._by_word, most)
+        bounds = self._bounds[before : self.known + 1]
+        new = self._keys[bounds[0] : bounds[-1]].tobytes()
+        new_keys = [new[start:end] for start, end in pairwise((bounds - bounds[0]).tolist())]
+        return Numbered(numbers[: totals.max(initial=0)], totals, new_keys)
+
+    def _run(self, data: NDArray[np.uint8], ends: Counts, by_word: bool, most: int) -> list[Counts]:
+        outputs = [np.empty(most, np.int64), np.empty_like(ends)]
+        self.known = self._number_keys(*self.table, data, ends, by_word, *outputs)
+        return outputs
+
+    def _make_room(self, keys: int, size: int) -> None:
+        reserve(self._bounds, self.known + keys + 1)
+        reserve(self._keys, int(self._bounds[self.known]) + size)
+        slots = (self.known + keys) * 3 // 2
+        if len(self._slots) < slots:
+            self._slots = np.zeros(1 << slots.bit_length(), np.uint64)
+            ends, self.known = self._bounds[1 : self.known + 1], 0
+            self._run(self._keys, ends, False, len(ends))
+
+
+class DictNumbering:
+    """The same numbers without a compiler."""
+
+    _OBJECTS_PER_KEY = 96  # A bytes object's header and an int, as the allocator rounds them.
+
+    def __init__(self, by_word: bool) -> None:
+        self._by_word = by_word
+        self._numbers: dict[bytes, int] = {}
+        self._key_bytes = 0
+
+    @property
+    def nbytes(self) -> int:
+        objects = self._OBJECTS_PER_KEY * len(self._numbers)
+        return sys.getsizeof(self._numbers) + objects + self._key_bytes
+
+    def number(self, texts: Sequence[bytes]) -> Numbered:
+        known, before = self._numbers, len(self._numbers)
+        numbers: list[int] = []
+        totals = []
+        for text in texts:
+            keys = filter(None, text.split(b" ")) if self._by_word else [text]
+            numbers += [known.setdefault(key, len(known)) for key in keys]
+            totals.append(len(numbers))
+        new_keys = list(islice(reversed(known), len(known) - before))[::-1]
+        self._key_bytes += sum(map(len, new_keys))
+        return Numbered(np.array(numbers, np.int64), np.array(totals, np.int64), new_keys)
+
+
+def new_numbering(by_word: bool) -> TableNumbering | DictNumbering:
+    return TableNumbering(kernels.native, by_word) if kernels.native else DictNumbering(by_word)
