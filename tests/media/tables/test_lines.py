@@ -71,7 +71,7 @@ def test_an_unknown_encoding_is_an_option_error(write, name):
     [
         (b"PK\x03\x04rest", "spreadsheet.*Export"),
         (b"PAR1\x15\x04", "Parquet"),
-        (gzip.compress(b"a\n", mtime=0), "gzip.*Decompress"),
+        (gzip.compress(gzip.compress(b"a\n")), "twice.*gzip.*Decompress"),
         (random.Random(0).randbytes(4000), "not a text file"),
         ("image_path\n".encode("utf-16-le"), "--encoding utf-16"),
     ],

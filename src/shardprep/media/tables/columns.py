@@ -35,11 +35,11 @@ class Columns:
         self.required = tuple(required)
         self.known = tuple(dict.fromkeys([*required, *optional, *numeric]))
         self.decimal_marks = dict.fromkeys(numeric, ".")
-        self._by_spelling = {_spelling(name): name for name in self.known}
+        self._by_spelling = {spelling(name): name for name in self.known}
 
     def name_for(self, written: str) -> str:
         """The canonical name of a known column; any other name as written."""
-        return self._by_spelling.get(_spelling(written), written)
+        return self._by_spelling.get(spelling(written), written)
 
     def missing_from(self, written: Iterable[str]) -> list[str]:
         """The required columns that are not among these."""
@@ -76,6 +76,7 @@ def show_all(names: Sequence[str]) -> str:
     return ", ".join(map(show, names[:_MOST_LISTED])) + more
 
 
-def _spelling(name: str) -> str:
+def spelling(name: str) -> str:
+    """A column's name without its case and word breaks."""
     # numpy and many scripts write their header as a comment.
     return _WORD_BREAK.sub("", name.strip().lstrip("#").strip()).casefold()

@@ -3,12 +3,13 @@
 import codecs
 import re
 from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
-from typing import BinaryIO
 
 from shardprep.errors import OptionError, SourceError
+from shardprep.media.tables.compression import compression_of, read_chunks
 
-_CHUNK_BYTES = 1 << 16
+_SNIFFED_BYTES = 1 << 16
 _MARK_ERRORS = "shardprep.mark"
 _MARK_BASE = 0xDC00  # Valid text never decodes to a lone surrogate, so one can stand for a byte.
 _MARK = re.compile("[\udc00-\udcff]")
@@ -20,18 +21,14 @@ _BYTE_ORDER_MARKS = (
     (codecs.BOM_UTF16_BE, "utf-16-be"),
     (codecs.BOM_UTF8, "utf-8"),
 )
-_EXPORT = "Export the table as CSV or JSONL."
-_UNPACK = "Decompress it first."
+_EXPORT = "Export the table as TSV or JSONL."
 _SIGNATURES = (
     (rb"PK\x03\x04", "a spreadsheet or zip archive", _EXPORT),
     (rb"\xd0\xcf\x11\xe0", "an Excel workbook", _EXPORT),
     (rb"PAR1[\x00\x15]", "a Parquet file", _EXPORT),
     (rb"ARROW1\x00", "an Arrow file", _EXPORT),
     (rb"SQLite format 3\x00", "an SQLite database", _EXPORT),
-    (rb"\x1f\x8b", "compressed with gzip", _UNPACK),
-    (rb"\x28\xb5\x2f\xfd", "compressed with zstd", _UNPACK),
-    (rb"\xfd7zXZ\x00", "compressed with xz", _UNPACK),
-    (rb"BZh[1-9]1AY&SY", "compressed with bzip2", _UNPACK),
+    (rb"(?s).{257}ustar(\x0000|  \x00)", "a tar archive", "Unpack it with `tar -xf`."),
     (rb"\x89PNG|\xff\xd8\xff", "an image", "Give the text file that lists the inputs."),
 )
 
@@ -49,14 +46,22 @@ codecs.register_error(_MARK_ERRORS, _mark)
 
 def decode_chunks(path: str | Path, encoding: str | None) -> Iterator[str]:
     """The file's text, piece by piece. A byte-order mark outranks `encoding`."""
+    chunks = read_chunks(path)
+    start = next(chunks, b"")
+    decoder = codecs.getincrementaldecoder(codec_of(path, start, encoding))(_MARK_ERRORS)
+    yield from map(decoder.decode, chain([start], chunks))
+    yield decoder.decode(b"", final=True)
+
+
+def codec_of(path: str | Path, start: bytes, encoding: str | None) -> str:
+    """The codec for content that starts with these bytes. Refuses what is not text."""
     codec = _codec_named("utf-8" if encoding is None else encoding)
-    with _open(path) as file:
-        chunk = file.read(_CHUNK_BYTES)
-        decoder = codecs.getincrementaldecoder(_codec_for(path, chunk, codec))(_MARK_ERRORS)
-        while chunk:
-            yield decoder.decode(chunk)
-            chunk = file.read(_CHUNK_BYTES)
-        yield decoder.decode(b"", final=True)
+    return _codec_for(path, start[:_SNIFFED_BYTES], "utf-8" if codec == "utf-8-sig" else codec)
+
+
+def decode_marked(data: bytes) -> str:
+    """UTF-8 as text, with invalid bytes marked for `decoding_problem` and `escape_invalid`."""
+    return data.decode("utf-8", _MARK_ERRORS)
 
 
 def decoding_problem(text: str) -> str | None:
@@ -85,15 +90,6 @@ def _codec_named(encoding: str) -> str:
     return codecs.lookup(encoding).name
 
 
-def _open(path: str | Path) -> BinaryIO:
-    try:
-        return open(path, "rb")
-    except (FileNotFoundError, NotADirectoryError):
-        raise SourceError(f"{path} does not exist. Check the path.") from None
-    except IsADirectoryError:
-        raise SourceError(f"{path} is a folder. Give the path of the text file.") from None
-
-
 def _codec_for(path: str | Path, start: bytes, codec: str) -> str:
     for mark, marked_codec in _BYTE_ORDER_MARKS:
         if start.startswith(mark):
@@ -101,6 +97,8 @@ def _codec_for(path: str | Path, start: bytes, codec: str) -> str:
     for signature, kind, cure in _SIGNATURES:
         if re.match(signature, start):
             raise SourceError(f"{path} is {kind}, not a text file. {cure}")
+    if inner := compression_of(start):
+        raise SourceError(f"{path} is compressed twice, first with {inner}. Decompress it once.")
     if codec in ("utf-16", "utf-32"):
         return f"{codec}-{_byte_order(start)}"
     if not codec.startswith(("utf-16", "utf-32")) and _is_binary(start):

@@ -63,9 +63,8 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 _DECODER = json.JSONDecoder(object_pairs_hook=_without_repeats)
 
 
-def _parse_object(text: str) -> dict[str, Any]:
-    if problem := decoding_problem(text):
-        raise BadInputError(problem)
+def parse_json(text: str) -> Any:
+    """The one JSON value in a line. Raises `BadInputError` with the reason if there is none."""
     text = text.strip()
     try:
         value, end = _DECODER.raw_decode(text)
@@ -83,8 +82,14 @@ def _parse_object(text: str) -> dict[str, Any]:
         raise BadInputError("a number has too many digits") from None
     if end < len(text):
         raise BadInputError(f"not valid JSON: {show(text[end:])} follows the first value")
-    if type(value) is not dict:
-        raise BadInputError(f"expected a JSON object, found {text[:40]!r}")
+    return value
+
+
+def _parse_object(text: str) -> dict[str, Any]:
+    if problem := decoding_problem(text):
+        raise BadInputError(problem)
+    if type(value := parse_json(text)) is not dict:
+        raise BadInputError(f"expected a JSON object, found {text.strip()[:40]!r}")
     return value
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from shardprep.media.tables.decoding import decode_chunks, decoding_problem, escape_invalid
 
-_LONGEST_WAIT_FOR_LF = 1 << 20  # In characters.
+LONGEST_WAIT_FOR_LF = 1 << 20  # In characters.
 
 Numbered = tuple[int, str]
 
@@ -22,13 +22,13 @@ class Line(NamedTuple):
 
 
 def read_lines(path: str | Path, encoding: str | None = None) -> Iterator[Line]:
-    """The lines of a text file that are not blank, streamed.
+    """The lines of a text file that are not blank, streamed and decompressed.
 
     The encoding is the one a byte-order mark declares, else `encoding`, else UTF-8, whatever
     the locale. Lines end at LF or CRLF, or at CR in a file without LF; any other separator is text.
 
     The first step raises `OptionError` for an unknown encoding, and `SourceError` for a missing
-    file, a folder or a binary file.
+    file, a folder or a binary file. Damaged compression is a `SourceError` where it is met.
     """
     for number, text in numbered_lines(path, encoding):
         if text.strip():
@@ -40,7 +40,7 @@ def numbered_lines(path: str | Path, encoding: str | None) -> Iterator[Numbered]
     """Every line, blank ones too, with invalid bytes still marked for `decoding_problem`."""
     number = 0
     unfinished: list[str] = []
-    for chunk in _with_lf_endings(decode_chunks(path, encoding)):
+    for chunk in with_lf_endings(decode_chunks(path, encoding)):
         *texts, rest = chunk.split("\n")
         if texts:
             texts[0] = "".join([*unfinished, texts[0]])
@@ -55,11 +55,12 @@ def numbered_lines(path: str | Path, encoding: str | None) -> Iterator[Numbered]
         yield number + 1, last
 
 
-def _with_lf_endings(chunks: Iterator[str]) -> Iterator[str]:
+def with_lf_endings(chunks: Iterator[str]) -> Iterator[str]:
+    """The same text, with CR turned into LF if that is how its lines end."""
     start = ""
     for chunk in chunks:
         start += chunk
-        if "\n" in chunk or len(start) > _LONGEST_WAIT_FOR_LF:
+        if "\n" in chunk or len(start) > LONGEST_WAIT_FOR_LF:
             break
     chunks = chain([start], chunks)
     if "\n" in start or "\r" not in start:

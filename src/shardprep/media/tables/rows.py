@@ -23,15 +23,15 @@ def read_rows(
     numeric: Sequence[str] = (),
     encoding: str | None = None,
 ) -> Iterator[Row]:
-    """The rows of a JSONL, JSON array, CSV or TSV file. All but the array are streamed.
+    """The rows of a JSONL, JSON array, CSV or TSV file, compressed or not. Arrays aside, streamed.
 
     The columns named here are matched whatever their case and word breaks, and are absent from
     `fields` when empty or null. `numeric` ones become finite floats. Other columns keep their
     names and values, except that NaN and Infinity become None, so `fields` is always valid JSON.
 
     A fault in one row is that row's `problem`. A fault in the whole file, such as having no rows
-    or no required column, raises `SourceError` at the first step. The one that can come later is a
-    second header that differs from the first.
+    or no required column, raises `SourceError` at the first step. Two can come later: damaged
+    compression, and a second header that differs from the first.
     """
     columns = Columns(required, optional, numeric)
     lines = dropwhile(lambda line: not line[1].strip(), numbered_lines(path, encoding))

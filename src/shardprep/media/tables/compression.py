@@ -1,0 +1,96 @@
+"""A file's bytes, decompressed if its content says so.
+
+The standard library's bzip2 and xz files take a damaged second member for the end of the file.
+"""
+
+import bz2
+import lzma
+import re
+import zlib
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import chain
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import zstandard
+
+from shardprep.errors import SourceError
+
+_CHUNK_BYTES = 1 << 16
+_PIECE_BYTES = 1 << 14  # Small, as a piece of repetitive text can grow a thousandfold.
+_LARGEST_WINDOW = 1 << 31  # What `zstd --long=31` writes.
+
+_SIGNATURES = {
+    "gzip": rb"\x1f\x8b",
+    "zstd": rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18",  # pzstd opens with a skippable frame.
+    "xz": rb"\xfd7zXZ\x00",
+    "bzip2": rb"BZh[1-9](1AY&SY|\x17rE8P\x90)",
+}
+_DECOMPRESSORS: dict[str, Callable[[], Any]] = {
+    "gzip": lambda: zlib.decompressobj(zlib.MAX_WBITS | 16),
+    "zstd": lambda: zstandard.ZstdDecompressor(max_window_size=_LARGEST_WINDOW).decompressobj(),
+    "xz": lambda: lzma.LZMADecompressor(lzma.FORMAT_XZ),
+    "bzip2": bz2.BZ2Decompressor,
+}
+_DAMAGE = (zlib.error, zstandard.ZstdError, lzma.LZMAError, OSError)  # The last is bzip2's.
+_CURE = "Download or compress it again."
+
+
+def open_bytes(path: str | Path) -> BinaryIO:
+    """The file as it is stored. A path that names no file is a `SourceError`."""
+    try:
+        return open(path, "rb")
+    except (FileNotFoundError, NotADirectoryError):
+        raise SourceError(f"{path} does not exist. Check the path.") from None
+    except IsADirectoryError:
+        raise SourceError(f"{path} is a folder. Give the path of the text file.") from None
+
+
+def compression_of(start: bytes) -> str | None:
+    """The name of the compression of a file that starts with these bytes."""
+    return next((name for name, magic in _SIGNATURES.items() if re.match(magic, start)), None)
+
+
+def read_chunks(path: str | Path) -> Iterator[bytes]:
+    """The content, in chunks of which all but the last hold at least 64 KiB."""
+    with open_bytes(path) as file:
+        start = file.read(_CHUNK_BYTES)
+        if kind := compression_of(start):
+            first = (start[at : at + _PIECE_BYTES] for at in range(0, len(start), _PIECE_BYTES))
+            pieces = chain(first, iter(partial(file.read, _PIECE_BYTES), b""))
+            yield from _gathered(_decompressed(path, kind, pieces))
+        elif start:
+            yield start
+            yield from iter(partial(file.read, _CHUNK_BYTES), b"")
+
+
+def _decompressed(path: str | Path, kind: str, pieces: Iterator[bytes]) -> Iterator[bytes]:
+    member = None
+    for piece in pieces:
+        # Zeros between members are padding.
+        while piece := piece if member else piece.lstrip(b"\0"):
+            member = member or _DECOMPRESSORS[kind]()
+            try:
+                content = member.decompress(piece)
+            except _DAMAGE as error:
+                raise SourceError(
+                    f"{path}: its {kind} data is damaged ({error}). {_CURE}"
+                ) from None
+            yield content
+            if not member.eof:
+                break
+            piece, member = member.unused_data, None
+    if member:
+        raise SourceError(f"{path}: its {kind} data is cut short. {_CURE}")
+
+
+def _gathered(pieces: Iterator[bytes]) -> Iterator[bytes]:
+    chunk = b""
+    for piece in pieces:
+        chunk += piece
+        if len(chunk) >= _CHUNK_BYTES:
+            yield chunk
+            chunk = b""
+    if chunk:
+        yield chunk

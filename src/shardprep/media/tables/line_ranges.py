@@ -1,0 +1,88 @@
+"""Reading the lines that start in a range of bytes, so that ranges can be cut by arithmetic."""
+
+import os
+import weakref
+
+from shardprep.media.files import check_unchanged
+from shardprep.media.tables.text_file import TextFile
+
+_SEARCH_BYTES = 1 << 13
+
+
+class LineRanges:
+    """Any order of ranges gives the same lines. In a streamed file, going back starts it again."""
+
+    def __init__(self, file: TextFile) -> None:
+        self._bytes = _Streamed(file) if file.streamed else _Seekable(file)
+
+    def read(self, start: int, stop: int) -> tuple[int, bytes]:
+        """The first line's offset, and the lines with their endings."""
+        self._bytes.begin_at(max(start - 1, 0))
+        first = self._line_start_from(start)
+        if first >= stop:
+            return first, b""
+        return first, self._bytes.read(first, self._line_start_from(stop) - first)
+
+    def _line_start_from(self, offset: int) -> int:
+        if offset == 0:
+            return 0
+        at = offset - 1
+        while piece := self._bytes.read(at, _SEARCH_BYTES):
+            if end := piece.find(b"\n") + 1:
+                return at + end
+            at += len(piece)
+        return at
+
+
+class _Seekable:
+    def __init__(self, file: TextFile) -> None:
+        self._stamp = file.stamp
+        self._file = file.open()
+        weakref.finalize(self, self._file.close)
+
+    def begin_at(self, offset: int) -> None:
+        check_unchanged(self._stamp.path, self._stamp, os.fstat(self._file.fileno()))
+
+    def read(self, offset: int, size: int) -> bytes:
+        self._file.seek(offset)
+        return self._file.read(max(min(size, self._stamp.size - offset), 0))
+
+
+class _Streamed:
+    """Holds what has been read since the last `begin_at`."""
+
+    def __init__(self, file: TextFile) -> None:
+        self._file = file
+        self._restart()
+
+    def begin_at(self, offset: int) -> None:
+        if offset < self._base:
+            self._restart()
+        while self._base + len(self._held) < offset:
+            self._base += len(self._held)
+            self._held.clear()
+            if not self._draw():
+                return
+        del self._held[: offset - self._base]
+        self._base = offset
+
+    def read(self, offset: int, size: int) -> bytes:
+        at = offset - self._base
+        while len(self._held) < at + size and self._draw():
+            pass
+        with memoryview(self._held) as held:
+            return bytes(held[at : at + size])
+
+    def _restart(self) -> None:
+        self._chunks = self._file.chunks()
+        self._held = bytearray()
+        self._base = 0
+
+    def _draw(self) -> bool:
+        try:
+            chunk = next(self._chunks, b"")
+        except BaseException:
+            self._restart()  # A failed generator would look like the end of the file to a retry.
+            raise
+        self._held += chunk
+        return bool(chunk)

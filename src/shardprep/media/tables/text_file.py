@@ -1,0 +1,118 @@
+"""A large text file, seen as UTF-8 bytes with LF endings however it is stored."""
+
+import os
+import stat
+from collections.abc import Iterator
+from functools import cached_property
+from itertools import islice
+from typing import BinaryIO
+
+from shardprep.errors import BadInputError, SourceError
+from shardprep.interface import FileStamp
+from shardprep.media.files import check_unchanged
+from shardprep.media.tables.compression import compression_of, open_bytes, read_chunks
+from shardprep.media.tables.decoding import codec_of, decode_chunks, decode_marked, decoding_problem
+from shardprep.media.tables.lines import LONGEST_WAIT_FOR_LF, with_lf_endings
+
+BOM = b"\xef\xbb\xbf"
+
+
+class TextFile:
+    """Picklable. Offsets count bytes of the UTF-8 view, which is the file itself unless `streamed`.
+
+    A line with bytes that are invalid in the file's encoding is invalid UTF-8 in the view.
+    """
+
+    def __init__(self, path: str, encoding: str | None) -> None:
+        self.name = path
+        self.stamp = stamp_table(path)
+        self._encoding = encoding
+        with open_bytes(path) as file:
+            compressed = compression_of(file.read(16)) is not None
+        self._transcoded = _needs_transcoding(path, encoding)
+        self.streamed = compressed or self._transcoded
+
+    @cached_property
+    def size(self) -> int:
+        """Takes one pass over a streamed file."""
+        return sum(map(len, self.chunks())) if self.streamed else self.stamp.size
+
+    def open(self) -> BinaryIO:
+        """The file as it is stored, which must be the one that was examined."""
+        return reopen_table(self.stamp)
+
+    def chunks(self) -> Iterator[bytes]:
+        self.open().close()
+        if not self._transcoded:
+            return read_chunks(self.stamp.path)
+        texts = with_lf_endings(decode_chunks(self.stamp.path, self._encoding))
+        return (text.encode("utf-8", "surrogatepass") for text in texts if text)
+
+    def lines(self) -> Iterator[tuple[int, bytes]]:
+        """Every line, blank ones too, with the offset at which it stops."""
+        stop = 0
+        for block in whole_lines(self.chunks()):
+            lines = block.split(b"\n")
+            last = lines.pop()
+            for line in lines:
+                stop += len(line) + 1
+                yield stop, trim(line)
+            if last:
+                yield stop + len(last), trim(last)
+
+    def decode(self, line: bytes) -> str:
+        """Raises `BadInputError`, naming the byte, if the line is not valid in the encoding."""
+        try:
+            return line.decode()
+        except UnicodeDecodeError:
+            text = (
+                line.decode("utf-8", "surrogatepass") if self._transcoded else decode_marked(line)
+            )
+            raise BadInputError(decoding_problem(text) or "it holds half of a character") from None
+
+
+def trim(line: bytes) -> bytes:
+    """A line without its ending, nor the marks that editors put at the ends of a file."""
+    return b"" if line == b"\x1a" else line.rstrip(b"\r\n").removeprefix(BOM)
+
+
+def whole_lines(chunks: Iterator[bytes]) -> Iterator[bytes]:
+    """The same bytes, cut only where a line ends."""
+    unfinished: list[bytes] = []
+    for chunk in chunks:
+        if end := chunk.rfind(b"\n") + 1:
+            yield b"".join([*unfinished, chunk[:end]])
+            unfinished.clear()
+        unfinished.append(chunk[end:])
+    if last := b"".join(unfinished):
+        yield last
+
+
+def stamp_table(path: str) -> FileStamp:
+    """The size and time of a table that will be opened many times, under its absolute path."""
+    if "://" in path and not os.path.exists(path):
+        raise SourceError(f"{path} is a URL. Download the file, and give its path.")
+    if os.path.exists(path) and not (os.path.isfile(path) or os.path.isdir(path)):
+        kind = "a pipe" if stat.S_ISFIFO(os.stat(path).st_mode) else "a device"
+        raise SourceError(
+            f"{path} is {kind}, which can be read only once. Give a file; it may be compressed."
+        )
+    with open_bytes(path) as file:
+        status = os.fstat(file.fileno())
+    return FileStamp(os.path.join(os.getcwd(), path), status.st_size, status.st_mtime_ns)
+
+
+def reopen_table(stamp: FileStamp) -> BinaryIO:
+    """Offsets mean nothing in a file that has changed, so that is a `JobError`."""
+    check_unchanged(stamp.path, stamp, os.stat(stamp.path))
+    return open(stamp.path, "rb")
+
+
+def _needs_transcoding(path: str, encoding: str | None) -> bool:
+    chunks = read_chunks(path)
+    start = next(chunks, b"")
+    if codec_of(path, start, encoding) != "utf-8":
+        return True
+    if b"\n" not in start:
+        start += b"".join(islice(chunks, LONGEST_WAIT_FOR_LF >> 16))
+    return b"\r" in start and b"\n" not in start
