@@ -1,0 +1,132 @@
+"""Texts by id, at 20 bytes of memory a line: the texts stay in their file."""
+
+import os
+from array import array
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+from xxhash import xxh3_64_intdigest as hash_id
+
+from shardprep.errors import BadInputError, JobError, SourceError
+from shardprep.media.tables.random_access import RandomAccess
+from shardprep.media.tables.text_file import TextFile, trim
+from shardprep.recipes.triples.sources.id_lines import examine_id_lines
+from shardprep.recipes.triples.sources.values import describe
+
+
+class Found(NamedTuple):
+    texts: dict[bytes, bytes]
+    reasons: dict[bytes, str]  # For each id that has no text.
+    quoted: set[bytes]
+
+
+class IdIndex:
+    """Picklable. A bad line is found when it is looked up, and costs only its own id."""
+
+    def __init__(self, path: str, kind: str, unquote: bool, encoding: str | None) -> None:
+        self.file = TextFile(path, encoding)
+        self.warnings: list[str] = []
+        self._kind = kind
+        self._form, skipped = examine_id_lines(self.file, kind, unquote)
+        self._access = RandomAccess(self.file)
+        self._access.descriptor()  # Any copy is made now, for the workers to share.
+        self._build(skipped)
+        self._settle_repeats()
+
+    def look_up(self, ids: Iterable[bytes]) -> Found:
+        found = Found({}, {}, set())
+        keys = list(ids)
+        hashes = np.fromiter(map(hash_id, keys), np.uint64, len(keys))
+        order = hashes.argsort()  # Searching in order is kinder to the cache.
+        places = np.empty_like(order)
+        places[order] = self._hashes.searchsorted(hashes[order]).clip(max=len(self._hashes) - 1)
+        lines = self._lines[places].astype(np.int64)
+        starts, stops = self._offsets[lines].tolist(), self._offsets[lines + 1].tolist()
+        file, parse = self._access.descriptor(), self._form.parse
+        for key, start, stop in zip(keys, starts, stops, strict=True):
+            try:
+                written, text, quoted = parse(trim(os.pread(file, stop - start, start)))
+            except BadInputError:
+                written = None
+            if written != key:
+                try:
+                    text, quoted = self._search(key)
+                except BadInputError as error:
+                    found.reasons[key] = str(error)
+                    continue
+            found.texts[key] = text
+            if quoted:
+                found.quoted.add(key)
+        return found
+
+    def _search(self, key: bytes) -> tuple[bytes, bool]:
+        """The careful way: through every line with this id's hash."""
+        name, wanted = os.path.basename(self.file.name), np.uint64(hash_id(key))
+        reason = f"{self._kind} id {describe(key)} is not in {name}{self._doubt}"
+        first, last = self._hashes.searchsorted(wanted), self._hashes.searchsorted(wanted, "right")
+        for index in self._lines[first:last].tolist():
+            line = self._read(index)
+            written = self._form.id_of(line)
+            if written is None or hash_id(written) != wanted:
+                raise JobError(
+                    f"{self.file.name} changed while the job was running.\n"
+                    "Once the source is complete, run the command again with --overwrite."
+                )
+            if written == key:
+                try:
+                    return self._form.parse(line)[1:]
+                except BadInputError as error:
+                    reason = (
+                        f"{self._kind} id {describe(key)} is on {name} line {index + 1}: {error}"
+                    )
+        raise BadInputError(reason)
+
+    def _read(self, index: int) -> bytes:
+        start, stop = self._offsets[index : index + 2].tolist()
+        return trim(os.pread(self._access.descriptor(), stop - start, start))
+
+    def _build(self, skipped: int) -> None:
+        hashes, lines, offsets = array("Q"), array("I"), array("q", [0])
+        id_of, header = self._form.id_of, self._form.header
+        nameless = first_nameless = 0
+        for index, (stop, line) in enumerate(self.file.lines()):
+            offsets.append(stop)
+            if index < skipped or line == header:
+                continue
+            if key := id_of(line):
+                hashes.append(hash_id(key))
+                lines.append(index)
+            elif line.strip():
+                nameless, first_nameless = nameless + 1, first_nameless or index + 1
+        self._doubt = f", whose line {first_nameless} has no readable id" if nameless else ""
+        if nameless:
+            self.warnings.append(
+                f"{self.file.name} line {first_nameless}: no id can be read (lines like this: "
+                f"{nameless:,}). Only the rows that need them are rejected."
+            )
+        if not hashes:
+            raise SourceError(f"{self.file.name}: no line has an id. Put one before each text.")
+        self._offsets = np.frombuffer(offsets, np.int64)
+        self._hashes = np.frombuffer(hashes, np.uint64)
+        self._lines = np.frombuffer(lines, np.uint32)[self._hashes.argsort(kind="stable")]
+        self._hashes.sort()
+
+    def _settle_repeats(self) -> None:
+        """Refuses an id with two texts. Lines that share a hash are neighbours, in file order."""
+        repeats = self._hashes[1:] == self._hashes[:-1]
+        seen: dict[bytes, tuple[int, bytes]] = {}
+        for place in np.flatnonzero(np.append(repeats, False) | np.append(False, repeats)):
+            if place and not repeats[place - 1]:
+                seen.clear()
+            index = int(self._lines[place])
+            try:
+                key, text, _ = self._form.parse(self._read(index))
+            except BadInputError:
+                continue
+            first, first_text = seen.setdefault(key, (index, text))
+            if text != first_text:
+                raise SourceError(
+                    f"{self.file.name} line {index + 1}: {self._kind} id {describe(key)} is also "
+                    f"on line {first + 1}, with another text. Remove one, or give it its own id."
+                )
