@@ -19,4 +19,6 @@
 PyObject *scale_pixels(PyObject *module, PyObject *arguments);
 PyObject *drop_fourth_channel(PyObject *module, PyObject *arguments);
 PyObject *number_keys(PyObject *module, PyObject *arguments);
+PyObject *cut_words(PyObject *module, PyObject *arguments);
 PyObject *gather_ragged(PyObject *module, PyObject *arguments);
+PyObject *pad_texts(PyObject *module, PyObject *arguments);

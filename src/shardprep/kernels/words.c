@@ -113,6 +113,69 @@ PyObject *number_keys(PyObject *module, PyObject *arguments) {
     return fits ? PyLong_FromSsize_t(table.known) : PyErr_Format(PyExc_ValueError, MISMATCH);
 }
 
+enum { LONGEST_RUN = 100 };
+
+static inline int is_alphanumeric(uint8_t c) { return (uint8_t)((c | 32) - 'a') < 26 || (uint8_t)(c - '0') < 10; }
+
+/* Cuts a word as BERT does: around punctuation, then each run into the longest known pieces from
+   the left. Gives their count, which is at most `size`, or -1 to leave the word to the library. */
+static int64_t cut(const Table *vocabulary, const uint8_t *spelling, const uint8_t *word, int64_t size,
+                   int64_t *numbers) {
+    char padded[2 + LONGEST_RUN], *run = padded + 2;
+    int64_t count = 0;
+    for (int64_t at = 0; at < size;) {
+        int length = 0;
+        do {
+            if (length == LONGEST_RUN || !spelling[word[at]]) return -1;
+            run[length++] = spelling[word[at++]];
+        } while (at < size && is_alphanumeric(word[at - 1]) && is_alphanumeric(word[at]));
+        for (int start = 0, stop; start < length; start = stop) {
+            char *piece = start ? memcpy(run + start - 2, "##", 2) : run;
+            for (stop = length;; stop--) {
+                if (stop == start) return -1;
+                Py_ssize_t bytes = run + stop - piece;
+                uint64_t *slot = slot_of(vocabulary, piece, bytes, hash_of(piece, bytes));
+                if (slot && *slot) {
+                    numbers[count++] = (uint32_t)*slot - 1;
+                    break;
+                }
+            }
+        }
+    }
+    return count;
+}
+
+/* (table of pieces, 256 normalized bytes with 0 for "leave it", words end to end, int64 ends,
+   int64 numbers out, int64 counts out) -> how many numbers. A word that is left counts -1. */
+PyObject *cut_words(PyObject *module, PyObject *arguments) {
+    Table table;
+    Py_buffer spelling, data, ends, numbers, counts;
+    if (!PyArg_ParseTuple(arguments, "y*y*y*ny*y*y*w*w*", &table.slots, &table.bounds, &table.keys,
+                          &table.known, &spelling, &data, &ends, &numbers, &counts))
+        return NULL;
+    int fits = is_whole(&table) && spelling.len == 256 && counts.len == ends.len &&
+               COUNT(numbers, int64_t) >= data.len;
+    int64_t at = 0, total = 0;
+    Py_BEGIN_ALLOW_THREADS
+    for (Py_ssize_t i = 0; fits && i < COUNT(ends, int64_t); i++) {
+        int64_t end = ((const int64_t *)ends.buf)[i];
+        if (!(fits = end >= at && end <= data.len)) break;
+        int64_t count = cut(&table, spelling.buf, (const uint8_t *)data.buf + at, end - at,
+                            (int64_t *)numbers.buf + total);
+        ((int64_t *)counts.buf)[i] = count;
+        if (count > 0) total += count;
+        at = end;
+    }
+    Py_END_ALLOW_THREADS
+    release(&table);
+    PyBuffer_Release(&spelling);
+    PyBuffer_Release(&data);
+    PyBuffer_Release(&ends);
+    PyBuffer_Release(&numbers);
+    PyBuffer_Release(&counts);
+    return fits ? PyLong_FromLongLong(total) : PyErr_Format(PyExc_ValueError, MISMATCH);
+}
+
 static int gather(const Py_buffer *values, Py_ssize_t width, const Py_buffer *starts,
                   const Py_buffer *lengths, Py_buffer *out) {
     if (width < 1 || starts->len != lengths->len) return 0;

@@ -1,15 +1,10 @@
 """Remembered ids, per text or per word."""
 
-from collections.abc import Callable, Sequence
-
 import numpy as np
 from numpy.typing import DTypeLike
 
 from shardprep.media.text.numbering import new_numbering, reserve
-from shardprep.media.text.ragged import Counts, Ids, gather_ragged
-
-# Texts to all their ids end to end, and how many each has.
-Tokenize = Callable[[Sequence[bytes]], tuple[Ids, Counts]]
+from shardprep.media.text.ragged import Counts, Ids, Texts, Tokenize, gather_ragged
 
 
 class IdCache:
@@ -26,10 +21,10 @@ class IdCache:
         self._by_word = by_word
         self._empty()
 
-    def __call__(self, texts: Sequence[bytes]) -> tuple[Ids, Counts]:
+    def __call__(self, texts: Texts) -> tuple[Ids, Counts]:
         try:
             numbers, totals, new_keys = self._numbering.number(texts)
-            if new_keys:
+            if len(new_keys.ends):
                 self._remember(*self._tokenize(new_keys))
         except BaseException:
             self._empty()  # Some keys now have a number but no ids.

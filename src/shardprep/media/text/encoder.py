@@ -8,11 +8,13 @@ import numpy as np
 from numpy.typing import DTypeLike
 from tokenizers import Tokenizer
 
+from shardprep import kernels
 from shardprep.errors import OptionError
-from shardprep.media.text.cache import IdCache, Tokenize
-from shardprep.media.text.ragged import Counts, Ids, gather_ragged
+from shardprep.media.text.cache import IdCache
+from shardprep.media.text.ragged import Counts, Ids, Texts, Tokenize, gather_ragged
 from shardprep.media.text.spec import TokenizerSpec
 from shardprep.media.text.splitting import splits_at_spaces
+from shardprep.media.text.wordpiece import AsciiWordPiece, is_bert_like
 
 _WORDS_ALONE_BYTES = 32_000_000
 
@@ -35,6 +37,8 @@ class TextEncoder:
         if self.by_word:
             word_bytes = cache_bytes // 2 if cache_bytes else _WORDS_ALONE_BYTES
             tokenize = partial(_tokenize_words, tokenizer, self.dtype)
+            if kernels.native and is_bert_like(tokenizer):
+                tokenize = AsciiWordPiece(kernels.native, tokenizer, self.dtype, tokenize)
             tokenize = IdCache(tokenize, self.dtype, word_bytes, by_word=True)
         if cache_bytes:
             tokenize = IdCache(tokenize, self.dtype, cache_bytes - word_bytes, by_word=False)
@@ -45,26 +49,22 @@ class TextEncoder:
 
         No special tokens are added.
         """
-        ids, lengths = self._tokenize(texts)
+        ids, lengths = self._tokenize(Texts.pack(texts))
         if lengths.max(initial=0) > most:
             ids = gather_ragged(ids, lengths.cumsum() - lengths, np.minimum(lengths, most))
         return ids, lengths
 
 
-def _tokenize_texts(
-    tokenizer: Tokenizer, dtype: DTypeLike, texts: Sequence[bytes]
-) -> tuple[Ids, Counts]:
-    strings = [text.decode() for text in texts]
+def _tokenize_texts(tokenizer: Tokenizer, dtype: DTypeLike, texts: Texts) -> tuple[Ids, Counts]:
+    strings = [text.decode() for text in texts.unpack()]
     runs = [each.ids for each in tokenizer.encode_batch_fast(strings, add_special_tokens=False)]
     lengths = np.fromiter(map(len, runs), np.int64, len(runs))
     return np.fromiter(chain.from_iterable(runs), dtype, lengths.sum()), lengths
 
 
-def _tokenize_words(
-    tokenizer: Tokenizer, dtype: DTypeLike, words: Sequence[bytes]
-) -> tuple[Ids, Counts]:
+def _tokenize_words(tokenizer: Tokenizer, dtype: DTypeLike, words: Texts) -> tuple[Ids, Counts]:
     # One encoding for all the words costs less than one each.
-    strings = [word.decode() for word in words]
+    strings = [word.decode() for word in words.unpack()]
     encoding = tokenizer.encode(strings, is_pretokenized=True, add_special_tokens=False)
-    lengths = np.bincount(np.array(encoding.word_ids, np.int64), minlength=len(words))
+    lengths = np.bincount(np.array(encoding.word_ids, np.int64), minlength=len(strings))
     return np.array(encoding.ids, dtype), lengths

@@ -72,12 +72,11 @@ def _require_bert(files: TokenizerFiles, settings: Settings) -> None:
 def _bert(vocabulary: Path, settings: Settings) -> Tokenizer:
     unk, sep, cls = (content(settings[f"{role}_token"]) for role in ("unk", "sep", "cls"))
     tokenizer = Tokenizer(models.WordPiece.from_file(str(vocabulary), unk_token=unk))
-    if missing := [token for token in (unk, sep, cls) if tokenizer.token_to_id(token) is None]:
+    ids = tokenizer.get_vocab()
+    if missing := [token for token in (unk, sep, cls) if token not in ids]:
         raise ValueError(f"vocab.txt lacks {missing[0]}")
     tokenizer.normalizer = bert_normalizer(settings)
     tokenizer.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
-    tokenizer.post_processor = processors.BertProcessing(
-        (sep, tokenizer.token_to_id(sep)), (cls, tokenizer.token_to_id(cls))
-    )
+    tokenizer.post_processor = processors.BertProcessing((sep, ids[sep]), (cls, ids[cls]))
     tokenizer.decoder = decoders.WordPiece()
     return tokenizer

@@ -4,8 +4,7 @@ A key is a whole text or, with `by_word`, each stretch of it between ASCII space
 """
 
 import sys
-from collections.abc import Sequence
-from itertools import islice, pairwise
+from itertools import islice
 from types import ModuleType
 from typing import Any, NamedTuple
 
@@ -13,13 +12,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardprep import kernels
-from shardprep.media.text.ragged import Counts
+from shardprep.media.text.ragged import Counts, Texts
 
 
 class Numbered(NamedTuple):
     numbers: Counts  # One for each key of each text.
     totals: Counts  # How many of those there are up to the end of each text.
-    new_keys: list[bytes]
+    new_keys: Texts
 
 
 def reserve(array: NDArray[Any], size: int) -> None:
@@ -47,16 +46,14 @@ class TableNumbering:
     def table(self) -> tuple[Any, ...]:
         return self._slots, self._bounds, self._keys, self.known
 
-    def number(self, texts: Sequence[bytes]) -> Numbered:
-        data = np.frombuffer(b"".join(texts), np.uint8)
-        ends = np.fromiter(map(len, texts), np.int64, len(texts)).cumsum()
-        most = len(texts) + (int(np.count_nonzero(data == ord(" "))) if self._by_word else 0)
+    def number(self, texts: Texts) -> Numbered:
+        data, ends = texts
+        most = len(ends) + (int(np.count_nonzero(data == ord(" "))) if self._by_word else 0)
         self._make_room(most, len(data))
         before = self.known
         numbers, totals = self._run(data, ends, self._by_word, most)
         bounds = self._bounds[before : self.known + 1]
-        new = self._keys[bounds[0] : bounds[-1]].tobytes()
-        new_keys = [new[start:end] for start, end in pairwise((bounds - bounds[0]).tolist())]
+        new_keys = Texts(self._keys[bounds[0] : bounds[-1]].copy(), bounds[1:] - bounds[0])
         return Numbered(numbers[: totals.max(initial=0)], totals, new_keys)
 
     def _run(self, data: NDArray[np.uint8], ends: Counts, by_word: bool, most: int) -> list[Counts]:
@@ -89,17 +86,19 @@ class DictNumbering:
         objects = self._OBJECTS_PER_KEY * len(self._numbers)
         return sys.getsizeof(self._numbers) + objects + self._key_bytes
 
-    def number(self, texts: Sequence[bytes]) -> Numbered:
+    def number(self, texts: Texts) -> Numbered:
         known, before = self._numbers, len(self._numbers)
         numbers: list[int] = []
         totals = []
-        for text in texts:
+        for text in texts.unpack():
             keys = filter(None, text.split(b" ")) if self._by_word else [text]
             numbers += [known.setdefault(key, len(known)) for key in keys]
             totals.append(len(numbers))
         new_keys = list(islice(reversed(known), len(known) - before))[::-1]
         self._key_bytes += sum(map(len, new_keys))
-        return Numbered(np.array(numbers, np.int64), np.array(totals, np.int64), new_keys)
+        return Numbered(
+            np.array(numbers, np.int64), np.array(totals, np.int64), Texts.pack(new_keys)
+        )
 
 
 def new_numbering(by_word: bool) -> TableNumbering | DictNumbering:

@@ -35,6 +35,13 @@ def steps_of(component: Any) -> list[Step]:
     return [] if component is None else _flatten(json.loads(component.__getstate__()))
 
 
+def pattern_of(token: Any, tokenizer: Tokenizer) -> str:
+    """The text that an added token matches."""
+    if token.normalized and tokenizer.normalizer is not None:
+        return str(tokenizer.normalizer.normalize_str(token.content))
+    return str(token.content)
+
+
 def _flatten(step: Step) -> list[Step]:
     if step["type"] != "Sequence":
         return [step]
@@ -49,8 +56,6 @@ def _ignores_position(step: Step) -> bool:
 
 
 def _stays_in_word(token: Any, tokenizer: Tokenizer) -> bool:
-    pattern = token.content
-    if token.normalized and tokenizer.normalizer is not None:
-        pattern = tokenizer.normalizer.normalize_str(pattern)  # BERT puts spaces around Chinese.
+    pattern = pattern_of(token, tokenizer)  # BERT's normalizer puts spaces around Chinese.
     looks_around = token.lstrip or token.rstrip or token.single_word
     return bool(pattern) and " " not in pattern and not looks_around
