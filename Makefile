@@ -9,7 +9,7 @@ override SRC := $(value SRC)
 override OUT := $(value OUT)
 export RECIPE SRC OUT
 
-.PHONY: env demo test lint bench shards
+.PHONY: env bytecode demo test lint bench shards
 
 env: $(READY)
 
@@ -21,7 +21,11 @@ $(READY): pyproject.toml scripts/requirements-dev.txt $(wildcard src/shardprep/k
 demo: $(READY)
 	$(BIN)/python -m scripts.demo
 
-test: $(READY)
+# An installed package has its bytecode. Without it, every `prep` would pay to compile it.
+bytecode: $(READY)
+	$(BIN)/python -m compileall -q src
+
+test: bytecode
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 $(ARGS)
 
 lint: $(READY)
@@ -30,9 +34,7 @@ lint: $(READY)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# An installed package has its bytecode, so the benchmarks should not pay to compile it.
-bench: $(READY)
-	$(BIN)/python -m compileall -q src
+bench: bytecode
 	$(BIN)/python -m scripts.bench $(ARGS)
 
 shards: $(READY)

@@ -28,7 +28,7 @@ def shard(tmp_path):
     for count, array in enumerate(ARRAYS, 1):
         ids = [f"{count}.{slot}" for slot in range(count)]
         writer.add(Record(ids, {"values": array}, {"note": "é"}, {"length": [count] * count}))
-    writer.rejections.append(Rejection("a.jpg", "it is empty"))
+    writer.add(Rejection("a.jpg", "it is empty"))
     folder = LocalFolder(str(tmp_path))
     folder.write("index/shard-000007.idx", writer.finish("job"))
     return tar.getvalue(), ShardIndex(folder, 7)
@@ -57,7 +57,7 @@ def test_the_index_knows_the_samples_inside_blocks(shard):
     tar, index = shard
     assert index.totals[:4] == (15, 5, 1, len(tar))
     assert (index.record_of(8), index.id_of(8), index.column("length")[8]) == ((3, 2), "4.2", 4)
-    assert index.rejections() == [("a.jpg", "it is empty")]
+    assert index.rejections() == [Rejection("a.jpg", "it is empty")]
 
 
 @pytest.mark.parametrize(

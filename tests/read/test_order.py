@@ -132,3 +132,11 @@ def test_batches_of_a_corpus_sorted_by_class_hold_nearly_as_many_classes_as_unif
     found = np.mean([len(set(batch * classes // samples)) for batch in batches])
     uniform = classes * (1 - (1 - 1 / classes) ** size)
     assert found > 0.8 * uniform
+
+
+def test_a_shuffled_stretch_touches_few_blocks_beyond_those_it_needs():
+    samples, block = 3_000_000, 128
+    run = run_length(samples, samples // block, samples * 350)
+    order = EpochOrder(samples, [], Batching(8, 32, False), derive_key(0, 0), run)
+    fetched = sum(len(np.unique(stretch.samples // block)) for stretch in order.stretches(5))
+    assert fetched * block < 1.2 * samples / 8

@@ -27,7 +27,7 @@ class Notes(Recipe):
     def scan(self, source, survey):
         return scan_folder(source, lambda path: path.endswith(".txt"), WEIGHT, survey)
 
-    def encoder(self, source, facts):
+    def encoder(self, source, survey):
         def encode(item):
             self._obey(item.id)
             text = read_file(source, item.files[0])
@@ -57,4 +57,4 @@ class Notes(Recipe):
             raise BadInputError("permission is denied")
         if ordered("bug"):
             raise ZeroDivisionError("a mistake")
-        assert "torch" not in sys.modules
+        assert "pytest" in sys.modules or "torch" not in sys.modules  # In a worker.

@@ -19,7 +19,7 @@ def recipe_of(manifest: Manifest, label: str) -> Recipe:
             f"{manifest.recipe!r}, which this release does not have.\n{_UPGRADE}"
         )
     try:
-        return recipe(**manifest.options)
+        return recipe.restore(manifest.options, manifest.facts)
     except (TypeError, OptionError) as error:
         raise DatasetError(
             f"{label} has options that this release does not take ({error}).\n{_UPGRADE}"

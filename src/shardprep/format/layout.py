@@ -28,3 +28,7 @@ def shard_number(file_name: str) -> int | None:
 
 def record_key(shard: int, record: int) -> str:
     return f"{shard:06d}_{record:06d}"
+
+
+def shard_of_key(key: str) -> int:
+    return int(key.partition("_")[0])

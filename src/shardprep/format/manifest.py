@@ -29,6 +29,8 @@ class Manifest:
     records: int
     shards: int
     bytes: int
+    counts: dict[str, int]
+    """The recipe's own totals."""
     job: str
     """A digest of the recipe, its options, the inputs and how they were cut into shards."""
     fingerprint: str

@@ -8,11 +8,12 @@ from numpy.typing import NDArray
 
 from shardprep.format.columns import ColumnFile
 from shardprep.format.damage import damaged
+from shardprep.format.ids import decode_id
 from shardprep.format.layout import index_name
 from shardprep.interface import Rejection
 from shardprep.storage import Folder
 
-_NEEDED_BY_BATCHES = ("first_sample", "place.", "checksum.", "sample.")
+_NEEDED_BY_BATCHES = ("first_sample", "place.", "checksum.")
 
 
 class ShardTotals(NamedTuple):
@@ -33,14 +34,13 @@ class Place(NamedTuple):
     shape: list[int]
 
 
-def encode_id(sample_id: str) -> bytes:
-    return sample_id.encode("utf-8", "surrogatepass")
-
-
 class ShardIndex:
     """Samples and records are numbered from 0 within the shard."""
 
-    def __init__(self, folder: Folder, number: int, expected_checksum: int | None = None) -> None:
+    def __init__(
+        self, folder: Folder, number: int, expected_checksum: int | None = None, first_row: int = 0
+    ) -> None:
+        self._first_row = first_row
         self._file = ColumnFile(folder, index_name(number), expected_checksum)
         self.checksum = self._file.checksum
         header = self._file.header
@@ -48,6 +48,8 @@ class ShardIndex:
             self.job: str = header["job"]
             self.number: int = header["shard"]
             self.totals = ShardTotals(**header["totals"])
+            self.lines: int = header["lines"]
+            self.counts: dict[str, int] = header["counts"]
             self.members: list[str] = header["members"]
             self._dtypes = [np.dtype(name) for name in header["dtypes"]]
         except (KeyError, TypeError) as error:
@@ -55,9 +57,12 @@ class ShardIndex:
         if any(dtype.kind not in "biufc" for dtype in self._dtypes):
             raise damaged(self._file.label, "it describes an array that does not hold numbers")
         self._blocks = "first_sample" in self._file.names
+        self.numbered = "skipped_rows" in self._file.names
 
     def load_for_batches(self) -> None:
-        self._file.load(name for name in self._file.names if name.startswith(_NEEDED_BY_BATCHES))
+        # With blocks, a row for each sample would outweigh all the rest.
+        needed = _NEEDED_BY_BATCHES if self._blocks else (*_NEEDED_BY_BATCHES, "sample.")
+        self._file.load(name for name in self._file.names if name.startswith(needed))
 
     def check(self) -> None:
         """Read every column, so that damage to any of them raises."""
@@ -70,6 +75,10 @@ class ShardIndex:
         firsts = self._file["first_sample"]
         record = int(firsts.searchsorted(sample, "right")) - 1
         return record, sample - int(firsts[record])
+
+    def first_samples(self) -> NDArray[np.int64]:
+        """Where each block starts, and then the count of samples."""
+        return self._file["first_sample"].astype(np.int64)
 
     def place(self, member: str, record: int) -> Place:
         offset, size, dtype, rank, *shape = self._file["place." + member][record].tolist()
@@ -91,8 +100,22 @@ class ShardIndex:
         return self._file["sample." + name]
 
     def id_of(self, sample: int) -> str:
+        if self.numbered:
+            return str(self.rows_of(np.array(sample)))
         start, stop = self._file["id_bounds"][sample : sample + 2].tolist()
-        return self._file["id_bytes"][start:stop].tobytes().decode("utf-8", "surrogatepass")
+        return decode_id(self._file["id_bytes"][start:stop].tobytes())
+
+    def rows_of(self, samples: NDArray[np.int64]) -> NDArray[np.int64]:
+        """The numbered samples' rows in the whole source."""
+        skipped = self._file["skipped_rows"].astype(np.int64)
+        samples_before = skipped - np.arange(len(skipped))
+        return np.asarray(self._first_row + samples + samples_before.searchsorted(samples, "right"))
+
+    def sample_at_row(self, row: int) -> int | None:
+        """The numbered sample made of one of this shard's rows; None if that was rejected."""
+        skipped, own_row = self._file["skipped_rows"].astype(np.int64), row - self._first_row
+        before = int(skipped.searchsorted(own_row))
+        return None if own_row in skipped[before : before + 1] else own_row - before
 
     def id_hashes(self) -> NDArray[np.uint64]:
         return self._file["id_hash"]

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 from shardprep.format.columns import ColumnFile, pack_columns
 from shardprep.format.damage import damaged
@@ -27,7 +28,8 @@ class ShardTable:
         self._folder = folder
         self._file = ColumnFile(folder, SHARD_TABLE, int(manifest.fingerprint, 16))
         self._file.load(_COLUMNS)
-        self.first_samples = np.concatenate([[0], np.cumsum(self._file["samples"], dtype=np.int64)])
+        self.first_samples = _starts(self._file["samples"])
+        self.first_rows = self.first_samples + _starts(self._file["rejected"])
         if self.first_samples[-1] != manifest.samples:
             raise damaged(folder.label("manifest.json"), "its count of samples is not the index's")
 
@@ -41,4 +43,9 @@ class ShardTable:
         return ShardTotals(*(self._file[name].item(number) for name in ShardTotals._fields))
 
     def index(self, number: int) -> ShardIndex:
-        return ShardIndex(self._folder, number, self._file["index_checksum"].item(number))
+        checksum = self._file["index_checksum"].item(number)
+        return ShardIndex(self._folder, number, checksum, self.first_rows.item(number))
+
+
+def _starts(counts: NDArray[np.uint64]) -> NDArray[np.int64]:
+    return np.concatenate([[0], np.cumsum(counts, dtype=np.int64)])

@@ -1,7 +1,7 @@
 """Records in; a tar and its index out."""
 
 import json
-from collections import defaultdict
+from collections import Counter, defaultdict
 from typing import Any
 
 import numpy as np
@@ -9,23 +9,27 @@ from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest as checksum
 
 from shardprep.format import members
-from shardprep.format.columns import join_strings, narrowest, pack_columns
+from shardprep.format.columns import narrowest, pack_columns
+from shardprep.format.ids import NamedIds, NumberedIds
 from shardprep.format.layout import record_key
-from shardprep.format.shard_index import ShardTotals, encode_id
+from shardprep.format.shard_index import ShardTotals
 from shardprep.format.tar import TarWriter, check_member_size
-from shardprep.interface import Record, Rejection
+from shardprep.interface import Record, Rejection, Tally
 from shardprep.storage import Sink
 
 
 class ShardWriter:
     """Streams records to a sink, and keeps only what the index needs."""
 
-    def __init__(self, sink: Sink, number: int, blocks: bool) -> None:
+    def __init__(self, sink: Sink, number: int, *, blocks: bool, numbered: bool = False) -> None:
         self._tar = TarWriter(sink)
         self._number = number
         self._blocks = blocks
         self._names: tuple[list[str], list[str]] | None = None
-        self._ids: list[bytes] = []
+        self._ids = NumberedIds() if numbered else NamedIds(blocks)
+        self._counts: Counter[str] = Counter()
+        self._lines = 0
+        self._rows_before = self._lines_before = 0
         self._first_samples = [0]
         self._dtypes: dict[str, int] = {}
         self._places: defaultdict[str, list[tuple[int, ...]]] = defaultdict(list)
@@ -37,9 +41,26 @@ class ShardWriter:
     def totals(self) -> ShardTotals:
         records = len(self._first_samples) - 1
         size, digest = (self._tar.size, self._tar.checksum) if records else (0, 0)
-        return ShardTotals(len(self._ids), records, len(self.rejections), size, digest)
+        return ShardTotals(self._first_samples[-1], records, len(self.rejections), size, digest)
 
-    def add(self, record: Record) -> None:
+    @property
+    def rows(self) -> int:
+        return self._first_samples[-1] + len(self.rejections)
+
+    def start_input(self) -> None:
+        """Row and line numbers count from here until the next call."""
+        self._rows_before, self._lines_before = self.rows, self._lines
+
+    def add(self, result: Record | Rejection | Tally) -> None:
+        if isinstance(result, Rejection):
+            self.rejections.append(result.after(self._lines_before))
+        elif isinstance(result, Tally):
+            self._counts.update({name: int(count) for name, count in result.counts.items()})
+            self._lines += result.lines
+        else:
+            self._add_record(result)
+
+    def _add_record(self, record: Record) -> None:
         arrays = {name: members.storable(array) for name, array in record.arrays.items()}
         columns = {name: np.array(values) for name, values in record.columns.items()}
         self._check(record, arrays, columns)
@@ -47,11 +68,10 @@ class ShardWriter:
         for name, array in arrays.items():
             header = members.npy_header(array.dtype.str, array.shape)
             self._add_member(f"{key}.{members.array_member(name)}", name, header, array)
-        ids = {"ids": list(record.ids)} if self._blocks else {"id": record.ids[0]}
+        ids = self._ids.add(record.ids, self._rows_before)
         fields = np.frombuffer(members.pack_fields({**ids, **record.fields}), np.uint8)
         self._add_member(f"{key}.{members.FIELDS}", members.FIELDS, b"", fields)
-        self._ids += map(encode_id, record.ids)
-        self._first_samples.append(len(self._ids))
+        self._first_samples.append(self._first_samples[-1] + len(record.ids))
         for name, values in columns.items():
             self._columns[name].append(values)
 
@@ -67,13 +87,14 @@ class ShardWriter:
             columns[f"checksum.{name}"] = np.array(self._checksums[name], np.uint64)
         for name, values in self._columns.items():
             columns[f"sample.{name}"] = narrowest(np.concatenate(values))
-        columns["id_bounds"], columns["id_bytes"] = join_strings(self._ids)
-        columns["id_hash"] = np.array([checksum(text) for text in self._ids], np.uint64)
+        columns.update(self._ids.columns(self.rows))
         columns["rejections"] = np.frombuffer(json.dumps(self.rejections).encode(), np.uint8)
         header = {
             "job": job,
             "shard": self._number,
             "totals": self.totals._asdict(),
+            "lines": self._lines,
+            "counts": dict(sorted(self._counts.items())),
             "members": list(self._places),
             "dtypes": list(self._dtypes),
         }
@@ -95,6 +116,8 @@ class ShardWriter:
             raise ValueError("a record needs a list of one id, or of more if the recipe has blocks")
         if any(values.shape[:1] != (count,) for values in columns.values()):
             raise ValueError("each column of a record needs one row for each id")
+        if record.fields.keys() & {"id", "ids", "rows"}:
+            raise ValueError("the fields id, ids and rows are reserved")
         names = (list(arrays), list(columns))
         if self._names not in (None, names):
             raise ValueError(f"one record has the names {self._names}, but another has {names}")

@@ -3,7 +3,7 @@
 from shardprep.interface.collator import Collator, Members, Sample, StoredSamples
 from shardprep.interface.inputs import FileStamp, Input, Survey
 from shardprep.interface.recipe import LOCATION, Facts, Recipe
-from shardprep.interface.records import Encoder, Record, Rejection
+from shardprep.interface.records import Encoder, Record, Rejection, Tally
 
 __all__ = [
     "LOCATION",
@@ -19,4 +19,5 @@ __all__ = [
     "Sample",
     "StoredSamples",
     "Survey",
+    "Tally",
 ]

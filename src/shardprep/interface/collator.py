@@ -52,6 +52,16 @@ class Collator(ABC):
         """The same batch from storage. Override it to skip the copy that each sample costs."""
         return self([self.sample(*stored.record(row)) for row in range(len(stored))])
 
+    def gatherer(self, blocks: Members) -> Callable[[NDArray[Any]], Any]:
+        """With blocks, in place of `assemble`: a function from slots to their batch.
+
+        `blocks` is many blocks' arrays joined into one block, which serves many batches.
+        """
+        return lambda slots: self([self.sample(blocks, slot) for slot in slots.tolist()])
+
+    def check_batch_size(self, batch_size: int) -> None:  # noqa: B027
+        """Raise an OptionError if this collator's options do not suit the size."""
+
     def normalize(self, batch: Any) -> Any:
         """What a batch read with `normalize=False` would have been, on the device where it lies."""
         return batch

@@ -30,12 +30,22 @@ class Input(NamedTuple):
 
 @dataclass
 class Survey:
-    """What a scan learns about the source as a whole."""
+    """What a scan is told of the job, and what it learns of the source as a whole."""
 
     output: str | None = None
     """The real path of the output folder, which is never an input."""
+    limit: int | None = None
+    """`--limit`. It is applied to inputs, so only a scan whose inputs hold many rows needs it."""
+    shard_size: int | None = None
+    """`--shard-size`, which an input of many rows should not exceed."""
     facts: dict[str, Any] = field(default_factory=dict)
     """JSON values for the encoder and the collator. The manifest keeps them."""
+    for_workers: Any = None
+    """Anything else that the encoder needs, such as a tokenizer. It is pickled, never stored."""
+    rows: int | None = None
+    """About how many rows there are, if each input holds many."""
+    sequential: bool = False
+    """Whether reaching an input means reading all before it, as in a compressed file."""
     passed_over: int = 0
     """Files that are neither inputs nor rejections, such as notes beside images."""
     warnings: list[str] = field(default_factory=list)

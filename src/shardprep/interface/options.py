@@ -1,10 +1,13 @@
 """Checks of option values, worded alike everywhere."""
 
 import operator
+import re
 from collections.abc import Sequence
 from typing import Any
 
 from shardprep.errors import OptionError
+
+_SIZE = re.compile(r"([0-9]{1,15}(?:\.[0-9]+)?)\s*(?:([kmgt])(i?))?b?", re.IGNORECASE)
 
 
 def flag(name: str) -> str:
@@ -27,3 +30,14 @@ def whole_number(name: str, value: Any, least: int, most: int | None = None) -> 
 def one_of(name: str, value: object, choices: Sequence[object]) -> None:
     if value not in choices:
         raise OptionError(f"{name} must be one of {', '.join(map(str, choices))}, not {value!r}.")
+
+
+def parse_size(name: str, value: int | str, least: int = 1) -> int:
+    """Bytes, from a number or a text such as `256MB` (powers of 1000) or `1GiB` (of 1024)."""
+    size = -1
+    if match := _SIZE.fullmatch(str(value).strip()):
+        power = "kmgt".index(match[2].lower()) + 1 if match[2] else 0
+        size = round(float(match[1]) * (1024 if match[3] else 1000) ** power)
+    if size < least:
+        raise OptionError(f"{name} must be a size such as 256MB or 1GiB, not {value!r}.")
+    return size

@@ -4,7 +4,7 @@ import dataclasses
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 from shardprep.interface.collator import Collator
 from shardprep.interface.inputs import Input, Survey
@@ -28,14 +28,16 @@ class Recipe(ABC):
     version: ClassVar[int] = 1
     """Goes up when the same inputs and options would give other samples."""
     blocks: ClassVar[bool] = False
-    """Whether a record can hold several samples."""
+    """Whether a record can hold several samples. Its arrays then join along their first axis."""
+    numbered: ClassVar[bool] = False
+    """Whether ids are row numbers that no scan has counted. Each row is a sample or a rejection."""
 
     @abstractmethod
     def scan(self, source: str, survey: Survey) -> Iterator[Input]:
         """List the inputs in a fixed order, without decoding them."""
 
     @abstractmethod
-    def encoder(self, source: str, facts: Facts) -> Encoder:
+    def encoder(self, source: str, survey: Survey) -> Encoder:
         """Called once in each worker."""
 
     @abstractmethod
@@ -46,8 +48,17 @@ class Recipe(ABC):
         """The versions of the libraries that shape the stored bytes."""
         return {}
 
+    def remarks(self, counts: Mapping[str, int]) -> list[str]:
+        """Warnings about a finished dataset, from the sums of its tallies."""
+        return []
+
+    @classmethod
+    def restore(cls, options: Mapping[str, Any], facts: Facts) -> Self:
+        """The recipe that made a dataset."""
+        return cls(**options)
+
     def options(self) -> dict[str, Any]:
-        """The options as the manifest records them. The constructor takes them back."""
+        """The options as the manifest records them."""
         recorded = {
             field.name: getattr(self, field.name)
             for field in dataclasses.fields(self)

@@ -19,8 +19,8 @@ class Record:
     It is stored before the encoder goes on, so its arrays may lie in reused memory.
     """
 
-    ids: Sequence[str]
-    """One for each sample."""
+    ids: Sequence[str] | NDArray[Any]
+    """One for each sample. In a numbered recipe, row numbers from 0 at the input's start."""
     arrays: Mapping[str, NDArray[Any]]
     """By name: lower-case letters, digits and underscores."""
     fields: Mapping[str, Any] = field(default_factory=dict)
@@ -34,7 +34,24 @@ class Rejection(NamedTuple):
 
     source: str
     reason: str
+    line: int | None = None
+    """From 1 at the input's start. It ends `source` once the lines before it are counted."""
+
+    def after(self, lines: int) -> Rejection:
+        return self if self.line is None else self._replace(line=lines + self.line)
+
+    @property
+    def place(self) -> str:
+        return self.source if self.line is None else f"{self.source} {self.line}"
 
 
-Encoder = Callable[[Input], Iterable[Record | Rejection]]
+class Tally(NamedTuple):
+    """Counts to add up over the dataset, such as of truncated texts. The manifest has the sums."""
+
+    counts: Mapping[str, int]
+    lines: int = 0
+    """The lines that the input spans, if its rejections give lines."""
+
+
+Encoder = Callable[[Input], Iterable[Record | Rejection | Tally]]
 """Turns an input into records, or raises BadInputError. The result depends on that input alone."""

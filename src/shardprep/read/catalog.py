@@ -1,19 +1,22 @@
 """A dataset's manifest and indexes: where each sample lies, and which sample has an id."""
 
 import functools
+import re
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
+from shardprep.format.ids import encode_id
 from shardprep.format.manifest import read_manifest
-from shardprep.format.shard_index import ShardIndex, encode_id
+from shardprep.format.shard_index import ShardIndex
 from shardprep.format.shard_table import ShardTable
 from shardprep.read.permutation import Positions
 from shardprep.storage import Folder
 
 _KEPT_INDEXES = 1024
+_ROW_NUMBER = re.compile(r"0|[1-9][0-9]{0,17}")
 
 
 class Catalog:
@@ -43,7 +46,18 @@ class Catalog:
         return shards, samples - self.table.first_samples[shards]
 
     def find(self, sample_id: str) -> int | None:
-        """The sample with this id. The first call reads every index, and keeps 16 B a sample."""
+        """The sample with this id."""
+        return self._find_row(sample_id) if self.index(0).numbered else self._find_name(sample_id)
+
+    def _find_row(self, sample_id: str) -> int | None:
+        if not _ROW_NUMBER.fullmatch(sample_id) or int(sample_id) >= self.table.first_rows[-1]:
+            return None
+        shard = int(self.table.first_rows.searchsorted(int(sample_id), "right")) - 1
+        within = self.index(shard).sample_at_row(int(sample_id))
+        return None if within is None else self.table.first_samples.item(shard) + within
+
+    def _find_name(self, sample_id: str) -> int | None:
+        """The first call reads every index, and keeps 16 bytes a sample."""
         if self._by_hash is None:
             shards = self.table.with_samples()
             hashes = np.concatenate([self.table.index(number).id_hashes() for number in shards])

@@ -8,9 +8,11 @@ import numpy as np
 import torch.utils.data
 
 from shardprep.errors import UnknownSampleError
-from shardprep.format.layout import shard_name
+from shardprep.format.ids import ids_in
+from shardprep.format.layout import shard_name, shard_of_key
 from shardprep.format.members import FIELDS, decode_members
 from shardprep.interface import Collator, Recipe, Sample
+from shardprep.interface.buffers import BufferPool
 from shardprep.read.catalog import Catalog
 from shardprep.read.fetch import OpenShards
 from shardprep.read.located import Located
@@ -27,6 +29,7 @@ class Dataset(torch.utils.data.Dataset[Sample]):
         """The recipe with the options that made this dataset."""
         self.collate = collator
         """Makes a batch of a list of samples; a DataLoader's `collate_fn`."""
+        self.block_memory = BufferPool()
         self._shards = OpenShards(catalog.folder)
 
     def __repr__(self) -> str:
@@ -61,10 +64,8 @@ class Dataset(torch.utils.data.Dataset[Sample]):
         """A WebDataset stage, for `compose`: records in, samples as `dataset[i]` gives them out."""
         for record in records:
             members = decode_members(record)
-            fields = members[FIELDS]
-            for slot, sample_id in enumerate(
-                fields["ids"] if self.recipe.blocks else [fields["id"]]
-            ):
+            first_row = self.catalog.table.first_rows.item(shard_of_key(record["__key__"]))
+            for slot, sample_id in enumerate(ids_in(members[FIELDS], first_row)):
                 yield {**self.collate.sample(members, slot), "__id__": sample_id}
 
     def close(self) -> None:

@@ -39,6 +39,7 @@ class Loader:
         one_of("shuffle", shuffle, [False, True])
         self.dataset = dataset
         self.batch_size = whole_number("batch_size", batch_size, 1)
+        dataset.collate.check_batch_size(self.batch_size)
         self.rank, self.world_size = find_rank(rank, world_size)
         self._batching = Batching(self.world_size, self.batch_size, bool(drop_last))
         self._threads = max(1, whole_number("num_workers", num_workers, 0))
@@ -74,6 +75,16 @@ class Loader:
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Go on with exactly the unseen samples, even at another world size or batch size."""
         self._move_to(parse_state(state, self._start, len(self.dataset)))
+
+    def skip_to_batch(self, batch_idx: int, intended_batch_size: int) -> None:
+        """Start the next loop `batch_idx * intended_batch_size` samples into this epoch.
+
+        Those are counted over all ranks, so give the global batch size.
+        """
+        skipped = whole_number("batch_idx", batch_idx, 0)
+        skipped *= whole_number("intended_batch_size", intended_batch_size, 0)
+        start = self._start.start_of(self.epoch)
+        self._move_to(start.skipping(skipped, self._batching, len(self.dataset)))
 
     def normalize(self, batch: Any) -> Any:
         """Normalise a batch that was read with `normalize=False`, on the device where it lies."""

@@ -21,7 +21,8 @@ class Located:
         self.shards, self.within = catalog.locate(samples)
         order = np.argsort(self.shards, kind="stable")
         groups = np.split(order, np.flatnonzero(np.diff(self.shards[order])) + 1)
-        self._groups = [(catalog.index(self.shards.item(rows[0])), rows) for rows in groups]
+        self.groups = [(catalog.index(self.shards.item(rows[0])), rows) for rows in groups]
+        """Each shard's index, and which of the samples are in it."""
         self._known: dict[tuple[str, str], NDArray[Any]] = {}
 
     def index_of(self, row: int) -> tuple[ShardIndex, int]:
@@ -31,6 +32,11 @@ class Located:
     def id_of(self, row: int) -> str:
         index, sample = self.index_of(row)
         return index.id_of(sample)
+
+    def ids(self, start: int, stop: int) -> list[str]:
+        if self.groups[0][0].numbered:
+            return list(map(str, self._gather("rows", "", ShardIndex.rows_of)[start:stop].tolist()))
+        return list(map(self.id_of, range(start, stop)))
 
     def column(self, name: str) -> NDArray[Any]:
         return self._gather("column", name, lambda index, samples: index.column(name)[samples])
@@ -42,9 +48,9 @@ class Located:
     def _gather(self, kind: str, name: str, look_up: Lookup) -> NDArray[Any]:
         if (kind, name) not in self._known:
             found = np.concatenate(
-                [look_up(index, self.within[rows]) for index, rows in self._groups]
+                [look_up(index, self.within[rows]) for index, rows in self.groups]
             )
             ordered = np.empty_like(found)
-            ordered[np.concatenate([rows for _, rows in self._groups])] = found
+            ordered[np.concatenate([rows for _, rows in self.groups])] = found
             self._known[kind, name] = ordered
         return self._known[kind, name]

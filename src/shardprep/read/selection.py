@@ -30,7 +30,7 @@ class Selection:
         return self._located.id_of(self._start + row)
 
     def ids(self) -> list[str]:
-        return list(map(self.id_of, range(len(self))))
+        return self._located.ids(self._rows.start, self._rows.stop)
 
     def column(self, name: str) -> NDArray[Any]:
         rows = self._located.column(name)[self._rows]

@@ -34,6 +34,16 @@ class State:
         earlier, taken = self.split_at(batching)
         return dataclasses.replace(self, legs=(*earlier, Leg(batching, taken + steps)))
 
+    def skipping(self, count: int, batching: Batching, samples: int) -> "State":
+        """From the start of an epoch of `samples`, the state with `count` of them behind it."""
+        shares = Shares(samples, batching)
+        # Whole steps first, so that a shuffled epoch goes on as if they had been taken.
+        per_step = batching.world_size * batching.batch_size
+        steps = min(count // per_step, samples // per_step)
+        taken = int(shares.taken(shares.sizes(), steps).sum())
+        one_by_one = Batching(1, 1, drop_last=False)
+        return self.after(batching, steps).after(one_by_one, min(count, samples) - taken)
+
     def start_of(self, epoch: int) -> "State":
         return dataclasses.replace(self, epoch=epoch, legs=())
 

@@ -41,9 +41,10 @@ def estimate_job(
     plan = make_plan(recipe, source, settings, survey, progress.scanned)
     for warning in survey.warnings:
         progress.warned(warning)
-    inputs = [plan.paged[position] for position in _spread(plan.input_count)]
-    encoder = recipe.encoder(source, plan.terms.facts)
-    writer = ShardWriter(_Nowhere(), 0, recipe.blocks)
+    positions = _spread(plan.input_count)
+    inputs = [plan.paged[at] for at in (range(len(positions)) if survey.sequential else positions)]
+    encoder = recipe.encoder(source, survey)
+    writer = ShardWriter(_Nowhere(), 0, blocks=recipe.blocks, numbered=recipe.numbered)
     start = time.monotonic()
     tried = 0
     for tried in write_inputs(writer, encoder, inputs):  # noqa: B007
@@ -54,12 +55,12 @@ def estimate_job(
     scale = plan.weight / tried_weight if tried_weight else plan.input_count / tried
     workers = min(settings.worker_count(), plan.shard_count)
     return Estimate(
-        inputs=plan.input_count,
+        inputs=survey.rows or plan.input_count,
         shards=plan.shard_count,
         bytes=round(writer.totals.bytes * scale),
         seconds=seconds * scale / workers,
         workers=workers,
-        tried=tried,
+        tried=writer.rows if recipe.numbered else tried,
         rejected=len(writer.rejections),
     )
 

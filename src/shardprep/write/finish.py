@@ -18,11 +18,10 @@ from shardprep.write.plan import Terms
 def finish(folder: LocalFolder, terms: Terms, ledger: Ledger) -> Manifest:
     """Write what is missing or wrong, the manifest last. A finished dataset is left untouched."""
     write_rejections(folder, ledger)
-    shards = [ledger.shards[number] for number in range(len(ledger.shards))]
-    totals = [shard_totals for shard_totals, _ in shards]
+    totals = [entry.totals for entry in ledger.leading()]
     if not any(shard.samples for shard in totals):
         raise JobError(f"no input gave a sample.\n{quote_rejections(folder, ledger)}")
-    table = pack_shard_table(shards)
+    table = pack_shard_table([(entry.totals, entry.index_checksum) for entry in ledger.leading()])
     manifest = Manifest(
         recipe=terms.recipe,
         recipe_version=terms.recipe_version,
@@ -34,6 +33,7 @@ def finish(folder: LocalFolder, terms: Terms, ledger: Ledger) -> Manifest:
         records=sum(shard.records for shard in totals),
         shards=sum(shard.samples > 0 for shard in totals),
         bytes=sum(shard.bytes for shard in totals),
+        counts=ledger.counts(),
         job=terms.job,
         fingerprint=f"{packed_checksum(table):016x}",
     )
@@ -53,7 +53,7 @@ def write_rejections(folder: LocalFolder, ledger: Ledger) -> None:
 
 def quote_rejections(folder: LocalFolder, ledger: Ledger) -> str:
     """The first few, for an error message."""
-    first = [f"  {source}: {reason}" for source, reason in itertools.islice(ledger.rejections(), 3)]
+    first = [f"  {each.place}: {each.reason}" for each in itertools.islice(ledger.rejections(), 3)]
     return "\n".join([*first, f"{folder.label(REJECTED)} lists every rejection."])
 
 
@@ -69,7 +69,8 @@ def _lists_rejections(folder: LocalFolder, ledger: Ledger) -> bool:
 
 
 def _rejection_lines(ledger: Ledger) -> Iterator[bytes]:
-    return (json.dumps(rejection._asdict()).encode() + b"\n" for rejection in ledger.rejections())
+    for rejection in ledger.rejections():
+        yield json.dumps({"source": rejection.place, "reason": rejection.reason}).encode() + b"\n"
 
 
 def _ensure(folder: LocalFolder, name: str, content: bytes) -> None:

@@ -9,12 +9,12 @@ from shardprep.format.layout import MANIFEST, PLAN
 from shardprep.interface import Recipe, Survey
 from shardprep.storage import Folder, LocalFolder
 from shardprep.write import output
-from shardprep.write.build import build_unfinished
+from shardprep.write.build import allowed_rejections, build_unfinished
 from shardprep.write.changes import describe_changes, describe_library_changes, same_job
 from shardprep.write.finish import finish
 from shardprep.write.ledger import Ledger
 from shardprep.write.plan import Plan, Terms, make_plan, pack_plan, read_plan, read_terms
-from shardprep.write.progress import Progress, Summary
+from shardprep.write.progress import Progress, ProgressInRows, Summary
 from shardprep.write.settings import Settings
 from shardprep.write.shard import Assignment
 
@@ -72,7 +72,7 @@ def _run(
         )
     folder.remove_temporary_files()
     ledger = Ledger(folder, plan)
-    if not folder.has(MANIFEST) and _rejections_would_stop(plan, ledger, settings):
+    if not folder.has(MANIFEST) and _rejections_would_stop(recipe, plan, ledger, settings):
         # A cure such as chmod changes no file's size or time, so only another try can show it.
         ledger.forget_rejections()
     unfinished = ledger.unfinished()
@@ -88,29 +88,34 @@ def _run(
     for warning in survey.warnings:
         progress.warned(warning)
 
+    if survey.rows:
+        progress = ProgressInRows(progress, survey.rows / plan.input_count)
     if unfinished:
         progress.started(plan.input_count, ledger.inputs)
     stop_at_rejection = settings.on_error == "fail"
-    assignment = Assignment(recipe, source, terms.facts, terms.job, folder, stop_at_rejection)
+    assignment = Assignment(recipe, source, survey, terms.job, folder, stop_at_rejection)
     build_unfinished(assignment, plan, ledger, settings, progress, lock)
     manifest = finish(folder, terms, ledger)
     if folder is staging:
         output.swap_in(staging, out)
+    for remark in recipe.remarks(manifest.counts):
+        survey.warnings.append(remark)
+        progress.warned(remark)
     return Summary(
         samples=manifest.samples,
         rejected=manifest.rejected,
         shards=manifest.shards,
         bytes=manifest.bytes,
-        shards_built=sum(ledger.shards[number][0].samples > 0 for number in unfinished),
+        shards_built=sum(ledger.shards[number].totals.samples > 0 for number in unfinished),
         passed_over=survey.passed_over,
         warnings=tuple(survey.warnings),
     )
 
 
-def _rejections_would_stop(plan: Plan, ledger: Ledger, settings: Settings) -> bool:
-    allowed = 0 if settings.on_error == "fail" else settings.allowed_rejections(plan.input_count)
-    barren = not any(totals.samples for totals, _ in ledger.shards.values())
-    return ledger.rejected > allowed or (barren and not ledger.unfinished())
+def _rejections_would_stop(recipe: Recipe, plan: Plan, ledger: Ledger, settings: Settings) -> bool:
+    strict = settings.on_error == "fail"
+    allowed = 0 if strict else allowed_rejections(recipe, plan, ledger, settings)
+    return ledger.rejected > allowed or not (ledger.samples() or ledger.unfinished())
 
 
 def _adopt(plan: Plan, folder: LocalFolder, overwrite: bool) -> Terms:

@@ -1,6 +1,9 @@
 """Which shards of a plan are done. A shard's index is the record that it is."""
 
+import itertools
+from collections import Counter
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from shardprep.errors import DatasetError
 from shardprep.format.layout import INDEX_FOLDER, shard_name, shard_number
@@ -10,13 +13,19 @@ from shardprep.storage import Folder
 from shardprep.write.plan import Plan
 
 
+class Entry(NamedTuple):
+    totals: ShardTotals
+    index_checksum: int
+    lines: int
+    counts: dict[str, int]
+
+
 class Ledger:
     def __init__(self, folder: Folder, plan: Plan) -> None:
         self._folder = folder
         self._plan = plan
         self._job = plan.terms.job
-        self.shards: dict[int, tuple[ShardTotals, int]] = {}
-        """The totals and the index checksum of each finished shard."""
+        self.shards: dict[int, Entry] = {}
         self.inputs = 0
         self.rejected = 0
         for number in map(shard_number, folder.names(INDEX_FOLDER)):
@@ -35,7 +44,7 @@ class Ledger:
         if not whole or (index.job, index.number) != (self._job, number):
             return False
         if number not in self.shards:
-            self.shards[number] = (totals, index.checksum)
+            self.shards[number] = Entry(totals, index.checksum, index.lines, index.counts)
             self.inputs += len(self._plan.shard_range(number))
             self.rejected += totals.rejected
         return True
@@ -51,8 +60,29 @@ class Ledger:
         return [number for number in range(self._plan.shard_count) if number not in self.shards]
 
     def with_rejections(self) -> list[int]:
-        return sorted(number for number, (totals, _) in self.shards.items() if totals.rejected)
+        return sorted(number for number, entry in self.shards.items() if entry.totals.rejected)
+
+    def leading(self) -> list[Entry]:
+        """The shards before the first unfinished one, which no timing of workers can change."""
+        numbers = itertools.takewhile(self.shards.__contains__, itertools.count())
+        return [self.shards[number] for number in numbers]
+
+    def samples(self) -> int:
+        return sum(entry.totals.samples for entry in self.shards.values())
+
+    def counts(self) -> dict[str, int]:
+        total: Counter[str] = Counter()
+        for entry in self.shards.values():
+            total.update(entry.counts)
+        return dict(sorted(total.items()))
 
     def rejections(self) -> Iterator[Rejection]:
-        for number in self.with_rejections():
-            yield from ShardIndex(self._folder, number).rejections()
+        """Those of the leading shards, with lines counted from the start of the source."""
+        lines = 0
+        for number, entry in enumerate(self.leading()):
+            if entry.totals.rejected:
+                yield from (each.after(lines) for each in self.rejections_in(number))
+            lines += entry.lines
+
+    def rejections_in(self, number: int) -> list[Rejection]:
+        return ShardIndex(self._folder, number).rejections()

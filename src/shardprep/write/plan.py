@@ -14,8 +14,8 @@ from xxhash import xxh3_64_hexdigest, xxh3_128_digest
 
 from shardprep.errors import SourceError
 from shardprep.format.columns import ColumnFile, join_strings, pack_columns
+from shardprep.format.ids import encode_id
 from shardprep.format.layout import PLAN
-from shardprep.format.shard_index import encode_id
 from shardprep.interface import Input, Recipe, Survey
 from shardprep.storage import Folder
 from shardprep.write.cuts import cut_shards
@@ -84,6 +84,7 @@ def make_plan(
 ) -> Plan:
     """Scan a source. `found` hears the count of inputs as it grows."""
     most = min(settings.limit or sys.maxsize, sys.maxsize)
+    survey.limit, survey.shard_size = settings.limit, settings.shard_bytes()
     scanned = itertools.islice(recipe.scan(source, survey), most)
     writer = PageWriter()
     weights = array("q")

@@ -20,6 +20,23 @@ class Progress:
 
 
 @dataclass(frozen=True)
+class ProgressInRows(Progress):
+    """Where an input is a span of a file, the user thinks of its rows."""
+
+    watcher: Progress
+    rows_per_input: float
+
+    def started(self, inputs: int, done: int) -> None:
+        self.watcher.started(round(inputs * self.rows_per_input), round(done * self.rows_per_input))
+
+    def advanced(self, done: int, rejected: int) -> None:
+        self.watcher.advanced(round(done * self.rows_per_input), rejected)
+
+    def warned(self, message: str) -> None:
+        self.watcher.warned(message)
+
+
+@dataclass(frozen=True)
 class Summary:
     """A finished dataset, and what this run did for it."""
 

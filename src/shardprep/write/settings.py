@@ -9,11 +9,10 @@ from pathlib import Path
 from typing import Literal, get_args
 
 from shardprep.errors import OptionError
-from shardprep.interface.options import one_of, whole_number
+from shardprep.interface.options import one_of, parse_size, whole_number
 
 OnError = Literal["skip", "fail"]
 
-_SIZE = re.compile(r"([0-9]{1,15}(?:\.[0-9]+)?)\s*(?:([kmgt])(i?))?b?", re.IGNORECASE)
 _REJECTS = re.compile(r"([0-9]{1,15})|([0-9]{1,3}(?:\.[0-9]+)?)\s*%")
 _FEWEST_INPUTS_TO_JUDGE = 100
 
@@ -53,17 +52,6 @@ class Settings:
                 f"--max-rejects must be a count or a share such as 5%, not {self.max_rejects!r}."
             )
         return int(match[1]) if match[1] else math.floor(inputs * float(match[2]) / 100)
-
-
-def parse_size(name: str, value: int | str) -> int:
-    """Bytes, from a number or a text such as `256MB` (powers of 1000) or `1GiB` (of 1024)."""
-    size = 0
-    if match := _SIZE.fullmatch(str(value).strip()):
-        power = "kmgt".index(match[2].lower()) + 1 if match[2] else 0
-        size = round(float(match[1]) * (1024 if match[3] else 1000) ** power)
-    if size < 1:
-        raise OptionError(f"{name} must be a size such as 256MB or 1GiB, not {value!r}.")
-    return size
 
 
 def usable_cores() -> int:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from shardprep.errors import BadInputError, JobError, ShardprepError
 from shardprep.format.layout import index_name, shard_name
 from shardprep.format.shard_writer import ShardWriter
-from shardprep.interface import Encoder, Facts, Input, Recipe, Rejection
+from shardprep.interface import Encoder, Input, Recipe, Rejection, Survey
 from shardprep.storage import LocalFolder
 
 
@@ -18,7 +18,7 @@ class Assignment:
 
     recipe: Recipe
     source: str
-    facts: Facts
+    survey: Survey
     job: str
     folder: LocalFolder
     stop_at_rejection: bool
@@ -27,10 +27,13 @@ class Assignment:
 class RejectedInputError(JobError):
     """`--on-error fail` met a bad input."""
 
-    @classmethod
-    def of(cls, rejection: Rejection) -> "RejectedInputError":
-        return cls(
-            f"{rejection.source}: {rejection.reason}\n"
+    def __init__(self, rejection: Rejection) -> None:
+        super().__init__(rejection)
+        self.rejection = rejection
+
+    def __str__(self) -> str:
+        return (
+            f"{self.rejection.place}: {self.rejection.reason}\n"
             "Mend or remove that input and add --overwrite, or pass --on-error skip to go on "
             "without it."
         )
@@ -48,12 +51,12 @@ def build_shard(
     advanced: Callable[[int, int], None],
 ) -> None:
     """Publish the tar, then its index. `advanced` hears the inputs done and rejected so far."""
-    folder = assignment.folder
+    folder, recipe = assignment.folder, assignment.recipe
     with suppress(_NoSampleError), folder.create(shard_name(number)) as sink:
-        writer = ShardWriter(sink, number, assignment.recipe.blocks)
+        writer = ShardWriter(sink, number, blocks=recipe.blocks, numbered=recipe.numbered)
         for done in write_inputs(writer, encoder, inputs):
             if assignment.stop_at_rejection and writer.rejections:
-                raise RejectedInputError.of(writer.rejections[0])
+                raise RejectedInputError(writer.rejections[0])
             advanced(done, len(writer.rejections))
         index = writer.finish(assignment.job)
         if not writer.totals.samples:
@@ -64,16 +67,14 @@ def build_shard(
 def write_inputs(writer: ShardWriter, encoder: Encoder, inputs: Sequence[Input]) -> Iterator[int]:
     """Encode each input into `writer`, and yield how many are done."""
     for done, item in enumerate(inputs, 1):
+        writer.start_input()
         try:
             if item.problem is not None:
                 raise BadInputError(item.problem)
             for result in encoder(item):
-                if isinstance(result, Rejection):
-                    writer.rejections.append(result)
-                else:
-                    writer.add(result)
+                writer.add(result)
         except BadInputError as error:
-            writer.rejections.append(Rejection(item.source, str(error)))
+            writer.add(Rejection(item.source, str(error)))
         except ShardprepError:
             raise
         except MemoryError as error:

@@ -81,5 +81,8 @@ class _Builder:
     def _prepare(self) -> tuple[Assignment, Encoder]:
         if self._ready is None:
             assignment: Assignment = pickle.loads(self._pickled_assignment)
-            self._ready = assignment, assignment.recipe.encoder(assignment.source, assignment.facts)
+            self._ready = (
+                assignment,
+                assignment.recipe.encoder(assignment.source, assignment.survey),
+            )
         return self._ready

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, ClassVar, get_args
 
-from shardprep.interface import LOCATION, Collator, Encoder, Facts, Input, Sample, Survey
+from shardprep.interface import LOCATION, Collator, Encoder, Input, Sample, Survey
 from shardprep.interface.options import one_of, whole_number
 from shardprep.media.image_recipe import ImageRecipe, PerChannel, per_channel
 from shardprep.recipes.naflex.grids import GridRule
@@ -47,10 +47,10 @@ class Naflex(ImageRecipe):
 
         return scan(self, source, survey)
 
-    def encoder(self, source: str, facts: Facts) -> Encoder:
+    def encoder(self, source: str, survey: Survey) -> Encoder:
         from shardprep.recipes.naflex.encode import NaflexEncoder
 
-        return NaflexEncoder(self, source, facts)
+        return NaflexEncoder(self, source, survey.facts)
 
     def collator(self) -> Callable[..., Collator]:
         from shardprep.recipes.naflex.collate import NaflexCollator
