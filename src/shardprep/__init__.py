@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from shardprep.api.inspecting import info, verify
     from shardprep.api.reading import Dataset, Loader, loader, open
     from shardprep.api.writing import Estimate, Progress, Summary, estimate, prepare
-    from shardprep.recipes import Naflex
+    from shardprep.recipes import Naflex, Triples
 
 __version__ = "0.1.0"
 
@@ -41,6 +41,7 @@ __all__ = [
     "SourceError",
     "StorageError",
     "Summary",
+    "Triples",
     "UnknownSampleError",
     "estimate",
     "info",
@@ -54,7 +55,7 @@ _LAZY = {
     "shardprep.api.inspecting": ("info", "verify"),
     "shardprep.api.reading": ("Dataset", "Loader", "loader", "open"),
     "shardprep.api.writing": ("Estimate", "Progress", "Summary", "estimate", "prepare"),
-    "shardprep.recipes": ("Naflex",),
+    "shardprep.recipes": ("Naflex", "Triples"),
 }
 
 

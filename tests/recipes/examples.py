@@ -4,6 +4,7 @@ import json
 
 import shardprep
 from tests.corpora import write_photos
+from tests.recipes.triples.plain import make_rows, write_rows
 
 
 def naflex(root):
@@ -15,4 +16,8 @@ def naflex(root):
     return shardprep.Naflex(max_patches=20, data_root=root / "photos"), root / "rows.jsonl"
 
 
-EXAMPLES = {"naflex": naflex}
+def triples(root):
+    return shardprep.Triples(), write_rows(root / "rows.tsv", make_rows(400))
+
+
+EXAMPLES = {"naflex": naflex, "triples": triples}

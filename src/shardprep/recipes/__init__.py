@@ -1,5 +1,6 @@
 """The recipes. Importing one loads neither a decoder nor torch."""
 
 from shardprep.recipes.naflex import Naflex
+from shardprep.recipes.triples import Triples
 
-__all__ = ["Naflex"]
+__all__ = ["Naflex", "Triples"]
