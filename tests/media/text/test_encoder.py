@@ -1,19 +1,23 @@
+import mmap
 import random
 import string
 import tracemalloc
+from pathlib import Path
 
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from shardprep import kernels
 from shardprep.errors import OptionError
-from shardprep.media.text import TextEncoder, encoder
+from shardprep.media.text import TextEncoder, encoder, pages
 
 BERT = "google-bert/bert-base-uncased"
 MULTILINGUAL = "google-bert/bert-base-multilingual-cased"
 ROBERTA = "FacebookAI/roberta-base"
 OTHERS = [MULTILINGUAL, ROBERTA, "google-t5/t5-small"]
+STATM = Path("/proc/self/statm")
 
 AWKWARD = [
     *("", " ", "   runs  of   spaces ", "a\tb\nc\r\nd\x0be\x1cf\x7fg\x85h", "nul\0in \0 it"),
@@ -114,10 +118,27 @@ def test_ids_do_not_depend_on_what_was_cached_or_evicted(
         assert_encodes(shared, *zip(*rng.choices(pairs, k=10), strict=True), rng.randint(1, 150))
 
 
-def test_the_caches_stay_within_their_bytes(spec_of, either_kernels):
+@pytest.mark.skipif(not STATM.exists(), reason="resident memory is read from /proc")
+def test_resident_memory_stays_near_the_budget(spec_of):
+    def resident():
+        return int(STATM.read_text().split()[1]) * mmap.PAGESIZE
+
+    budget = 8_000_000
+    shared, rng = TextEncoder(spec_of(BERT), budget), np.random.default_rng(0)
+    sizes = []
+    for _ in range(150):  # Over three times the budget, if nothing were evicted.
+        letters = rng.integers(ord("a"), ord("z"), (100, 30, 8), np.uint8)
+        letters[..., -1] = ord(" ")
+        shared.encode([text.tobytes() for text in letters], 50)
+        sizes.append(resident())
+    assert max(sizes) - sizes[0] <= budget * 1.2
+
+
+def test_without_kernels_the_remembered_objects_stay_within_the_budget(spec_of, monkeypatch):
+    monkeypatch.setattr(kernels, "native", None)
     budget = 300_000
     shared = TextEncoder(spec_of(BERT), budget)
-    calls = [[text.encode() for text in made_up_texts(seed, 10)] for seed in range(100)]
+    calls = [[text.encode() for text in made_up_texts(seed, 10)] for seed in range(40)]
     peak = 0
     tracemalloc.start()
     try:
@@ -126,7 +147,16 @@ def test_the_caches_stay_within_their_bytes(spec_of, either_kernels):
             peak = max(peak, tracemalloc.get_traced_memory()[0])
     finally:
         tracemalloc.stop()
-    assert budget / 3 < peak <= budget * 1.1  # The interpreter's free lists are traced too.
+    assert budget / 4 < peak <= budget
+
+
+def test_ids_stay_exact_when_the_caches_outgrow_their_first_pages(
+    spec_of, reference_of, assert_encodes, monkeypatch
+):
+    monkeypatch.setattr(pages, "_LEAST_BYTES", 8)
+    shared, texts = TextEncoder(spec_of(BERT)), made_up_texts(3, 100)
+    for count in (1, 10, 100):
+        assert_encodes(shared, texts[:count], ids_of(reference_of(BERT), texts[:count]))
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,8 @@
 import numpy as np
 from numpy.typing import DTypeLike
 
-from shardprep.media.text.numbering import new_numbering, reserve
+from shardprep.media.text import pages
+from shardprep.media.text.numbering import new_numbering
 from shardprep.media.text.ragged import Counts, Ids, Texts, Tokenize, gather_ragged
 
 
@@ -36,7 +37,8 @@ class IdCache:
             ends = np.zeros(len(lengths) + 1, np.int64)
             np.cumsum(lengths, out=ends[1:])
             lengths = np.diff(ends[totals], prepend=0)
-        if self._numbering.nbytes + self._bounds.nbytes + self._ids.nbytes > self._budget:
+        held = self._bounds[: self._known].nbytes + self._ids[: self._bounds[self._known]].nbytes
+        if self._numbering.nbytes + held > self._budget:
             self._empty()
         return ids, lengths
 
@@ -48,8 +50,8 @@ class IdCache:
 
     def _remember(self, ids: Ids, lengths: Counts) -> None:
         first, used = self._known + 1, int(self._bounds[self._known])
-        reserve(self._ids, used + len(ids))
-        reserve(self._bounds, first + len(lengths))
+        self._ids = pages.with_room(self._ids, used, len(ids))
+        self._bounds = pages.with_room(self._bounds, first, len(lengths))
         self._ids[used : used + len(ids)] = ids
         self._bounds[first : first + len(lengths)] = used + lengths.cumsum()
         self._known += len(lengths)

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardprep import kernels
+from shardprep.media.text import pages
 from shardprep.media.text.ragged import Counts, Texts
 
 
@@ -19,12 +20,6 @@ class Numbered(NamedTuple):
     numbers: Counts  # One for each key of each text.
     totals: Counts  # How many of those there are up to the end of each text.
     new_keys: Texts
-
-
-def reserve(array: NDArray[Any], size: int) -> None:
-    """Grows an array of which no view exists. In place, so that memory never holds two copies."""
-    if len(array) < size:
-        array.resize(size + size // 16, refcheck=False)
 
 
 class TableNumbering:
@@ -40,7 +35,9 @@ class TableNumbering:
 
     @property
     def nbytes(self) -> int:
-        return self._slots.nbytes + self._bounds.nbytes + self._keys.nbytes
+        return (
+            self._slots.nbytes + self._bounds[: self.known].nbytes + int(self._bounds[self.known])
+        )
 
     @property
     def table(self) -> tuple[Any, ...]:
@@ -62,11 +59,11 @@ class TableNumbering:
         return outputs
 
     def _make_room(self, keys: int, size: int) -> None:
-        reserve(self._bounds, self.known + keys + 1)
-        reserve(self._keys, int(self._bounds[self.known]) + size)
+        self._bounds = pages.with_room(self._bounds, self.known + 1, keys)
+        self._keys = pages.with_room(self._keys, int(self._bounds[self.known]), size)
         slots = (self.known + keys) * 3 // 2
         if len(self._slots) < slots:
-            self._slots = np.zeros(1 << slots.bit_length(), np.uint64)
+            self._slots = pages.zeros(1 << slots.bit_length(), np.uint64)
             ends, self.known = self._bounds[1 : self.known + 1], 0
             self._run(self._keys, ends, False, len(ends))
 

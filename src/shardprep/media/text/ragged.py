@@ -52,5 +52,5 @@ def gather_ragged(values: NDArray[Value], starts: ArrayLike, lengths: ArrayLike)
     if ((starts < 0) | (lengths < 0) | (starts > len(values) - lengths)).any():
         raise ValueError("a piece lies outside the values")
     shifts = np.repeat(starts - (np.cumsum(lengths) - lengths), lengths)
-    shifts += np.arange(len(shifts))
-    return values[shifts]
+    pieces: NDArray[Value] = values.take(shifts + np.arange(len(shifts)))
+    return pieces
