@@ -1,1 +1,1 @@
-"""Seeded synthetic corpora, so that the benchmarks and the demo need no download."""
+"""Seeded synthetic corpora, so that the benchmarks and the demo download no data."""
