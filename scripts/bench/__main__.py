@@ -12,7 +12,7 @@ from scripts.bench.report import as_json, as_markdown
 from scripts.bench.results import Results
 
 # Each names a module here with `run(options, scratch) -> Results`.
-RECIPES = ("naflex",)
+RECIPES = ("naflex", "triples")
 REPEATS, QUICK_REPEATS = 5, 2
 
 
@@ -21,6 +21,7 @@ def parse_options() -> argparse.Namespace:
     add = parser.add_argument
     add("recipes", nargs="*", metavar="RECIPE", help=f"of {', '.join(RECIPES)}; by default all")
     add("--quick", action="store_true", help="a trial run, so small that start-up dominates")
+    add("--large", action="store_true", help="also the rows that need 12 GB in TMPDIR, and minutes")
     add("--repeats", type=int, metavar="N", help=f"default {REPEATS}; {QUICK_REPEATS} if quick")
     add("--scale", type=float, default=1.0, metavar="X", help="multiply the size of each corpus")
     add("--photos", type=Path, metavar="DIR", help="your own JPEGs, which are copied to TMPDIR")

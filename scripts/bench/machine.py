@@ -7,7 +7,17 @@ from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
 
-_LIBRARIES = ("shardprep", "torch", "numpy", "pillow", "simplejpeg", "cykooz.resizer", "xxhash")
+_LIBRARIES = (
+    "shardprep",
+    "torch",
+    "numpy",
+    "pillow",
+    "simplejpeg",
+    "cykooz.resizer",
+    "xxhash",
+    "tokenizers",
+    "transformers",
+)
 
 
 def usable_cores() -> int:
