@@ -18,7 +18,7 @@ import zstandard
 from shardprep.errors import SourceError
 
 _CHUNK_BYTES = 1 << 16
-_PIECE_BYTES = 1 << 14  # Small, as a piece of repetitive text can grow a thousandfold.
+_PIECE_BYTES = 1 << 10  # Small, as zstd can turn one piece of repetitive text into 32 MiB.
 _LARGEST_WINDOW = 1 << 31  # What `zstd --long=31` writes.
 
 _SIGNATURES = {
@@ -56,13 +56,16 @@ def read_chunks(path: str | Path) -> Iterator[bytes]:
     """The content, in chunks of which all but the last hold at least 64 KiB."""
     with open_bytes(path) as file:
         start = file.read(_CHUNK_BYTES)
+        chunks = chain([start], iter(partial(file.read, _CHUNK_BYTES), b""))
         if kind := compression_of(start):
-            first = (start[at : at + _PIECE_BYTES] for at in range(0, len(start), _PIECE_BYTES))
-            pieces = chain(first, iter(partial(file.read, _PIECE_BYTES), b""))
+            pieces = (
+                chunk[at : at + _PIECE_BYTES]
+                for chunk in chunks
+                for at in range(0, len(chunk), _PIECE_BYTES)
+            )
             yield from _gathered(_decompressed(path, kind, pieces))
         elif start:
-            yield start
-            yield from iter(partial(file.read, _CHUNK_BYTES), b"")
+            yield from chunks
 
 
 def _decompressed(path: str | Path, kind: str, pieces: Iterator[bytes]) -> Iterator[bytes]:
@@ -86,11 +89,11 @@ def _decompressed(path: str | Path, kind: str, pieces: Iterator[bytes]) -> Itera
 
 
 def _gathered(pieces: Iterator[bytes]) -> Iterator[bytes]:
-    chunk = b""
+    held = bytearray()
     for piece in pieces:
-        chunk += piece
-        if len(chunk) >= _CHUNK_BYTES:
-            yield chunk
-            chunk = b""
-    if chunk:
-        yield chunk
+        held += piece
+        if len(held) >= _CHUNK_BYTES:
+            yield bytes(held)
+            held.clear()
+    if held:
+        yield bytes(held)

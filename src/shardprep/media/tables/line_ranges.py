@@ -53,7 +53,9 @@ class _Streamed:
 
     def __init__(self, file: TextFile) -> None:
         self._file = file
-        self._restart()
+        self._chunks = file.chunks()
+        self._held = bytearray()
+        self._base = 0
 
     def begin_at(self, offset: int) -> None:
         if offset < self._base:

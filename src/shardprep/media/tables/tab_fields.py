@@ -2,12 +2,14 @@
 
 import re
 
+TAB, LF, CR, QUOTE = b'\t\n\r"'  # As ints, which `in` finds several times faster.
+
 _QUOTED = re.compile(rb'"((?:[^"]++|"")*+)"(?=\t|\Z)')
 
 
 def split_fields(line: bytes, unquote: bool) -> list[bytes]:
     """With `unquote`, a field that CSV's rules enclose in quotes loses them and may hold tabs."""
-    if not unquote or b'"' not in line:
+    if not unquote or QUOTE not in line:
         return line.split(b"\t")
     fields = []
     at = 0

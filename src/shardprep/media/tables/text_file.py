@@ -73,7 +73,8 @@ class TextFile:
 
 def trim(line: bytes) -> bytes:
     """A line without its ending, nor the marks that editors put at the ends of a file."""
-    return b"" if line == b"\x1a" else line.rstrip(b"\r\n").removeprefix(BOM)
+    line = line.rstrip(b"\r\n").removeprefix(BOM)
+    return b"" if line == b"\x1a" else line
 
 
 def whole_lines(chunks: Iterator[bytes]) -> Iterator[bytes]:
