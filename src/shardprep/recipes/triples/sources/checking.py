@@ -77,14 +77,16 @@ def _add_by_id(
     wanted = [row[0] for _, row in fitted if not isinstance(row, str)]
     query_of = queries.look_up({ids[0] for ids in wanted})
     passage_of = collection.look_up({key for ids in wanted for key in ids[1:]})
+    passage_text = passage_of.texts.__getitem__
     any_quoted = query_of.quoted or passage_of.quoted
     for line, row in fitted:
         if isinstance(row, str):
             builder.reject(line, row)
             continue
-        (query, *passages), scores, quoted, cut = row
+        ids, scores, quoted, cut = row
+        query, passages = ids[0], ids[1:]
         try:
-            texts = [query_of.texts[query], *map(passage_of.texts.__getitem__, passages)]
+            texts = [query_of.texts[query], *map(passage_text, passages)]
         except KeyError as error:
             reason = query_of.reasons.get(query) or passage_of.reasons[error.args[0]]
             builder.reject(line, reason + ("; to drop the quotes, pass --unquote" * quoted))

@@ -7,6 +7,7 @@ from statistics import fmean
 
 from shardprep.errors import OptionError, SourceError
 from shardprep.media.tables.parquet import is_parquet
+from shardprep.media.tables.tab_fields import looks_quoted
 from shardprep.media.tables.text_file import TextFile, stamp_table
 from shardprep.recipes.triples.sources.checking import Checker
 from shardprep.recipes.triples.sources.id_index import IdIndex
@@ -72,7 +73,7 @@ def examine(
     if not first.queries:
         line, reason = first.problems[0]
         others = " None of the first rows can be used." if len(entries) > 1 else ""
-        raise SourceError(f"{place} {line}: {reason}.{others}")
+        raise SourceError(f"{place} {line}: {reason}.{others}{_show_ids(indexes or ())}")
     if not indexes:
         warnings += _doubt_texts(path, first)
     sizes = fmean(map(len, first.queries)), fmean(map(len, first.passages))
@@ -105,3 +106,13 @@ def _doubt_texts(path: str, first: Rows) -> list[str]:
         f"{path}: passages such as {describe(like_ids[0])} look like ids, but are read as text. "
         f"If they are ids, {ID_OPTIONS}."
     ]
+
+
+def _show_ids(indexes: Sequence[IdIndex]) -> str:
+    """Shows ids that are spelled another way, and files that were swapped."""
+    shown = [
+        f" The first id in {index.file.name} is {describe(index.first_id)}." for index in indexes
+    ]
+    if any(looks_quoted(index.first_id) for index in indexes):
+        shown.append(" To drop the quotes, pass --unquote.")
+    return "".join(shown)

@@ -26,9 +26,10 @@ class IdIndex:
 
     def __init__(self, path: str, kind: str, unquote: bool, encoding: str | None) -> None:
         self.file = TextFile(path, encoding)
-        self.warnings: list[str] = []
         self._kind = kind
-        self._form, skipped = examine_id_lines(self.file, kind, unquote)
+        self._form, skipped, self.first_id, self.warnings = examine_id_lines(
+            self.file, kind, unquote
+        )
         self._access = RandomAccess(self.file)
         self._access.descriptor()  # Any copy is made now, for the workers to share.
         self._build(skipped)
@@ -43,22 +44,26 @@ class IdIndex:
         places[order] = self._hashes.searchsorted(hashes[order]).clip(max=len(self._hashes) - 1)
         lines = self._lines[places].astype(np.int64)
         starts, stops = self._offsets[lines].tolist(), self._offsets[lines + 1].tolist()
-        file, parse = self._access.descriptor(), self._form.parse
+        file, plain_text = self._access.descriptor(), self._form.plain_text
         for key, start, stop in zip(keys, starts, stops, strict=True):
-            try:
-                written, text, quoted = parse(trim(os.pread(file, stop - start, start)))
-            except BadInputError:
-                written = None
-            if written != key:
+            line = os.pread(file, stop - start, start)
+            if not (text := plain_text(key, line)):
                 try:
-                    text, quoted = self._search(key)
+                    text, quoted = self._text(key, trim(line))
                 except BadInputError as error:
                     found.reasons[key] = str(error)
                     continue
+                if quoted:
+                    found.quoted.add(key)
             found.texts[key] = text
-            if quoted:
-                found.quoted.add(key)
         return found
+
+    def _text(self, key: bytes, likely_line: bytes) -> tuple[bytes, bool]:
+        try:
+            written, text, quoted = self._form.parse(likely_line)
+        except BadInputError:
+            return self._search(key)
+        return (text, quoted) if written == key else self._search(key)
 
     def _search(self, key: bytes) -> tuple[bytes, bool]:
         """The careful way: through every line with this id's hash."""
@@ -99,11 +104,13 @@ class IdIndex:
                 lines.append(index)
             elif line.strip():
                 nameless, first_nameless = nameless + 1, first_nameless or index + 1
-        self._doubt = f", whose line {first_nameless} has no readable id" if nameless else ""
+        self._doubt = (
+            f", whose line {first_nameless} has no readable id and text" if nameless else ""
+        )
         if nameless:
             self.warnings.append(
-                f"{self.file.name} line {first_nameless}: no id can be read (lines like this: "
-                f"{nameless:,}). Only the rows that need them are rejected."
+                f"{self.file.name} line {first_nameless}: no id and text can be read "
+                f"(lines like this: {nameless:,}). Only the rows that need them are rejected."
             )
         if not hashes:
             raise SourceError(f"{self.file.name}: no line has an id. Put one before each text.")

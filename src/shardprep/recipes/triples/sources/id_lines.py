@@ -4,14 +4,22 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from shardprep.errors import BadInputError, SourceError
-from shardprep.media.tables.columns import show_all, spelling
+from shardprep.media.tables.columns import show, show_all, spelling
 from shardprep.media.tables.json_rows import parse_json
-from shardprep.media.tables.tab_fields import header_names, looks_quoted, split_fields
+from shardprep.media.tables.tab_fields import (
+    CR,
+    LF,
+    QUOTE,
+    TAB,
+    header_names,
+    split_fields,
+)
 from shardprep.media.tables.text_file import TextFile
 from shardprep.recipes.triples.sources.first_lines import (
+    FirstLine,
     first_lines,
     header_candidates,
     json_lines,
@@ -44,10 +52,21 @@ class TsvLines:
 
     def id_of(self, line: bytes) -> bytes | None:
         if self.id_at == 0 and line[:1] != b'"':
-            end = line.find(b"\t")
-            return line[: end if end >= 0 else None].strip() or None
+            return line[: max(line.find(TAB), 0)].strip() or None
         fields = split_fields(line, self.unquote)
         return fields[self.id_at].strip() or None if self.id_at < len(fields) else None
+
+    def plain_text(self, key: bytes, line: bytes) -> bytes | None:
+        """A short cut past `parse`, for an untrimmed line of just this id and an ordinary text."""
+        written, _, text = line[:-1].partition(b"\t")
+        if written != key or not text or self.width not in (None, 2) or self.id_at or TAB in text:
+            return None
+        if line[-1] != LF or text[-1] in (CR, QUOTE) or key[0] == QUOTE:
+            return None
+        try:
+            return text if text.isascii() or text.decode() else None
+        except UnicodeDecodeError:
+            return None
 
     def parse(self, line: bytes) -> tuple[bytes, bytes, bool]:
         """The id, the text, and whether it looks quoted."""
@@ -61,12 +80,11 @@ class TsvLines:
             raise BadInputError("no tab follows the id")
         if not (text := fields[self.text_at]):
             raise BadInputError("the text is empty")
-        quoted = looks_quoted(text)
         if self.title_at is not None and self.title_at < count:
             # Even an empty title is joined, as ColBERT does.
-            quoted = quoted or looks_quoted(fields[self.title_at])
             text = fields[self.title_at] + _JOINT + text
-        return fields[self.id_at].strip(), text, quoted and not self.unquote
+        quoted = not self.unquote and QUOTE in line and split_fields(line, True) != fields
+        return fields[self.id_at].strip(), text, quoted
 
 
 @dataclass(frozen=True)
@@ -74,6 +92,9 @@ class JsonLines:
     file: TextFile
     kind: str
     header = None
+
+    def plain_text(self, key: bytes, line: bytes) -> None:
+        """JSON has no short cut."""
 
     def id_of(self, line: bytes) -> bytes | None:
         try:
@@ -103,38 +124,55 @@ class JsonLines:
         return row
 
 
-def examine_id_lines(file: TextFile, kind: str, unquote: bool) -> tuple[TsvLines | JsonLines, int]:
-    """How to read the lines, and how many at the top are titles, comments or a header."""
+class Examined(NamedTuple):
+    form: TsvLines | JsonLines
+    skipped: int  # Lines at the top that are titles, comments or a header.
+    first_id: bytes
+    warnings: list[str]
+
+
+def examine_id_lines(file: TextFile, kind: str, unquote: bool) -> Examined:
     lines = first_lines(file)
     form: TsvLines | JsonLines
+    warnings: list[str] = []
     if body := json_lines(lines):
         form, skipped = JsonLines(file, kind), body[0].number - 1
     else:
-        refuse_other_delimiters(file.name, lines)
-        form, skipped = TsvLines(file, unquote, 0, 1, 2 if kind == "passage" else None), 0
-        for line in header_candidates(lines):
-            names = header_names(line.text)
-            key, text, title = _find(tuple(names), kind)
-            if key is not None and text is not None:
-                places = names.index(key), names.index(text), names.index(title) if title else None
-                form, skipped = TsvLines(file, unquote, *places, line.text, len(names)), line.number
-                break
-            if b"\t" in line.text.strip() and line is not lines[0]:
-                break
+        form, skipped, warnings = _examine_tsv(file, lines, kind, unquote)
     problems = []
     for line in lines:
         if line.number > skipped:
             try:
-                form.parse(line.text)
+                return Examined(form, skipped, form.parse(line.text)[0], warnings)
             except BadInputError as error:
                 problems.append(f"{file.name} line {line.number}: {error}")
-            else:
-                return form, skipped
-    ids, texts = (show_all(names.split()[:5]) for names in _NAMES[kind][:2])
+    ids, texts = (show_all(names.split()) for names in _NAMES[kind][:2])
     raise SourceError(
         f"{problems[0] if problems else f'{file.name} has no rows'}. Each line needs an id and a "
         f"text: with a tab between them, or in JSON under one of {ids} and one of {texts}."
     )
+
+
+def _examine_tsv(
+    file: TextFile, lines: list[FirstLine], kind: str, unquote: bool
+) -> tuple[TsvLines, int, list[str]]:
+    refuse_other_delimiters(file.name, lines)
+    form = TsvLines(file, unquote, 0, 1, 2 if kind == "passage" else None)
+    for line in header_candidates(lines):
+        names = header_names(line.text)
+        key, text, title = _find(tuple(names), kind)
+        if key is not None and text is not None:
+            places = names.index(key), names.index(text), names.index(title) if title else None
+            return TsvLines(file, unquote, *places, line.text, len(names)), line.number, []
+        if key == names[0] and names[1:]:
+            doubt = f'no column is named "text", so {show(names[1])} is read as the text'
+            return form, line.number, [f"{file.name} line {line.number}: {doubt}."]
+        if TAB in line.text.strip() and line is not lines[0]:
+            break
+    if form.title_at and all(line.text.split(b"\t")[2:3] == [b""] for line in lines):
+        doubt = 'the third field is an empty title, so passages start with " | " as in ColBERT'
+        return form, 0, [f"{file.name}: {doubt}. To avoid that, remove the tabs after the texts."]
+    return form, 0, []
 
 
 @lru_cache(maxsize=256)

@@ -20,7 +20,7 @@ _ROLES = {
     "negative": (rf"{_NEGATIVE}{_NOUN}?s?(\d*)", rf"{_NEGATIVE}{_ID}(\d*)|pid(?:-|neg)"),
     "passages": (f"{_NOUN}s", f"(?:{_NOUN}|p)ids"),
 }
-_UNSPECIFIC = re.compile(rf"(?:{_QUERY}|{_NOUN}|sentence|sent|p|d|(?:hard)?neg)(?:id)?\d*")
+_UNSPECIFIC = re.compile(rf"{_QUERY}(?:id)?|(?:{_NOUN}(?:id)?|sentence|sent|[pd]id|hardneg)\d?")
 _CURE = "name the columns with --columns QUERY,POSITIVE,NEGATIVE"
 
 

@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardprep.media.tables.double_encoding import doubly_encoded_offsets
+from shardprep.media.tables.tab_fields import CR, LF, QUOTE, TAB
 from shardprep.media.tables.text_file import BOM
 from shardprep.recipes.triples.sources.rows import RowsBuilder
 
-_TAB, _LF, _CR, _QUOTE = b'\t\n\r"'
 _MAY_EDGE_NUMBER_OR_BLANK = np.isin(np.arange(256), list(b'0123456789+-" \r\x0b\x0c'))
 
 
@@ -22,20 +22,20 @@ class PlainRows:
     def __init__(self, data: bytes, width: int, header: bytes | None, skipped: int) -> None:
         self._data = data
         codes = np.frombuffer(data, np.uint8)
-        breaks = np.flatnonzero(codes <= _LF)
-        breaks = np.append(-1, breaks[codes[breaks] >= _TAB])
-        endings = np.flatnonzero(codes[breaks[1:]] == _LF) + 1
+        breaks = np.flatnonzero(codes <= LF)
+        breaks = np.append(-1, breaks[codes[breaks] >= TAB])
+        endings = np.flatnonzero(codes[breaks[1:]] == LF) + 1
         self._line_starts = breaks[np.append(0, endings)] + 1
         self.lines = len(endings)
 
         whole = np.flatnonzero(np.diff(endings, prepend=0) == width)
         edges = breaks[endings[whole, None] + np.arange(-width, 1)]
         starts, stops = edges[:, :-1] + 1, edges[:, 1:]
-        stops[:, -1] -= codes[stops[:, -1] - 1] == _CR
+        stops[:, -1] -= codes[stops[:, -1] - 1] == CR
         first, last = codes[starts], codes[stops - 1]
         odd = (starts >= stops).any(1) | (whole < skipped)
-        odd |= (first[:, 0] == BOM[0]) | (last[:, -1] == _CR)
-        odd |= ((first == _QUOTE) & (last == _QUOTE)).any(1)
+        odd |= (first[:, 0] == BOM[0]) | (last[:, -1] == CR)
+        odd |= ((first == QUOTE) & (last == QUOTE)).any(1)
         odd |= (_MAY_EDGE_NUMBER_OR_BLANK[first] & _MAY_EDGE_NUMBER_OR_BLANK[last]).all(1)
         if header:
             odd |= stops[:, -1] - starts[:, 0] == len(header)

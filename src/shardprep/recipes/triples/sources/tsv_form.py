@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from shardprep.errors import BadInputError, SourceError
 from shardprep.media.tables.columns import show, spelling
-from shardprep.media.tables.tab_fields import header_names, looks_quoted, split_fields
+from shardprep.media.tables.tab_fields import QUOTE, header_names, looks_quoted, split_fields
 from shardprep.media.tables.text_file import TextFile
 from shardprep.recipes.triples.sources.first_lines import FirstLine, header_candidates
 from shardprep.recipes.triples.sources.names import Roles, are_unspecific, find_roles, names_a_role
@@ -28,7 +28,7 @@ class TsvForm:
             raise BadInputError(self._wrong_count(line, len(fields)))
         if self.order:
             fields = [fields[index] for index in self.order]
-        quoted = not self.unquote and b'"' in line and any(map(looks_quoted, fields))
+        quoted = not self.unquote and QUOTE in line and any(map(looks_quoted, fields))
         return RawRow(fields, None, quoted)
 
     def _wrong_count(self, line: bytes, count: int) -> str:
@@ -46,10 +46,13 @@ def find_header(
         try:
             roles = find_roles(tuple(names), columns, ids)
         except BadInputError as error:
+            # Rows can read "query 1, positive 1, negative 1"; then so does the next one.
+            below = next((other for other in lines if other.number > line.number), line)
+            names_below = header_names(below.text)
             if columns is None and are_unspecific(names) and len(set(names)) == len(names):
-                return line, Roles(names[0], names[1], tuple(names[2:]), ())
-            chosen = set(map(spelling, columns or ()))
-            if sum(names_a_role(name) or spelling(name) in chosen for name in names) > 1:
+                if not are_unspecific(names_below):
+                    return line, Roles(names[0], names[1], tuple(names[2:]), ())
+            elif _has_names(names, columns) and not _has_names(names_below, columns):
                 raise SourceError(f"{path} line {line.number}: in the header, {error}.") from None
         else:
             for name in (roles.query, *roles.passages):
@@ -60,3 +63,8 @@ def find_header(
                     )
             return line, roles
     return None
+
+
+def _has_names(fields: list[str], columns: tuple[str, ...] | None) -> bool:
+    chosen = set(map(spelling, columns or ()))
+    return sum(names_a_role(field) or spelling(field) in chosen for field in fields) > 1

@@ -24,7 +24,8 @@ def as_text(value: Any) -> bytes:
 
 def as_id(value: Any) -> bytes:
     """JSON's 5 and "5" are the 5 of a TSV. Blanks around an id are no part of it."""
-    if type(value) is int:
+    # pandas turns a column of ints into floats if one is missing.
+    if type(value) is int or (type(value) is float and value.is_integer() and abs(value) < 2**53):
         return b"%d" % value
     if type(value) is str:
         value = value.encode()

@@ -1,0 +1,123 @@
+import io
+import json
+import sys
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from shardprep.errors import SourceError
+
+GOOD = {"query": "q", "pos": "p", "neg": "n"}
+
+
+def parquet(rows, **options):
+    file = io.BytesIO()
+    pq.write_table(pa.Table.from_pylist(rows) if type(rows) is list else rows, file, **options)
+    return file.getvalue()
+
+
+either_format = pytest.mark.parametrize("save", [list, parquet])
+
+
+@either_format
+@pytest.mark.parametrize(
+    ("row", "scores"),
+    [
+        ({"anchor": "q", "negative_2": "n", "negative_1": "m", "positive": "p", "id": 1}, []),
+        ({"Question ": "q", "Pos": ["p", "x"], "negatives": ["m", "n"]}, []),
+        (GOOD | {"neg": ["m", "n"], "pos_scores": [], "neg_scores": None}, []),
+        (GOOD | {"neg": ["m", "n"], "scores": [3, 2, 1]}, [3, 2, 1]),
+        (GOOD | {"pos": ["p", "x"], "neg": ["m", "n"], "scores": [3, 9, 2, 1]}, [3, 2, 1]),
+        (
+            GOOD
+            | {"pos": ["p", "x"], "neg": ["m", "n"], "pos_scores": [3, 9], "neg_scores": [2, 1]},
+            [3, 2, 1],
+        ),
+    ],
+)
+def test_the_usual_names_are_recognised(read, save, row, scores):
+    found = read(save([row]))
+    assert (found.rows, found.scores) == ([["q", "p", "m", "n"]], scores)
+    assert (found.source.nway, found.source.scored) == (3, bool(scores))
+
+
+@either_format
+def test_the_commonest_count_cuts_longer_rows_and_rejects_shorter_ones(read, save):
+    rows = save([GOOD | {"neg": list(negatives)} for negatives in ("abc", "de", "f", "gh")])
+    found = read(rows)
+    assert (found.rows[0], found.numbers) == (["q", "p", "a", "b"], [0, 1, 3])
+    assert (found.counts, list(found.problems)) == ({"cut_passages": 1}, [3])
+    assert read(rows, nway=2).numbers == [0, 1, 2, 3]
+
+
+@either_format
+def test_columns_name_others_and_never_borrow_their_scores(read, save):
+    assert read(save([{"a": "x", "b": "y", "c": "z"}]), columns=["c", "a", "b"]).rows == [[*"zxy"]]
+    swapped = read(save([GOOD | {"scores": [1, 0]}]), columns=["query", "neg", "pos"])
+    assert (swapped.rows, swapped.source.scored) == ([[*"qnp"]], False)
+    assert '"scores" is not used' in swapped.source.warnings[0]
+
+
+@pytest.mark.parametrize(
+    ("line", "reason"),
+    [
+        ('{"query": "q", "pos": "p", "neg": "n', "not valid JSON"),
+        ('{"query": "q", "pos": [], "neg": "n"}', "the positive is missing"),
+        ('{"query": "", "pos": "p", "neg": "n"}', "the query is empty"),
+        ('{"query": "q", "pos": "p", "neg": 5}', "the negative is 5, which is not text"),
+        ('{"query": "q", "pos": "p"}', "the negative is not among"),
+        ('{"query": "\\ud83d", "pos": "p", "neg": "n"}', "half of a character"),
+        ('{"query": "\udce9", "pos": "p", "neg": "n"}', "--encoding"),
+        ('{"query": "q", "pos": "p", "neg": "n", "scores": [1]}', "1 scores for 2 passages"),
+        ("[1, 2, 3]", "--queries and --collection"),
+        ("null", "expected a JSON object or array"),
+    ],
+)
+def test_a_bad_json_row_costs_only_itself(read, line, reason):
+    found = read(f"# exported\n{line}\n" + (json.dumps(GOOD) + "\n") * 2)
+    assert (found.numbers, list(found.problems)) == ([1, 2], [2])
+    assert reason in found.problems[2]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ([{"a": "x", "b": "y"}], 'line 1: the query is not among "a", "b".*--columns'),
+        (parquet([{"query": "x", "answer": "y"}]), "the positive is not among.*--columns"),
+        ([GOOD | {"question": "x"}], 'could be any of "query", "question"'),
+        ([[1, [2, 0.5], [3, 0.1]]], "--queries and --collection"),
+        (parquet([{"query": 1, "pos": 2, "neg": 3}]), "row 1: .*--queries and --collection"),
+        (json.dumps([GOOD] * 2), "one row on each line"),
+        (json.dumps(GOOD, indent=1), "one row on each line"),
+        (parquet([GOOD])[:-9], "damaged or cut short"),
+    ],
+    ids=range(8),
+)
+def test_a_fault_in_the_whole_file_is_refused(source, content, message):
+    with pytest.raises(SourceError, match=f"triples.*{message}"):
+        source(content)
+
+
+def test_parquet_spans_cross_row_groups_in_any_order(read, gather):
+    rows = [[f"q{number}", "p", "n"] for number in range(1500)]
+    content = parquet([dict(zip(GOOD, row, strict=True)) for row in rows], row_group_size=700)
+    found = read(content, 333, 1450)
+    assert (found.rows, found.lines) == (rows[:1450], 1450)
+    backwards = list(map(found.source.reader(), reversed(list(found.source.spans(300, None)))))
+    assert gather(reversed(backwards)).rows == rows
+
+
+@pytest.mark.parametrize("kind", [pa.binary(), pa.string()])
+def test_invalid_bytes_in_parquet_cost_their_row(read, kind):
+    texts = pa.array([b"a", b"\xe9", None, b"b"]).view(kind)
+    found = read(parquet(pa.table(dict.fromkeys(GOOD, texts))), 4)
+    assert found.problems == {2: "a text is not valid UTF-8", 3: found.problems[3]}
+    assert found.rows == [["a"] * 3, ["b"] * 3]
+
+
+def test_parquet_without_pyarrow_names_the_extra(source, monkeypatch):
+    content = parquet([GOOD])
+    monkeypatch.setitem(sys.modules, "pyarrow.parquet", None)
+    with pytest.raises(SourceError, match=r"pip install 'shardprep\[parquet\]'"):
+        source(content)
