@@ -56,10 +56,10 @@ def _marked(
         truncation=True,
         max_length=maxlen,
         return_token_type_ids=False,
-        return_tensors="pt",
+        return_tensors="np",  # Quicker than "pt".
     )
     encoded["input_ids"][:, 1] = marker
-    return encoded["input_ids"], encoded["attention_mask"]
+    return torch.from_numpy(encoded["input_ids"]), torch.from_numpy(encoded["attention_mask"])
 
 
 def _arrange(queries: Padded, passages: Padded, accumsteps: int) -> Batch:
