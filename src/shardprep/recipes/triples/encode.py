@@ -92,7 +92,7 @@ class TriplesEncoder:
             for path, stamp in zip(paths, item.files, strict=True):
                 check_unchanged(path, stamp, os.stat(path))
         for line, reason in rows.problems:
-            yield Rejection(f"{item.source} line", reason, line)
+            yield Rejection(f"{item.source} {source.place_word}", reason, line)
         counts = dict(rows.counts)
         if rows.queries:
             queries = framing.queries(self._texts, rows.queries)

@@ -23,6 +23,11 @@ class TripleSource:
     _table: LineTable | ParquetTable
     _checker: Checker
 
+    @property
+    def place_word(self) -> str:
+        """What a problem's number counts."""
+        return "row" if isinstance(self._table, ParquetTable) else "line"
+
     def spans(self, rows_per_span: int, limit: int | None) -> Iterator[Span]:
         """Covers the file, or exactly its first `limit` rows, good or bad.
 
