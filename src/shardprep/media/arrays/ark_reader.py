@@ -1,0 +1,94 @@
+"""Decode the objects in Kaldi arks."""
+
+import io
+
+import numpy as np
+
+from shardprep.errors import BadInputError, OptionError
+from shardprep.media.arrays.ark_entries import apply_ranges
+from shardprep.media.arrays.ark_objects import locate
+from shardprep.media.arrays.ark_text import parse_text
+from shardprep.media.arrays.npy import decode_npy
+from shardprep.media.arrays.numeric import normalized
+from shardprep.media.arrays.open_files import OpenFiles
+from shardprep.media.audio.reader import decode_span, probe_span
+from shardprep.media.audio.samples import Audio
+from shardprep.media.audio.span import OpenFile, Span
+
+_AUDIO_FILES = (b"RIFF", b"RIFX", b"RF64", b"fLaC", b"OggS", b"NIST_1A", b"FORM", b"ID3", b"\xff")
+
+
+class ArkReader:
+    """Reads objects by position, keeping at most `max_open` arks open."""
+
+    def __init__(self, max_open: int = 64) -> None:
+        self._files = OpenFiles(OpenFile, max_open)
+
+    def read(self, path: str, offset: int | None, ranges: str | None) -> np.ndarray | Audio:
+        """The object at `offset`; without one, the file is a single object or an audio file."""
+        value = _decode(self._files.get(path).span, offset)
+        if ranges is None:
+            return value
+        if isinstance(value, Audio):
+            return Audio(apply_ranges(value.samples, ranges), value.rate)
+        return apply_ranges(value, ranges)
+
+    def close(self) -> None:
+        self._files.close()
+
+
+def decode_ark_object(data: bytes) -> np.ndarray | Audio:
+    """One object without a key, as a command prints it."""
+    return _decode(Span.of(data), None)
+
+
+def probe_ark(path: str, offset: int | None) -> tuple[int, int | None]:
+    """About how many bytes an object takes once decoded, and its sample rate if it is audio."""
+    with OpenFile(path) as span:
+        if not _is_audio_file(span, offset):
+            found = locate(span, offset or 0)
+            if found.kind != "audio":
+                return found.decoded_bytes, None
+            span = span.part(found.start, found.end)
+        info = probe_span(span)
+    return info.frames * info.channels * info.sample_bytes, info.rate
+
+
+def _is_audio_file(span: Span, offset: int | None) -> bool:
+    return not offset and span.read(0, 8).startswith(_AUDIO_FILES)
+
+
+def _decode(ark: Span, offset: int | None) -> np.ndarray | Audio:
+    if _is_audio_file(ark, offset):
+        return decode_span(ark)
+    found = locate(ark, offset or 0)
+    body = ark.part(found.start, found.end)
+    if found.kind == "audio":
+        return decode_span(body)
+    if found.kind == "npy":
+        return decode_npy(body)
+    decode = {"matrix": _matrix, "integers": _integers, "text": parse_text}[found.kind]
+    return decode(body.read(0, body.size))
+
+
+def _matrix(data: bytes) -> np.ndarray:
+    try:
+        # Not load_mat or read_kaldi, which run commands and unpickle.
+        from kaldiio.matio import read_matrix_or_vector
+    except ImportError:
+        raise OptionError(
+            "Reading Kaldi matrices needs kaldiio.\nInstall it: pip install 'shardprep[kaldi]'"
+        ) from None
+    try:
+        with np.errstate(all="ignore"):
+            return normalized(read_matrix_or_vector(io.BytesIO(data)))
+    except ValueError:
+        raise BadInputError("the matrix in the ark is damaged") from None
+
+
+def _integers(data: bytes) -> np.ndarray:
+    # kaldiio would unpack them one by one.
+    items = np.frombuffer(data, [("width", "u1"), ("value", "<i4")])
+    if (items["width"] != 4).any():
+        raise BadInputError("the list of integers in the ark is damaged")
+    return items["value"].astype(np.int32)

@@ -1,0 +1,57 @@
+"""Probe and decode audio: 16-bit WAV directly, and everything else through libsndfile."""
+
+from shardprep.errors import BadInputError
+from shardprep.media.audio import sndfile
+from shardprep.media.audio.lengths import flac_info
+from shardprep.media.audio.samples import Audio, AudioInfo, shape_of
+from shardprep.media.audio.segments import Segment, bounds, pick_channel
+from shardprep.media.audio.span import OpenFile, Span
+from shardprep.media.audio.wav import parse_wav, with_sizes
+
+_HEAD_BYTES = 512
+
+
+def probe_audio(path: str) -> AudioInfo:
+    """What a file's header says. A file that passes may still fail to decode."""
+    with OpenFile(path) as span:
+        return probe_span(span, path)
+
+
+def read_audio(path: str, segment: Segment | None = None) -> Audio:
+    """A file's samples, or a segment's; only that part is decoded if the file is seekable."""
+    with OpenFile(path) as span:
+        return decode_span(span, path, segment)
+
+
+def decode_audio(data: bytes) -> Audio:
+    """The samples of an audio file held in memory. They may be a read-only view of it."""
+    return decode_span(Span.of(data))
+
+
+def probe_span(span: Span, path: str | None = None) -> AudioInfo:
+    head = span.read(0, _HEAD_BYTES)
+    wav = parse_wav(span, head)
+    if wav is None:
+        return flac_info(head) or sndfile.probe(span, path)
+    if wav.sample_bytes:
+        seekable = wav.is_int16 or not wav.unsized
+        return AudioInfo(wav.rate, wav.channels, wav.frames, wav.sample_bytes, seekable)
+    if wav.unsized:
+        return sndfile.probe(with_sizes(span, wav), None)._replace(seekable=False)
+    return sndfile.probe(span, path)
+
+
+def decode_span(span: Span, path: str | None = None, segment: Segment | None = None) -> Audio:
+    wav = parse_wav(span, span.read(0, _HEAD_BYTES))
+    if wav and wav.is_int16:
+        start, stop = bounds(segment, wav.rate, wav.frames)
+        offset = wav.offset + 2 * wav.channels * start
+        samples = span.array(offset, shape_of(stop - start, wav.channels), "<i2")
+        audio = Audio(pick_channel(samples, segment), wav.rate)
+    elif wav and wav.unsized:
+        audio = sndfile.decode(with_sizes(span, wav), None, segment)
+    else:
+        audio = sndfile.decode(span, path, segment)
+    if not len(audio.samples):
+        raise BadInputError("the audio holds no samples")
+    return audio
