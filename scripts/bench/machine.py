@@ -14,6 +14,7 @@ _LIBRARIES = (
     "pillow",
     "simplejpeg",
     "cykooz.resizer",
+    "soundfile",
     "xxhash",
     "tokenizers",
     "transformers",
