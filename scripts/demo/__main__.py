@@ -7,7 +7,7 @@ from pathlib import Path
 import torch
 
 # Each names a module here with `run(folder)`.
-RECIPES = ("naflex", "triples")
+RECIPES = ("naflex", "speech", "triples")
 OUTPUT = Path(__file__).resolve().parents[2] / "build" / "demo"
 
 
