@@ -1,0 +1,93 @@
+"""A folder of audio files, with their transcripts beside them."""
+
+import os
+
+from shardprep.errors import SourceError
+from shardprep.interface import Survey
+from shardprep.media.audio import is_audio_file
+from shardprep.media.folders import walk
+from shardprep.media.tables.lines import read_lines
+from shardprep.recipes.speech.sources.fields import Field
+from shardprep.recipes.speech.sources.tables import Database, Row, Table, read_rows
+
+TRANSCRIPT_SUFFIXES = (".txt", ".lab", ".normalized.txt")
+_CHAPTER_SUFFIX = ".trans.txt"  # LibriSpeech has one such table for each folder.
+
+
+def list_audio_folder(
+    folder: str, encoding: str | None, database: Database, survey: Survey
+) -> list[tuple[Field, Table]]:
+    """`speech`; then `text` if any file has a transcript, and `speaker` if any has a chapter."""
+    audio, notes, chapters, lines, speech, text, speaker = (
+        Table(database, folder) for _ in range(7)
+    )
+    for path in walk(folder, survey):
+        full = os.path.join(folder, path)
+        if path.endswith(_CHAPTER_SUFFIX):
+            parent = os.path.dirname(path)
+            if not chapters.get(parent):
+                chapters.add(Row(parent, 0, ""))
+            lines.path = full
+            for row in read_rows(full, encoding):
+                problem = row.problem and f"{path} line {row.line}: {row.problem}"
+                lines.add(Row(os.path.join(parent, row.id), row.line, row.value, problem))
+        elif path.lower().endswith(TRANSCRIPT_SUFFIXES):
+            stem, suffix = os.path.splitext(path)
+            if not notes.get(stem + suffix.lower()):
+                notes.add(Row(stem + suffix.lower(), 0, path))
+        elif is_audio_file(full) or not os.path.exists(full):
+            audio.add(Row(path, 0, path))
+        else:
+            survey.passed_over += 1
+    if not audio:
+        raise SourceError(
+            f"{folder} holds no wav.scp, no feats.scp and no audio files.\n"
+            "Give a Kaldi data folder or a folder of audio files, or list tables with --data."
+        )
+
+    used_notes = used_lines = 0
+    for file in audio:
+        stem = os.path.splitext(file.id)[0]
+        key = file.id
+        if chapters and chapters.get(os.path.dirname(stem)):
+            key = os.path.basename(stem)
+            _refuse_repeat(folder, speech.get(key), file.id)
+            speaker.add(Row(key, 0, key.split("-")[0]))
+        speech.add(Row(key, 0, file.id))
+        if lines and (line := lines.get(stem)):
+            text.add(Row(key, 0, line.value, line.problem))
+            used_lines += 1
+        elif note := next(filter(None, (notes.get(stem + s) for s in TRANSCRIPT_SUFFIXES)), None):
+            text.add(_transcript(key, folder, note.value, encoding))
+            used_notes += 1
+    survey.passed_over += max(len(notes) - used_notes, 0)
+    if (unused := len(lines) - used_lines) > 0:
+        survey.warnings.append(
+            f"{unused:,} of the ids in the *{_CHAPTER_SUFFIX} files of {folder} have no audio "
+            "file, and are left out."
+        )
+
+    roots = (os.path.abspath(folder),)
+    found = [("speech", "sound", speech), ("text", "text", text), ("speaker", "text", speaker)]
+    return [
+        (Field(name, kind, folder, roots, "folder"), table) for name, kind, table in found if table
+    ]
+
+
+def _refuse_repeat(folder: str, earlier: Row | None, path: str) -> None:
+    if earlier:
+        raise SourceError(
+            f"{folder}: {earlier.value} and {path} both have the id {earlier.id!r}.\n"
+            "Move one of them out of the folder."
+        )
+
+
+def _transcript(key: str, folder: str, path: str, encoding: str | None) -> Row:
+    full = os.path.join(folder, path)
+    try:
+        lines = list(read_lines(full, encoding))
+    except SourceError as error:
+        # It is one utterance's file, so the others go on.
+        return Row(key, 0, "", str(error).replace(full, path).replace("\n", " "))
+    problems = (f"{path} line {line.number}: {line.problem}" for line in lines if line.problem)
+    return Row(key, 0, " ".join(line.text.strip() for line in lines), next(problems, None))

@@ -1,0 +1,58 @@
+"""Table entries that are shell commands, such as `sox a.sph -t wav - |`."""
+
+import hashlib
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from numpy.typing import NDArray
+
+from shardprep.errors import SourceError
+from shardprep.media.arrays import decode_ark_object
+from shardprep.media.audio import Audio, decode_audio, run_command
+from shardprep.recipes.speech.sources.stamps import with_faults_explained
+from shardprep.recipes.speech.sources.tables import Row
+
+
+class Commands:
+    """Runs them in the folder where the job started. Output that the scan saw is kept."""
+
+    def __init__(self, scratch: str, timeout: float) -> None:
+        self._scratch, self._timeout = scratch, timeout
+        self._folder = os.getcwd()
+        self._kept: dict[str, Path] = {}
+
+    def value(self, entry: str, kind: str, keep: bool = False) -> Audio | NDArray[Any]:
+        if kept := self._kept.get(entry):
+            output = with_faults_explained(str(kept), kept.read_bytes)
+        else:
+            command = entry.removesuffix("|").rstrip()
+            output = with_faults_explained(
+                self._folder, lambda: run_command(command, self._folder, self._timeout)
+            )
+        value = decode_audio(output) if kind == "sound" else decode_ark_object(output)
+        if keep and not kept:
+            path = Path(self._scratch, "output-" + hashlib.sha256(entry.encode()).hexdigest())
+            with_faults_explained(str(path), lambda: _save(path, output))
+            self._kept[entry] = path
+        return value
+
+
+def is_command(entry: str) -> bool:
+    return entry.endswith("|")
+
+
+def without_commands(path: str, rows: Iterable[Row]) -> Iterator[Row]:
+    for row in rows:
+        if is_command(row.value):
+            raise SourceError(
+                f"{path} line {row.line}: `{row.value}` is a shell command.\n"
+                "If you trust every command in this table, pass --allow-commands to run them."
+            )
+        yield row
+
+
+def _save(path: Path, output: bytes) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(output)

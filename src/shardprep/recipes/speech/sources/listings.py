@@ -1,0 +1,117 @@
+"""Every source, read into a table of its ids."""
+
+import os
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from shardprep.errors import BadInputError, OptionError, SourceError
+from shardprep.interface import Survey
+from shardprep.media.arrays import list_ark, list_hdf5
+from shardprep.media.files import explain_fault, stamp_file
+from shardprep.recipes.speech.sources.audio_folder import list_audio_folder
+from shardprep.recipes.speech.sources.commands import without_commands
+from shardprep.recipes.speech.sources.fields import (
+    AUDIO_TYPES,
+    Field,
+    check_data,
+    check_folder,
+    kaldi_fields,
+    listed_field,
+)
+from shardprep.recipes.speech.sources.options import SourceOptions
+from shardprep.recipes.speech.sources.rttm import Rttm
+from shardprep.recipes.speech.sources.segments import Segments
+from shardprep.recipes.speech.sources.tables import Database, Row, Table, read_rows
+
+
+class Listing(NamedTuple):
+    field: Field
+    table: Table
+    segments: Segments | None = None
+    rttm: Rttm | None = None
+
+    @property
+    def utterances(self) -> Table:
+        """With segments, `table` lists recordings instead."""
+        return self.segments.table if self.segments else self.table
+
+
+def list_sources(
+    folder: str | None, options: SourceOptions, database: Database, survey: Survey
+) -> list[Listing]:
+    """The folder's fields, then those of `--data`."""
+    if folder is None and not options.data:
+        raise OptionError("There is nothing to read.\nGive a folder, or --data PATH,NAME,TYPE.")
+    check_data(options.data)
+    listings: list[Listing] = []
+    fields: list[Field] = []
+    if folder is not None:
+        check_folder(folder)
+        if not (fields := kaldi_fields(folder)):
+            found = list_audio_folder(folder, options.encoding, database, survey)
+            listings = [Listing(field, table) for field, table in found]
+        check_data(options.data, fields or [listing.field for listing in listings])
+    fields += [listed_field(*source) for source in options.data]
+    listings += [_list(field, options, database) for field in fields]
+    survey.warnings.extend(_warnings(listings))
+    return listings
+
+
+def _list(field: Field, options: SourceOptions, database: Database) -> Listing:
+    if field.type == "rttm":
+        rttm = Rttm(database, field.path, options.encoding)
+        return Listing(field, _filled(rttm.table), rttm=rttm)
+    if field.layout == "archive":
+        return Listing(field, _filled(Table(database, field.path, _archive_rows(field))))
+    rows = read_rows(field.path, options.encoding)
+    if field.type in AUDIO_TYPES and not options.allow_commands:
+        rows = without_commands(field.path, rows)
+    table = _filled(Table(database, field.path, rows))
+    if field.segments is None:
+        return Listing(field, table)
+    cuts = Table(database, field.segments, read_rows(field.segments, options.encoding))
+    return Listing(field, table, Segments(database, _filled(cuts)))
+
+
+def _archive_rows(field: Field) -> Iterator[Row]:
+    """An ark's rows are those that its scp would have. An HDF5 file's give their sizes."""
+    try:
+        stamp_file(os.curdir, field.path)
+        if field.type == "hdf5":
+            yield from (Row(key, 0, str(size)) for key, size in list_hdf5(field.path))
+        else:
+            for key, offset, _ in list_ark(field.path):
+                yield Row(key, 0, f"{field.label}:{offset}")
+    except BadInputError as error:
+        raise SourceError(
+            f"{field.path} cannot be read as {field.type}: {error}.\n"
+            "Check the path and the type, or write the file again."
+        ) from None
+    except OSError as error:
+        raise explain_fault(field.path, error) from error
+
+
+def _filled(table: Table) -> Table:
+    if not table:
+        raise SourceError(f"{table.path} lists no utterances.\nFill it, or leave it out.")
+    return table
+
+
+def _warnings(listings: list[Listing]) -> Iterator[str]:
+    first = listings[0]
+    for listing in listings:
+        wanted = [first.utterances]
+        if listing.rttm:
+            yield from listing.rttm.warnings()
+            wanted += [first.segments.recordings] if first.segments else []
+        if listing.segments:
+            wanted = [listing.segments.recordings]
+        elif listing is first:
+            continue
+        total, example = listing.table.surplus(*wanted)
+        if total:
+            ids = "1 id that is" if total == 1 else f"{total:,} ids that are"
+            yield (
+                f"{listing.table.path} has {ids} not in {first.utterances.path} and "
+                f"will be left out, such as {example!r}."
+            )

@@ -1,0 +1,117 @@
+"""From an input to the values of its fields."""
+
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+from numpy.typing import NDArray
+
+from shardprep.errors import BadInputError
+from shardprep.interface import Input, Survey
+from shardprep.media.arrays import ArkReader, Hdf5Reader, parse_ark_entry, read_npy
+from shardprep.media.audio import Audio, Segment, Spool, cut, read_audio, resample, to_mono
+from shardprep.recipes.speech.sources.entries import Entry, Sources, is_in_ark
+from shardprep.recipes.speech.sources.fields import FILE_TYPES, Field
+from shardprep.recipes.speech.sources.numbers import NUMBER_TYPES, parse_numbers
+from shardprep.recipes.speech.sources.options import SourceOptions
+from shardprep.recipes.speech.sources.random_arrays import parse_shape, random_array
+from shardprep.recipes.speech.sources.stamps import read_stamped, with_faults_explained
+from shardprep.recipes.speech.sources.tables import place
+from shardprep.recipes.speech.sources.turn_timing import Clock, place_turns
+from shardprep.recipes.speech.sources.turns import Turns
+
+Stored: TypeAlias = Audio | NDArray[Any]
+Value: TypeAlias = Stored | str | Turns
+
+
+class UtteranceLoader:
+    """Bad data is a `BadInputError`. I/O faults, changed files and mixed rates stop the job."""
+
+    def __init__(self, options: SourceOptions, survey: Survey) -> None:
+        self._options = options
+        self._sources: Sources = survey.for_workers
+        self._spool = Spool(self._sources.scratch)
+        # The two readers share the allowance if both are needed.
+        kinds = {field.type for field in self._sources.fields}
+        both = "hdf5" in kinds and bool(kinds & {"kaldi_ark", "sound"})
+        max_open = max(options.max_open_files // (2 if both else 1), 1)
+        self._arks, self._hdf5 = ArkReader(max_open), Hdf5Reader(max_open)
+
+    def __call__(self, item: Input) -> dict[str, Value]:
+        if item.problem:
+            raise BadInputError(item.problem)
+        entries = list(zip(self._sources.fields, item.payload, strict=True))
+        values: dict[str, Value] = {}
+        clock = None
+        # Turns come last, as they are placed by the audio.
+        for field, entry in sorted(entries, key=lambda pair: pair[0].type == "rttm"):
+            try:
+                rttm = field.type == "rttm"
+                value = place_turns(entry, clock) if rttm else self._value(field, entry, item)
+            except BadInputError as error:
+                raise BadInputError(f"{field.name}: {_origin(field, entry)}: {error}") from None
+            if isinstance(value, Audio):
+                self._sources.rates.check(field, value.rate, entry["text"], entry["line"])
+                rate, frames = value.rate, len(value.samples)
+                if clock is None:
+                    self._options.check_duration(frames / rate)
+                value = self._converted(value)
+                clock = clock or Clock(rate, frames, value.rate, len(value.samples))
+            values[field.name] = value
+        return {field.name: values[field.name] for field, _ in entries}
+
+    def _value(self, field: Field, entry: Any, item: Input) -> Value:
+        if field.type == "text":
+            return str(entry)
+        if field.type in NUMBER_TYPES:
+            return parse_numbers(entry["text"], field.type)
+        if field.type not in FILE_TYPES:
+            shape = parse_shape(entry["text"])
+            return random_array(field.type, shape, self._options.seed, field.name, item.id)
+        if "segment" not in entry:
+            return self._whole(field, entry, item)
+        segment = Segment(*entry["segment"])
+        if "uses" not in entry:
+            stamp = item.files[entry["file"]]
+            return read_stamped(field.roots, stamp, lambda path: read_audio(path, segment))
+        return self._cut(entry, segment, lambda: self._whole(field, entry, item))
+
+    def _whole(self, field: Field, entry: Entry, item: Input) -> Stored:
+        text = entry["text"]
+        if "file" not in entry:
+            return self._sources.commands.value(text, field.type)
+
+        def read(path: str) -> Stored:
+            if field.type == "hdf5":
+                return self._hdf5.read(path, text)
+            if is_in_ark(field, text):
+                inside = parse_ark_entry(text)
+                return self._arks.read(path, inside.offset, inside.ranges)
+            return read_npy(path) if field.type == "npy" else read_audio(path)
+
+        return read_stamped(field.roots, item.files[entry["file"]], read)
+
+    def _cut(self, entry: Entry, segment: Segment, read: Callable[[], Stored]) -> Audio:
+        """A segment of a recording that can only be decoded from its start."""
+
+        def decode() -> Audio:
+            if not isinstance(value := read(), Audio):
+                raise BadInputError("it is an array, not audio")
+            return value
+
+        if entry["uses"] == 1:
+            return cut(decode(), segment)
+        key = f"{entry['line']} {entry['text']}"
+        return with_faults_explained(
+            self._sources.scratch, lambda: self._spool.cut(key, decode, segment, entry["uses"])
+        )
+
+    def _converted(self, audio: Audio) -> Audio:
+        if self._options.mono:
+            audio = to_mono(audio)
+        return resample(audio, self._options.resample) if self._options.resample else audio
+
+
+def _origin(field: Field, entry: Any) -> str:
+    if field.type in ("hdf5", "rttm"):
+        return field.label
+    return str(entry["text"]) if field.type in FILE_TYPES else place(field.label, entry["line"])

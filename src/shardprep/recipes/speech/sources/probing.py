@@ -1,0 +1,83 @@
+"""A look at the file or command behind a row: is it there, how large, and at what rate?"""
+
+from functools import lru_cache
+from typing import NamedTuple
+
+from shardprep.errors import BadInputError
+from shardprep.interface import FileStamp
+from shardprep.media.arrays import parse_ark_entry, probe_ark
+from shardprep.media.audio import Audio, probe_audio
+from shardprep.recipes.speech.sources.commands import Commands, is_command
+from shardprep.recipes.speech.sources.entries import is_in_ark
+from shardprep.recipes.speech.sources.fields import AUDIO_TYPES, Field
+from shardprep.recipes.speech.sources.stamps import find_file, with_faults_explained
+from shardprep.recipes.speech.sources.tables import Database, Row, Table
+
+
+class Probe(NamedTuple):
+    stamp: FileStamp | None
+    size: int
+    """About how many bytes the whole value has."""
+    rate: int | None = None
+    frames: int | None = None
+    channels: int = 1
+    seekable: bool = False
+    guessed: bool = False
+    """Whether the figures are those of another command, as this one has not run."""
+
+
+class Prober:
+    """Serves one field."""
+
+    def __init__(self, field: Field, commands: Commands, database: Database) -> None:
+        self._field, self._commands = field, commands
+        self._first_output: Probe | None = None
+        self._failed = Table(database, field.path)
+        # Many rows point into one archive, and many segments into one recording.
+        self._find_archive = lru_cache(64)(find_file)
+        self._probe = lru_cache(256)(self._look) if field.segments else self._look
+
+    def __call__(self, row: Row) -> Probe:
+        if self._field.type == "hdf5":
+            _, stamp = self._find_archive(self._field.roots, self._field.label)
+            return Probe(stamp, int(row.value))
+        if not row.value:
+            raise BadInputError("no path follows the id")
+        if self._field.type in AUDIO_TYPES and self._field.layout == "table":
+            return self._run(row.value) if is_command(row.value) else self._probe(row.value)
+        return self._probe(row.value)
+
+    def _look(self, text: str) -> Probe:
+        entry = parse_ark_entry(text) if is_in_ark(self._field, text) else None
+        roots = self._field.roots
+        path, stamp = self._find_archive(roots, entry.path) if entry else find_file(roots, text)
+        if self._field.type == "npy":
+            return Probe(stamp, stamp.size)
+        try:
+            if entry:
+                size, rate = with_faults_explained(path, lambda: probe_ark(path, entry.offset))
+                return Probe(stamp, size, rate)
+            info = with_faults_explained(path, lambda: probe_audio(path))
+        except BadInputError as error:
+            raise BadInputError(f"{text}: {error}") from None
+        size = info.frames * info.channels * info.sample_bytes
+        return Probe(stamp, size, info.rate, info.frames, info.channels, info.seekable)
+
+    def _run(self, text: str) -> Probe:
+        """Commands are slow, so the scan runs them only until one has worked."""
+        if failure := self._failed and self._failed.get(text):
+            raise BadInputError(failure.value)
+        if self._first_output:
+            return self._first_output._replace(guessed=True)
+        try:
+            value = self._commands.value(text, self._field.type, keep=True)
+        except BadInputError as error:
+            self._failed.add(Row(text, 0, f"{text}: {error}"))
+            raise BadInputError(f"{text}: {error}") from None
+        if isinstance(value, Audio):
+            samples = value.samples
+            channels = samples.shape[1] if samples.ndim > 1 else 1
+            self._first_output = Probe(None, samples.nbytes, value.rate, len(samples), channels)
+        else:
+            self._first_output = Probe(None, value.nbytes)
+        return self._first_output

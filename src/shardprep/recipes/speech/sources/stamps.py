@@ -1,0 +1,55 @@
+"""Finding a listed file at the scan, and finding it again, unchanged, in a worker."""
+
+import os
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+from shardprep.errors import BadInputError
+from shardprep.interface import FileStamp
+from shardprep.media.files import check_unchanged, explain_fault, stamp_listed_file
+from shardprep.storage.retry import with_retries
+
+Result = TypeVar("Result")
+
+
+def find_file(roots: Sequence[str], path: str) -> tuple[str, FileStamp]:
+    """The full path and the stamp of the file, under the first root that has it."""
+    root = roots[-1]
+    if len(roots) > 1 and not os.path.isabs(path):
+        root = next((near for near in roots[:-1] if _has(near, path)), root)
+    stamp = stamp_listed_file(root, path)
+    return os.path.join(root, stamp.path), stamp
+
+
+def read_stamped(roots: Sequence[str], stamp: FileStamp, read: Callable[[str], Result]) -> Result:
+    """Call `read` on the file that the scan saw. If that has gone or changed, the job fails."""
+    # The plan does not say which root it was, so that it is the same from any working folder.
+    paths = [os.path.join(root, stamp.path) for root in roots]
+    path = next((near for near in paths[:-1] if os.path.isfile(near)), paths[-1])
+
+    def read_unchanged() -> Result:
+        check_unchanged(path, stamp, os.stat(path))
+        try:
+            return read(path)
+        except BadInputError:
+            # A file that is being rewritten looks damaged.
+            check_unchanged(path, stamp, os.stat(path))
+            raise
+
+    return with_faults_explained(path, read_unchanged)
+
+
+def with_faults_explained(path: str, action: Callable[[], Result]) -> Result:
+    """Retry I/O faults, and never let one pass for bad data."""
+    try:
+        return with_retries(action, OSError, (PermissionError,))
+    except OSError as error:
+        if isinstance(error, PermissionError) and os.path.exists(path):
+            raise BadInputError("permission to read the file is denied") from None
+        raise explain_fault(path, error) from error
+
+
+def _has(root: str, path: str) -> bool:
+    if "\\" in path and _has(root, path.replace("\\", "/")):
+        return True
+    return os.path.isfile(os.path.join(root, path))
