@@ -120,7 +120,7 @@ class _Join:
                 )
         elif listing is self._listings[0]:
             return first
-        elif not (row := table.get(first.id)):
+        elif not (row := table.follow(first.id)):
             raise BadInputError(f"{field.name}: {_absence(field, first.id)}")
         if row.problem:
             where = f"{place(field.label, row.line)}: " if row.line else ""

@@ -13,10 +13,10 @@ Result = TypeVar("Result")
 
 
 def find_file(roots: Sequence[str], path: str) -> tuple[str, FileStamp]:
-    """The full path and the stamp of the file, under the first root that has it."""
+    """The full path and the stamp of the file, under the first of one or two roots to have it."""
     root = roots[-1]
     if len(roots) > 1 and not os.path.isabs(path):
-        root = next((near for near in roots[:-1] if _has(near, path)), root)
+        root = roots[0] if _has(roots[0], path) else root
     stamp = stamp_listed_file(root, path)
     return os.path.join(root, stamp.path), stamp
 
@@ -52,4 +52,6 @@ def with_faults_explained(path: str, action: Callable[[], Result]) -> Result:
 def _has(root: str, path: str) -> bool:
     if "\\" in path and _has(root, path.replace("\\", "/")):
         return True
-    return os.path.isfile(os.path.join(root, path))
+    full = f"{root}/{path}"
+    # Most paths are not there, which `access` tells without the cost of an exception.
+    return "\0" not in path and os.access(full, os.F_OK) and os.path.isfile(full)

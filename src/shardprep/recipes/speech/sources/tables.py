@@ -43,37 +43,56 @@ class Table:
     def __init__(self, database: Database, path: str, rows: Iterable[Row] = ()) -> None:
         self.path = path
         self.label = os.path.basename(path)
+        self._connection = database.connection
         self._sql = database.connection.execute
         self._name = database.create("id BLOB UNIQUE, line INTEGER, value BLOB, problem BLOB")
-        self._insert = f"INSERT INTO {self._name} VALUES (?, ?, ?, ?)"
-        self._select = f"SELECT line, value, problem FROM {self._name} WHERE id = ?"
         self._length = 0
-        for row in rows:
-            self.add(row)
+        self._in_step: Iterator[Row] | None = None
+        self._upcoming: Row | None = None
+        self._extend(rows)
 
     def add(self, row: Row) -> None:
-        problem = _bytes(row.problem) if row.problem else None
+        self._extend([row])
+
+    def _extend(self, rows: Iterable[Row]) -> None:
+        key, line = "", 0
+
+        def encoded() -> Iterator[tuple[bytearray, int, bytearray, bytearray | int]]:
+            nonlocal key, line
+            for key, line, value, problem in rows:
+                yield _bytes(key), line, _bytes(value), _bytes(problem) if problem else 0
+
+        insert = f"INSERT INTO {self._name} VALUES (?, ?, ?, ?)"
         try:
-            self._sql(self._insert, (_bytes(row.id), row.line, _bytes(row.value), problem))
+            self._length += self._connection.executemany(insert, encoded()).rowcount
         except sqlite3.IntegrityError:
-            earlier = self.get(row.id)
+            earlier = self.get(key)
             first = f" (first on line {earlier.line})" if earlier and earlier.line else ""
             raise SourceError(
-                f"{place(self.path, row.line)}: the id {row.id!r} is there twice{first}.\n"
+                f"{place(self.path, line)}: the id {key!r} is there twice{first}.\n"
                 "Remove one of them, or give it another id."
             ) from None
-        self._length += 1
 
     def get(self, key: str) -> Row | None:
-        found = self._sql(self._select, (_bytes(key),)).fetchone()
-        return found and Row(key, found[0], _text(found[1]), found[2] and _text(found[2]))
+        query = f"SELECT * FROM {self._name} WHERE id = ?"
+        return next(_decoded(self._sql(query, (_bytes(key),))), None)
+
+    def follow(self, key: str) -> Row | None:
+        """Like `get`, but quicker while ids are asked for in the table's own order."""
+        if self._in_step is None:
+            self._in_step = iter(self)
+            self._upcoming = next(self._in_step, None)
+        row = self._upcoming
+        if row is None or row.id != key:
+            return self.get(key)
+        self._upcoming = next(self._in_step, None)
+        return row
 
     def __len__(self) -> int:
         return self._length
 
     def __iter__(self) -> Iterator[Row]:
-        for key, line, value, problem in self._sql(f"SELECT * FROM {self._name} ORDER BY rowid"):
-            yield Row(_text(key), line, _text(value), problem and _text(problem))
+        return _decoded(self._sql(f"SELECT * FROM {self._name} ORDER BY rowid"))
 
     def surplus(self, *others: "Table") -> tuple[int, str]:
         """How many ids are in none of the other tables, and the first of them."""
@@ -94,9 +113,15 @@ def place(path: str, line: int) -> str:
     return f"{path} line {line}" if line else path
 
 
-# File names may hold lone surrogates, which SQLite's text cannot.
-def _bytes(text: str) -> bytes:
-    return text.encode("utf-8", "surrogatepass")
+def _decoded(stored: sqlite3.Cursor) -> Iterator[Row]:
+    for key, line, value, problem in stored:
+        yield Row(_text(key), line, _text(value), _text(problem) if problem else None)
+
+
+def _bytes(text: str) -> bytearray:
+    """File names may hold lone surrogates, which SQLite's text cannot."""
+    # sqlite3 binds a bytearray directly, but first looks for an adapter for bytes or None.
+    return bytearray(text, "utf-8", "surrogatepass")
 
 
 def _text(data: bytes) -> str:
