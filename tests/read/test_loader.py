@@ -125,3 +125,18 @@ def test_leaving_a_loop_early_leaks_no_thread_or_file(out):
         assert threading.active_count() > before[0]
         break
     assert (threading.active_count(), len(os.listdir("/dev/fd"))) == before
+
+
+def test_batches_by_length_resume_on_another_number_of_ranks(out, ids):
+    options = {"batch_size": None, "max_batch_length": 130, "shuffle": True}
+    before = [loader(out, rank=rank, world_size=2, **options) for rank in range(2)]
+    seen = [sample for batches in before for sample in take(batches, 3)]
+    after = loader(out, **options)
+    after.load_state_dict(json.loads(json.dumps(before[1].state_dict())))
+    for rest, batch in after:
+        assert batch["attention_mask"].numel() <= 130
+        seen += rest
+    assert sorted(seen) == ids
+    assert len(ids_of(after)) == len(after)
+    with pytest.raises(shardprep.OptionError, match="with max_batch_length"):
+        loader(out, shuffle=True).load_state_dict(before[0].state_dict())

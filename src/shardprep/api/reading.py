@@ -5,6 +5,7 @@ from typing import Any
 
 from shardprep.api.recipes import recipe_of
 from shardprep.errors import OptionError
+from shardprep.interface.options import whole_number
 from shardprep.read.catalog import Catalog
 from shardprep.read.dataset import Dataset
 from shardprep.read.loader import Loader
@@ -13,11 +14,14 @@ from shardprep.storage import Location, open_folder
 __all__ = ["Dataset", "Loader", "loader", "open"]
 
 
-def open(path: Location, **options: Any) -> Dataset:
+def open(path: Location, *, max_open_files: int | None = None, **options: Any) -> Dataset:
     """The finished dataset at a path or an fsspec URL.
 
     `options` shape its samples and batches, and depend on the recipe: `normalize=False` is one.
+    `max_open_files` is by default 512, or a quarter of what the process may have if that is less.
     """
+    if max_open_files is not None:
+        max_open_files = whole_number("max_open_files", max_open_files, 1)
     folder = open_folder(path)
     catalog = Catalog(folder)
     recipe = recipe_of(catalog.manifest, folder.label())
@@ -28,12 +32,14 @@ def open(path: Location, **options: Any) -> Dataset:
         raise OptionError(
             f"a {recipe.name} dataset has no option {unknown[0]!r}; it has: {', '.join(known)}."
         )
-    return Dataset(catalog, recipe, collator(recipe, catalog.manifest.facts, **options))
+    return Dataset(
+        catalog, recipe, collator(recipe, catalog.manifest.facts, **options), max_open_files
+    )
 
 
 def loader(
     path: Location | Dataset,
-    batch_size: int = 64,
+    batch_size: int | None = None,
     shuffle: bool = False,
     seed: int = 0,
     drop_last: bool = False,
@@ -41,13 +47,15 @@ def loader(
     world_size: int | None = None,
     num_workers: int = 0,
     with_ids: bool = False,
+    *,
+    max_batch_length: int | None = None,
     **options: Any,
 ) -> Loader:
     """Batches of a dataset for one rank.
 
     Args:
         path: A path, an fsspec URL, or a dataset that is already open.
-        batch_size: Samples per rank and step. The last batches of an epoch may be smaller.
+        batch_size: Samples per rank and step, by default 64. An epoch's last may be smaller.
         shuffle: Give each epoch its own order, which follows from `seed` and the epoch.
         seed: Must be the same on every rank.
         drop_last: Give full batches only.
@@ -55,6 +63,8 @@ def loader(
         world_size: By default from torch.distributed, and then from WORLD_SIZE.
         num_workers: Threads that assemble batches ahead; there is always at least one.
         with_ids: Yield `(ids, batch)`.
+        max_batch_length: Form batches of similar length that hold at most this many padded
+            frames, patches or tokens. `batch_size` then limits their count only if it is given.
         options: As for `open`.
     """
     if isinstance(path, Dataset) and options:
@@ -69,4 +79,5 @@ def loader(
         world_size=world_size,
         num_workers=num_workers,
         with_ids=with_ids,
+        max_batch_length=max_batch_length,
     )

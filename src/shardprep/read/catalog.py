@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
+from shardprep.errors import OptionError
 from shardprep.format.ids import encode_id
 from shardprep.format.manifest import read_manifest
 from shardprep.format.shard_index import ShardIndex
@@ -44,6 +45,14 @@ class Catalog:
         """The samples' shards, and their numbers in those."""
         shards = self.table.first_samples.searchsorted(samples, "right") - 1
         return shards, samples - self.table.first_samples[shards]
+
+    def lengths(self) -> Positions:
+        """Every sample's length, from one pass over the indexes."""
+        shards = self.table.with_samples()
+        if "length" not in self.index(shards[0]).column_names:
+            raise OptionError(f"{self.folder.label()} has no lengths, so pass only batch_size.")
+        columns = [self.table.index(number).column("length") for number in shards]
+        return np.concatenate(columns).astype(np.int64)
 
     def find(self, sample_id: str) -> int | None:
         """The sample with this id."""

@@ -1,19 +1,23 @@
 """Batches for one rank, prefetched, with a place that can be saved and restored."""
 
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from typing import Any
 
+from shardprep.errors import OptionError
 from shardprep.interface.options import one_of, whole_number
 from shardprep.read.assembly import assemble
 from shardprep.read.dataset import Dataset
-from shardprep.read.order import EpochOrder, Stretch
+from shardprep.read.length_order import LengthOrder
+from shardprep.read.order import EpochOrder, Leg, Stretch
 from shardprep.read.permutation import derive_key
 from shardprep.read.ranks import find_rank
-from shardprep.read.shares import Batching, Shares
+from shardprep.read.shares import Batching
 from shardprep.read.shuffle import run_length
 from shardprep.read.state import State, parse_state
+
+_BATCH_SIZE = 64
 
 
 class Loader:
@@ -27,7 +31,7 @@ class Loader:
         self,
         dataset: Dataset,
         *,
-        batch_size: int,
+        batch_size: int | None,
         shuffle: bool,
         seed: int,
         drop_last: bool,
@@ -35,13 +39,23 @@ class Loader:
         world_size: int | None,
         num_workers: int,
         with_ids: bool,
+        max_batch_length: int | None,
     ) -> None:
         one_of("shuffle", shuffle, [False, True])
         self.dataset = dataset
-        self.batch_size = whole_number("batch_size", batch_size, 1)
-        dataset.collate.check_batch_size(self.batch_size)
+        self._lengths = None
+        if max_batch_length is None:
+            batch_size = _BATCH_SIZE if batch_size is None else batch_size
+        else:
+            max_batch_length = whole_number("max_batch_length", max_batch_length, 1)
+            self._lengths = dataset.catalog.lengths()
+        self.batch_size = None if batch_size is None else whole_number("batch_size", batch_size, 1)
+        if self.batch_size:
+            dataset.collate.check_batch_size(self.batch_size)
         self.rank, self.world_size = find_rank(rank, world_size)
-        self._batching = Batching(self.world_size, self.batch_size, bool(drop_last))
+        limit = self.batch_size or len(dataset)
+        self._batching = Batching(self.world_size, limit, bool(drop_last), max_batch_length)
+        self._steps = self._order((), None).steps
         self._threads = max(1, whole_number("num_workers", num_workers, 0))
         self._with_ids = with_ids
         seed = whole_number("seed", seed, -(2**63))
@@ -51,13 +65,13 @@ class Loader:
         if not len(self):
             warnings.warn(
                 f"drop_last=True leaves no batch: {len(dataset):,} samples do not fill "
-                f"{self.world_size} x {self.batch_size}.",
+                f"one on each of {self.world_size} ranks.",
                 stacklevel=3,
             )
 
     def __len__(self) -> int:
         """The steps of a whole epoch, which are the same on every rank."""
-        return Shares(len(self.dataset), self._batching).steps
+        return self._steps
 
     @property
     def epoch(self) -> int:
@@ -74,13 +88,15 @@ class Loader:
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Go on with exactly the unseen samples, even at another world size or batch size."""
-        self._move_to(parse_state(state, self._start, len(self.dataset)))
+        self._move_to(parse_state(state, self._start, len(self.dataset), self._lengths is not None))
 
     def skip_to_batch(self, batch_idx: int, intended_batch_size: int) -> None:
         """Start the next loop `batch_idx * intended_batch_size` samples into this epoch.
 
         Those are counted over all ranks, so give the global batch size.
         """
+        if self._lengths is not None:
+            raise OptionError("batches by length have no one size; resume with load_state_dict.")
         skipped = whole_number("batch_idx", batch_idx, 0)
         skipped *= whole_number("intended_batch_size", intended_batch_size, 0)
         start = self._start.start_of(self.epoch)
@@ -99,16 +115,21 @@ class Loader:
         self._delivered = 0
         self._turn = object()  # A loop that began earlier no longer moves the state.
 
-    def _stretches(self) -> Iterator[Stretch]:
-        state, manifest = self._start, self.dataset.manifest
-        earlier, first_step = state.split_at(self._batching)
-        key = derive_key(state.seed, state.epoch) if state.shuffle else None
+    def _order(self, earlier: Sequence[Leg], key: int | None) -> EpochOrder | LengthOrder:
+        if self._lengths is not None:
+            return LengthOrder(self._lengths, earlier, self._batching, key)
+        manifest = self.dataset.manifest
         run = run_length(manifest.samples, manifest.records, manifest.bytes)
-        order = EpochOrder(manifest.samples, earlier, self._batching, key, run)
-        if order.shares.repeats:
+        return EpochOrder(manifest.samples, earlier, self._batching, key, run)
+
+    def _stretches(self) -> Iterator[Stretch]:
+        state = self._start
+        earlier, first_step = state.split_at(self._batching)
+        order = self._order(earlier, derive_key(state.seed, state.epoch) if state.shuffle else None)
+        if order.repeats:
             warnings.warn(
-                f"{order.shares.samples:,} samples cannot give {self.world_size} ranks the same "
-                f"number of batches, so this epoch repeats {order.shares.repeats}. "
+                f"{order.samples:,} samples cannot give {self.world_size} ranks the same "
+                f"number of batches, so this epoch repeats {order.repeats}. "
                 "Pass drop_last=True to drop samples instead.",
                 stacklevel=3,
             )

@@ -51,6 +51,7 @@ class EpochOrder:
             self._leftovers.append((np.cumsum(shares.sizes() - taken), np.cumsum(taken)))
             samples -= int(taken.sum())
         self.shares = Shares(samples, batching)
+        self.samples, self.steps, self.repeats = samples, self.shares.steps, self.shares.repeats
 
     def stretches(self, rank: int, first_step: int = 0) -> Iterator[Stretch]:
         """A rank's batches from `first_step` on. When shuffling, a stretch ends with its window."""
@@ -72,7 +73,7 @@ class EpochOrder:
             yield Stretch(self._samples_at(self._places(owner, np.zeros(1, np.int64))), [0, 1])
 
     def _most_steps(self) -> int:
-        world_size, batch_size, _ = self.shares.batching
+        world_size, batch_size = self.shares.batching[:2]
         if self._shuffle:
             return -(-self._shuffle.widest_window // batch_size)
         span = max(_SHORTEST_ORDERED_STRETCH, _RUNS_IN_AN_ORDERED_STRETCH * self._run)

@@ -12,6 +12,8 @@ class Batching(NamedTuple):
     world_size: int
     batch_size: int
     drop_last: bool
+    max_length: int | None = None
+    """If set, batches are formed by length, and `batch_size` is only a limit."""
 
 
 @dataclass(frozen=True)

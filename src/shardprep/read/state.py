@@ -52,7 +52,7 @@ class State:
         return {"version": _VERSION, **vars(self), "legs": legs}
 
 
-def parse_state(saved: Mapping[str, Any], own: State, samples: int) -> State:
+def parse_state(saved: Mapping[str, Any], own: State, samples: int, by_length: bool) -> State:
     """The state in `saved`, if a loader whose state is `own` can go on from it."""
     try:
         one_of("its version", saved["version"], [_VERSION])
@@ -77,7 +77,12 @@ def parse_state(saved: Mapping[str, Any], own: State, samples: int) -> State:
             f"the state was saved with shuffle={state.shuffle!r} and seed={state.seed!r}, and this "
             f"loader has shuffle={own.shuffle!r} and seed={own.seed}.\nGive it the saved values."
         )
-    for leg in state.legs:
+    if any(bool(leg.batching.max_length) != by_length for leg in state.legs):
+        raise OptionError(
+            f"the state was saved in mid-epoch {'without' if by_length else 'with'} "
+            "max_batch_length.\nFinish that epoch the same way."
+        )
+    for leg in () if by_length else state.legs:
         shares = Shares(samples, leg.batching)
         whole_number("the state's count of steps", leg.steps, 1, shares.steps)
         samples -= int(shares.taken(shares.sizes(), leg.steps).sum())
@@ -89,4 +94,5 @@ def _parse_leg(saved: Mapping[str, Any]) -> Leg:
         whole_number(f"its {name}", saved[name], 1)
         for name in ("world_size", "batch_size", "steps")
     )
-    return Leg(Batching(world_size, batch_size, bool(saved["drop_last"])), steps)
+    max_length = saved["max_length"] and whole_number("its max_length", saved["max_length"], 1)
+    return Leg(Batching(world_size, batch_size, bool(saved["drop_last"]), max_length), steps)
