@@ -19,10 +19,11 @@ from shardprep.errors import (
 )
 
 if TYPE_CHECKING:
-    from shardprep.api.inspecting import info, verify
+    from shardprep.api.espnet import ESPnetDataset
+    from shardprep.api.inspecting import info, verify, write_shape_files
     from shardprep.api.reading import Dataset, Loader, loader, open
     from shardprep.api.writing import Estimate, Progress, Summary, estimate, prepare
-    from shardprep.recipes import Naflex, Triples
+    from shardprep.recipes import Naflex, Speech, Triples
 
 __version__ = "0.1.0"
 
@@ -31,6 +32,7 @@ __all__ = [
     "DamagedDataError",
     "Dataset",
     "DatasetError",
+    "ESPnetDataset",
     "Estimate",
     "JobError",
     "Loader",
@@ -39,6 +41,7 @@ __all__ = [
     "Progress",
     "ShardprepError",
     "SourceError",
+    "Speech",
     "StorageError",
     "Summary",
     "Triples",
@@ -49,13 +52,15 @@ __all__ = [
     "open",
     "prepare",
     "verify",
+    "write_shape_files",
 ]
 
 _LAZY = {
-    "shardprep.api.inspecting": ("info", "verify"),
+    "shardprep.api.espnet": ("ESPnetDataset",),
+    "shardprep.api.inspecting": ("info", "verify", "write_shape_files"),
     "shardprep.api.reading": ("Dataset", "Loader", "loader", "open"),
     "shardprep.api.writing": ("Estimate", "Progress", "Summary", "estimate", "prepare"),
-    "shardprep.recipes": ("Naflex", "Triples"),
+    "shardprep.recipes": ("Naflex", "Speech", "Triples"),
 }
 
 

@@ -1,3 +1,4 @@
+import gc
 import os
 import pickle
 
@@ -54,3 +55,11 @@ def test_a_dataset_outlives_a_change_of_directory_and_a_pickle(out, monkeypatch,
     dataset = shardprep.open(out.name)
     monkeypatch.chdir(tmp_path)
     assert_same(pickle.loads(pickle.dumps(dataset))[49], dataset[49])
+
+
+def test_no_more_shards_stay_open_than_asked(out, ids):
+    gc.collect()
+    before = len(os.listdir("/dev/fd"))
+    dataset = shardprep.open(out, max_open_files=2)
+    assert [sample["__id__"] for sample in dataset] == list(dataset.ids()) == ids
+    assert len(os.listdir("/dev/fd")) - before == 2 < dataset.manifest.shards

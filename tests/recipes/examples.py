@@ -4,6 +4,7 @@ import json
 
 import shardprep
 from tests.corpora import write_photos
+from tests.recipes.speech.corpus import write_kaldi_folder
 from tests.recipes.triples.plain import make_rows, write_rows
 
 
@@ -16,8 +17,12 @@ def naflex(root):
     return shardprep.Naflex(max_patches=20, data_root=root / "photos"), root / "rows.jsonl"
 
 
+def speech(root):
+    return shardprep.Speech(), write_kaldi_folder(root / "data", 20)
+
+
 def triples(root):
     return shardprep.Triples(), write_rows(root / "rows.tsv", make_rows(400))
 
 
-EXAMPLES = {"naflex": naflex, "triples": triples}
+EXAMPLES = {"naflex": naflex, "speech": speech, "triples": triples}

@@ -58,6 +58,14 @@ def test_the_loaders_batches_are_the_collated_samples(made, shuffle):
     assert sorted(seen) == sorted(sample["__id__"] for sample in made.dataset)
 
 
+def test_batches_by_length_hold_every_sample_once(made):
+    limit = 4 * int(made.dataset.catalog.lengths().max())
+    batches = shardprep.loader(made.dataset, max_batch_length=limit, shuffle=True, with_ids=True)
+    seen = [sample for ids, _ in batches for sample in ids]
+    assert sorted(seen) == sorted(made.dataset.ids())
+    assert len(batches) <= -(-len(seen) // 4)
+
+
 def test_keys_are_unique_and_every_record_has_the_same_members(made):
     records = {}
     for url in made.dataset.shard_urls:

@@ -16,7 +16,7 @@ __all__ = ["Estimate", "Progress", "Summary", "estimate", "prepare"]
 
 def prepare(
     recipe: Recipe,
-    source: Location,
+    source: Location | None,
     out: Location,
     *,
     workers: int | None = None,
@@ -47,7 +47,7 @@ def prepare(
 
 def estimate(
     recipe: Recipe,
-    source: Location,
+    source: Location | None,
     out: Location | None = None,
     *,
     progress: Progress | None = None,
@@ -59,9 +59,13 @@ def estimate(
     return estimate_job(recipe, source, output, Settings(**settings), progress or Progress())
 
 
-def _checked(recipe: Recipe, source: Location) -> str:
+def _checked(recipe: Recipe, source: Location | None) -> str:
     if not isinstance(recipe, Recipe):
         raise OptionError(f"give a recipe such as shardprep.Naflex(), not {recipe!r}.")
+    if source is None:
+        if recipe.needs_source:
+            raise OptionError(f"prep {recipe.name} needs a source.")
+        return ""
     path = os.path.expanduser(source)
     if not os.path.exists(path):
         cure = "Sources must lie on a mounted disk." if "://" in path else "Check the path."

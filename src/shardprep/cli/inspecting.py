@@ -1,6 +1,8 @@
 """`prep info` and `prep verify`."""
 
 import json
+import math
+from collections.abc import Iterator
 from typing import Annotated, Any
 
 from typer import Argument, Option
@@ -9,13 +11,21 @@ import shardprep
 from shardprep.cli.messages import counted, inert, readable_size, say
 from shardprep.interface.options import flag
 
+_WIDEST_BAR = 24
+
 Out = Annotated[str, Argument(help="A dataset's folder or URL.")]
 
 
 def info(
-    out: Out, as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False
+    out: Out,
+    as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
+    shape_files: Annotated[
+        str | None, Option(metavar="DIR", help="Also write ESPnet's NAME_shape files there.")
+    ] = None,
 ) -> None:
-    """Show a dataset's recipe, options and size."""
+    """Show a dataset's recipe, options, size and lengths."""
+    for path in shardprep.write_shape_files(out, shape_files) if shape_files else ():
+        say(f"Wrote {path}.")
     described = shardprep.info(out)
     if as_json:
         print(json.dumps(described, indent=2))
@@ -38,9 +48,24 @@ def _rows(described: dict[str, Any]) -> list[tuple[str, str]]:
         ("recipe", described["recipe"]),
         *((name, f"{described[name]:,}") for name in ("samples", "rejected", "shards")),
         ("size", readable_size(described["bytes"])),
+        *([("hours", f"{described['hours']:,.2f}")] if "hours" in described else []),
+        *(
+            (name.replace("_", " "), f"{count:,}")
+            for name, count in described["counts"].items()
+            if count and name != "audio_microseconds"
+        ),
         *((flag(name), _spelled(value)) for name, value in described["options"].items()),
         ("made with", libraries),
+        *(_histogram_rows(**described["lengths"]) if "lengths" in described else []),
     ]
+
+
+def _histogram_rows(edges: list[int], counts: list[int]) -> Iterator[tuple[str, str]]:
+    digits = len(f"{edges[-1]:,}")
+    for number, count in enumerate(counts):
+        span = f"{edges[number]:>{digits},} to {edges[number + 1] - 1:>{digits},}"
+        bar = "#" * math.ceil(_WIDEST_BAR * count / max(counts))
+        yield "" if number else "lengths", f"{span} {count / sum(counts):6.1%} {bar}"
 
 
 def _spelled(value: Any) -> str:
@@ -53,7 +78,11 @@ def verify(out: Out) -> None:
     """Check every byte of a dataset against its checksums."""
     from tqdm import tqdm
 
-    described = shardprep.info(out)
+    from shardprep.format.manifest import read_manifest
+    from shardprep.storage import open_folder
+
+    # Not `info`, which would stop at the first damaged index.
+    described = vars(read_manifest(open_folder(out)))
     with tqdm(
         total=described["bytes"], unit="B", unit_scale=True, leave=False, disable=None
     ) as bar:

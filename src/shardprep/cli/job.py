@@ -13,7 +13,7 @@ import shardprep
 from shardprep.cli.messages import counted, readable_size, readable_time, say
 from shardprep.interface import Recipe
 
-Job = tuple[Recipe, str]
+Job = tuple[Recipe, str | None]
 
 
 def recipe_command(describe: Callable[..., Job]) -> Callable[..., None]:

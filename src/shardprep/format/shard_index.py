@@ -95,6 +95,11 @@ class ShardIndex:
         spans[:, 2] = self._file["checksum." + member][records]
         return spans
 
+    @property
+    def column_names(self) -> list[str]:
+        names = (name for name in self._file.names if name.startswith("sample."))
+        return [name.removeprefix("sample.") for name in names]
+
     def column(self, name: str) -> NDArray[Any]:
         """One of the recipe's columns, with a row for each sample."""
         return self._file["sample." + name]

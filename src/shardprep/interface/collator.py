@@ -59,6 +59,10 @@ class Collator(ABC):
         """
         return lambda slots: self([self.sample(blocks, slot) for slot in slots.tolist()])
 
+    def names(self) -> tuple[str, ...] | None:
+        """A sample's fields, if they are known without reading one."""
+        return None
+
     def check_batch_size(self, batch_size: int) -> None:  # noqa: B027
         """Raise an OptionError if this collator's options do not suit the size."""
 

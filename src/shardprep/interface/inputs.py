@@ -34,6 +34,8 @@ class Survey:
 
     output: str | None = None
     """The real path of the output folder, which is never an input."""
+    scratch: str = ""
+    """A folder that the scan and the workers may make and share. It goes when the run ends."""
     limit: int | None = None
     """`--limit`. It is applied to inputs, so only a scan whose inputs hold many rows needs it."""
     shard_size: int | None = None

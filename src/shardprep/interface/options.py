@@ -1,6 +1,7 @@
 """Checks of option values, worded alike everywhere."""
 
 import operator
+import os
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -41,3 +42,10 @@ def parse_size(name: str, value: int | str, least: int = 1) -> int:
     if size < least:
         raise OptionError(f"{name} must be a size such as 256MB or 1GiB, not {value!r}.")
     return size
+
+
+def portable_name(name: str | None) -> str | None:
+    """A hub name or a relative path as it is, and any other path's last part, for the manifest."""
+    if name and (os.path.isabs(name) or name.startswith(".")):
+        return os.path.basename(os.path.abspath(name))
+    return name

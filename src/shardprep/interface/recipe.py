@@ -31,6 +31,8 @@ class Recipe(ABC):
     """Whether a record can hold several samples. Its arrays then join along their first axis."""
     numbered: ClassVar[bool] = False
     """Whether ids are row numbers that no scan has counted. Each row is a sample or a rejection."""
+    needs_source: ClassVar[bool] = True
+    """If not, its options can name the inputs, and the source is then the empty string."""
 
     @abstractmethod
     def scan(self, source: str, survey: Survey) -> Iterator[Input]:

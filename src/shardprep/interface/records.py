@@ -26,7 +26,10 @@ class Record:
     fields: Mapping[str, Any] = field(default_factory=dict)
     """JSON values, stored as the member `json` together with the ids."""
     columns: Mapping[str, ArrayLike] = field(default_factory=dict)
-    """Numbers for the index, a row for each sample. `length` is its size along the padded axis."""
+    """Numbers for the index, a row for each sample.
+
+    `length` is its size along the padded axis. `shape.NAME` is a count of axes, then their sizes.
+    """
 
 
 class Rejection(NamedTuple):

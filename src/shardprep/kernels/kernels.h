@@ -22,3 +22,4 @@ PyObject *number_keys(PyObject *module, PyObject *arguments);
 PyObject *cut_words(PyObject *module, PyObject *arguments);
 PyObject *gather_ragged(PyObject *module, PyObject *arguments);
 PyObject *pad_texts(PyObject *module, PyObject *arguments);
+PyObject *widen_audio(PyObject *module, PyObject *arguments);

@@ -7,6 +7,7 @@ static PyMethodDef functions[] = {
     {"cut_words", cut_words, METH_VARARGS, NULL},
     {"gather_ragged", gather_ragged, METH_VARARGS, NULL},
     {"pad_texts", pad_texts, METH_VARARGS, NULL},
+    {"widen_audio", widen_audio, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},
 };
 

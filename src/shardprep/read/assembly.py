@@ -26,7 +26,7 @@ def assemble(
     dataset: Dataset, stretches: Iterator[Stretch], threads: int, with_ids: bool
 ) -> Generator[Any, None, None]:
     """The batches in order. Closing this ends its threads and closes its files."""
-    shards = OpenShards(dataset.catalog.folder)
+    shards = OpenShards(dataset.catalog.folder, dataset.max_open_files)
     plan = functools.partial(_tasks_for, dataset, shards, with_ids)
     with closing(shards), closing(prefetched(plan, stretches, threads=1, ahead=1)) as planned:
         tasks = itertools.chain.from_iterable(planned)

@@ -22,7 +22,9 @@ from shardprep.read.selection import Selection
 class Dataset(torch.utils.data.Dataset[Sample]):
     """A map-style dataset, safe to use from threads and from forked or spawned workers."""
 
-    def __init__(self, catalog: Catalog, recipe: Recipe, collator: Collator) -> None:
+    def __init__(
+        self, catalog: Catalog, recipe: Recipe, collator: Collator, max_open_files: int | None
+    ) -> None:
         self.catalog = catalog
         self.manifest = catalog.manifest
         self.recipe = recipe
@@ -30,7 +32,8 @@ class Dataset(torch.utils.data.Dataset[Sample]):
         self.collate = collator
         """Makes a batch of a list of samples; a DataLoader's `collate_fn`."""
         self.block_memory = BufferPool()
-        self._shards = OpenShards(catalog.folder)
+        self.max_open_files = max_open_files
+        self._shards = OpenShards(catalog.folder, max_open_files)
 
     def __repr__(self) -> str:
         return f"<{self.recipe.name} dataset of {len(self):,} samples at {self._label}>"
@@ -49,6 +52,18 @@ class Dataset(torch.utils.data.Dataset[Sample]):
 
     def __contains__(self, sample_id: object) -> bool:
         return isinstance(sample_id, str) and self.catalog.find(sample_id) is not None
+
+    def ids(self) -> Iterator[str]:
+        """Every id in order, from the indexes alone."""
+        for index in map(self.catalog.table.index, self.catalog.table.with_samples()):
+            yield from map(index.id_of, range(index.totals.samples))
+
+    def names(self) -> tuple[str, ...]:
+        """The fields of a sample."""
+        return self.collate.names() or tuple(name for name in self[0] if name != "__id__")
+
+    def has_name(self, name: str) -> bool:
+        return name in self.names()
 
     def normalize(self, batch: Any) -> Any:
         """Normalise a batch that was read with `normalize=False`, on the device where it lies."""

@@ -20,14 +20,15 @@ Request = tuple[int, int, int, memoryview]
 class OpenShards:
     """A bounded set of open shards. One that is dropped closes once no thread is reading it."""
 
-    def __init__(self, folder: Folder) -> None:
+    def __init__(self, folder: Folder, most: int | None) -> None:
         self._folder = folder
+        self._most = most
         allowed = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
         kept = _MOST_OPEN_SHARDS if allowed < 0 else min(_MOST_OPEN_SHARDS, allowed // 4)
-        self._open = functools.lru_cache(kept)(functools.partial(_open_shard, folder))
+        self._open = functools.lru_cache(most or kept)(functools.partial(_open_shard, folder))
 
-    def __reduce__(self) -> tuple[type["OpenShards"], tuple[Folder]]:
-        return OpenShards, (self._folder,)
+    def __reduce__(self) -> tuple[type["OpenShards"], tuple[Folder, int | None]]:
+        return OpenShards, (self._folder, self._most)
 
     def close(self) -> None:
         self._open.cache_clear()

@@ -51,7 +51,7 @@ class Selection:
         self._shards.read(requests, self.id_of, then)
 
     def fields(self, row: int) -> dict[str, Any]:
-        return dict(json.loads(self._array(row, FIELDS).tobytes()))
+        return dict(json.loads(self._array(row, FIELDS).tobytes().decode()))
 
     def record(self, row: int) -> tuple[Members, int]:
         index, sample = self._located.index_of(self._start + row)

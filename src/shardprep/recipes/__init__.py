@@ -1,6 +1,7 @@
 """The recipes. Importing one loads neither a decoder nor torch."""
 
 from shardprep.recipes.naflex import Naflex
+from shardprep.recipes.speech import Speech
 from shardprep.recipes.triples import Triples
 
-__all__ = ["Naflex", "Triples"]
+__all__ = ["Naflex", "Speech", "Triples"]

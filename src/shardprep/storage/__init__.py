@@ -3,9 +3,18 @@
 import os
 
 from shardprep.storage.folder import Folder, OpenFile, Sink
-from shardprep.storage.local import WORK, LocalFolder
+from shardprep.storage.local import SCRATCH, WORK, LocalFolder
 
-__all__ = ["WORK", "Folder", "LocalFolder", "Location", "OpenFile", "Sink", "open_folder"]
+__all__ = [
+    "SCRATCH",
+    "WORK",
+    "Folder",
+    "LocalFolder",
+    "Location",
+    "OpenFile",
+    "Sink",
+    "open_folder",
+]
 
 Location = str | os.PathLike[str]
 

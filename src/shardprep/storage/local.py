@@ -16,6 +16,7 @@ from shardprep.errors import JobError, MissingFileError, StorageError
 from shardprep.storage.folder import Folder, OpenFile, Sink
 
 WORK = ".work"
+SCRATCH = f"{WORK}/shardprep-scratch"
 
 # Hex digits cannot spell "tar", by which other libraries would take a leftover for a shard.
 _TEMPORARY_NAME = re.compile(r"[0-9a-f]{32}\.part")
@@ -159,6 +160,9 @@ class LocalFolder(Folder):
     def remove_if_empty(self, subfolder: str = "") -> None:
         with suppress(OSError):
             os.rmdir(self.address(subfolder))
+
+    def remove_scratch(self) -> None:
+        shutil.rmtree(self.address(SCRATCH), ignore_errors=True)
 
     def remove_temporary_files(self) -> None:
         for name in self.names(WORK):

@@ -1,6 +1,7 @@
 """`--dry-run`: encode a few inputs in memory, and scale up."""
 
 import os
+import tempfile
 import time
 from dataclasses import dataclass
 
@@ -37,7 +38,14 @@ class _Nowhere:
 def estimate_job(
     recipe: Recipe, source: str, out: str | None, settings: Settings, progress: Progress
 ) -> Estimate:
-    survey = Survey(output=out and os.path.realpath(os.path.expanduser(out)))
+    with tempfile.TemporaryDirectory() as scratch:
+        survey = Survey(output=out and os.path.realpath(os.path.expanduser(out)), scratch=scratch)
+        return _estimate(recipe, source, survey, settings, progress)
+
+
+def _estimate(
+    recipe: Recipe, source: str, survey: Survey, settings: Settings, progress: Progress
+) -> Estimate:
     plan = make_plan(recipe, source, settings, survey, progress.scanned)
     for warning in survey.warnings:
         progress.warned(warning)

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors
 
-from shardprep.errors import SourceError
+from shardprep.errors import OptionError, SourceError
 from shardprep.media.text.files import CURE, TokenizerFiles
 from shardprep.media.text.settings import (
     Settings,
@@ -80,3 +80,14 @@ def _bert(vocabulary: Path, settings: Settings) -> Tokenizer:
     tokenizer.post_processor = processors.BertProcessing((sep, ids[sep]), (cls, ids[cls]))
     tokenizer.decoder = decoders.WordPiece()
     return tokenizer
+
+
+def load_same_tokenizer(name: str, fingerprint: str | None) -> TokenizerSpec:
+    """`load_tokenizer`, but refusing any other than the one with `fingerprint`, if given."""
+    spec = load_tokenizer(name)
+    if fingerprint not in (None, spec.fingerprint):
+        raise OptionError(
+            f"{name} is not the tokenizer that made this dataset.\n"
+            "Name that one with dataclasses.replace(dataset.recipe, tokenizer=...)."
+        )
+    return spec

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardprep.errors import OptionError
-from shardprep.media.text import TextEncoder, TokenizerSpec, gather_ragged, load_tokenizer
+from shardprep.media.text import TextEncoder, TokenizerSpec, gather_ragged, load_same_tokenizer
 from shardprep.recipes.triples.recipe import Triples
 
 _SPARE_TOKEN = re.compile(r"[\[<]\|?(unused|extra_id|reserved).*[\]>]|\[[QD]\] ?", re.IGNORECASE)
@@ -60,12 +60,7 @@ def _framed(frame: Frame, pieces: NDArray[Any], counts: NDArray[np.int64]) -> Fr
 
 
 def make_framing(recipe: Triples) -> Framing:
-    spec = load_tokenizer(recipe.tokenizer)
-    if recipe.fingerprint not in (None, spec.fingerprint):
-        raise OptionError(
-            f"{recipe.tokenizer} is not the tokenizer that made this dataset.\n"
-            "Name that one with dataclasses.replace(dataset.recipe, tokenizer=...)."
-        )
+    spec = load_same_tokenizer(recipe.tokenizer, recipe.fingerprint)
     warnings: list[str] = []
     query_marker = _marker_id(spec, "--query-marker", recipe.query_marker, warnings)
     doc_marker = _marker_id(spec, "--doc-marker", recipe.doc_marker, warnings)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from shardprep.errors import OptionError
 from shardprep.interface import LOCATION, Collator, Encoder, Facts, Input, Recipe, Sample, Survey
-from shardprep.interface.options import flag, parse_size, whole_number
+from shardprep.interface.options import flag, parse_size, portable_name, whole_number
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -63,9 +63,7 @@ class Triples(Recipe):
 
     def options(self) -> dict[str, Any]:
         # The facts have the tokenizer's fingerprint, which says more than where it lay.
-        local = os.path.isabs(self.tokenizer) or self.tokenizer.startswith(".")
-        name = os.path.basename(os.path.abspath(self.tokenizer)) if local else self.tokenizer
-        return {**super().options(), "tokenizer": name}
+        return {**super().options(), "tokenizer": portable_name(self.tokenizer)}
 
     @classmethod
     def restore(cls, options: Mapping[str, Any], facts: Facts) -> Self:

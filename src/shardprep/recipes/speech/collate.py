@@ -1,0 +1,175 @@
+"""The reading half: stored utterances to ESPnet's batches."""
+
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from shardprep import kernels
+from shardprep.errors import OptionError
+from shardprep.interface import Collator, Facts, Members, Sample, StoredSamples
+from shardprep.interface.buffers import BufferPool
+from shardprep.interface.options import one_of, whole_number
+from shardprep.recipes.speech import values
+from shardprep.recipes.speech.fields import Field
+from shardprep.recipes.speech.recipe import Speech
+from shardprep.recipes.speech.user_function import UserFunction
+from shardprep.recipes.speech.values import Array
+
+Batch = dict[str, Any]
+
+
+class SpeechCollator(Collator):
+    """Pads each field on its first axis, and adds NAME_lengths. Strings come as a list.
+
+    Args:
+        float_dtype: The type of every array of floats.
+        int_dtype: The type of every array of whole numbers.
+        float_pad_value: What floats are padded with.
+        int_pad_value: What whole numbers are padded with.
+        not_sequence: Names that get no NAME_lengths.
+        transform: `(id, dict) -> dict`, run on each sample as it is read.
+    """
+
+    def __init__(
+        self,
+        recipe: Speech,
+        facts: Facts,
+        *,
+        float_dtype: Any = "float32",
+        int_dtype: Any = "int64",
+        float_pad_value: float = 0.0,
+        int_pad_value: int = -32768,
+        not_sequence: Collection[str] = (),
+        transform: UserFunction | None = None,
+    ) -> None:
+        self._fields = [Field(*field) for field in facts["fields"]]
+        self._turns = {field.name for field in self._fields if field.kind == "turns"}
+        self._float = _dtype("float_dtype", float_dtype, ["float16", "float32", "float64"])
+        self._int = _dtype("int_dtype", int_dtype, ["int8", "int16", "int32", "int64"])
+        limits = np.iinfo(self._int)
+        self._int_pad = whole_number("int_pad_value", int_pad_value, limits.min, limits.max)
+        self._float_pad = float(float_pad_value)
+        self._not_sequence = {not_sequence} if isinstance(not_sequence, str) else set(not_sequence)
+        self._transform = transform
+        self._pool = BufferPool()
+
+    def names(self) -> tuple[str, ...]:
+        return tuple(field.name for field in self._fields)
+
+    def sample(self, members: Members, slot: int) -> Sample:
+        texts = members["json"]["texts"]
+        sample = {
+            name: values.restored(
+                kind, texts[name] if kind == "text" else members[member], self._float, self._int
+            )
+            for name, kind, member in self._fields
+        }
+        if self._transform is None:
+            return sample
+        changed = self._transform(members["json"]["id"], sample)
+        return {name: self._cast(values.as_value(value)) for name, value in changed.items()}
+
+    def __call__(self, samples: Sequence[Sample]) -> Batch:
+        if len({frozenset(sample.keys() - {"__id__"}) for sample in samples}) != 1:
+            raise OptionError("a batch needs samples, all with the same fields.")
+        batch: Batch = {}
+        for name in (name for name in samples[0] if name != "__id__"):
+            column = [sample[name] for sample in samples]
+            if isinstance(column[0], str):
+                batch[name] = column
+            else:
+                batch.update(self._pad(name, column))
+        return batch
+
+    def assemble(self, stored: StoredSamples) -> Batch:
+        if self._transform:
+            batch: Batch = super().assemble(stored)
+            return batch
+        batch = {}
+        has_texts = any(field.kind == "text" for field in self._fields)
+        texts = [stored.fields(row)["texts"] for row in range(len(stored) if has_texts else 0)]
+        for field in self._fields:
+            if field.kind == "text":
+                batch[field.name] = [row[field.name] for row in texts]
+            else:
+                batch.update(self._read(field, stored))
+        return batch
+
+    def _cast(self, value: Array | str) -> Array | str:
+        if isinstance(value, str):
+            return value
+        return value.astype(self._float if value.dtype.kind == "f" else self._int, copy=False)
+
+    def _pad(self, name: str, arrays: list[Array]) -> Batch:
+        shapes = [array.shape for array in arrays]
+        floats = any(array.dtype.kind == "f" for array in arrays)
+        padded, filler = self._blank(name, shapes, floats)
+        for row, array in zip(padded, arrays, strict=True):
+            if array.shape[1:] != row.shape[1:]:  # Speakers that this recording lacks are silent.
+                row[: len(array), array.shape[1] :] = 0
+            row[tuple(map(slice, array.shape))] = array
+            row[len(array) :] = filler
+        return self._entries(name, padded, shapes)
+
+    def _read(self, field: Field, stored: StoredSamples) -> Batch:
+        shapes = [
+            tuple(row[1 : 1 + row[0]]) for row in stored.column(f"shape.{field.name}").tolist()
+        ]
+        layouts = [
+            (np.dtype(chr(code)), size)
+            for code, size in stored.column(f"stored.{field.name}").tolist()
+        ]
+        floats = field.kind == "turns" or any(values.holds_floats(dtype) for dtype, _ in layouts)
+        padded, filler = self._blank(field.name, shapes, floats)
+        # One sample at a time, so that it is still in the cache when it is widened.
+        scratch = self._pool.empty(
+            (1, max(dtype.itemsize * size for dtype, size in layouts)), np.uint8
+        )
+        arrays = [np.frombuffer(scratch, dtype, size) for dtype, size in layouts]
+        rows, native = list(padded), kernels.native if padded.dtype == np.float32 else None
+
+        def place(number: int) -> None:
+            array, row, shape = arrays[number], rows[number], shapes[number]
+            if native and array.dtype == np.int16:
+                native.widen_audio(array, row, filler)
+                return
+            if field.kind == "turns":
+                row[: shape[0]] = 0
+                values.mark_turns(array.reshape(-1, 3), row)
+            else:
+                values.widen(array.reshape(shape), row[: shape[0]])
+            row[shape[0] :] = filler
+
+        stored.read_into(field.member, scratch, place)
+        return self._entries(field.name, padded, shapes)
+
+    def _blank(self, name: str, shapes: list[tuple[int, ...]], floats: bool) -> tuple[Array, float]:
+        others = sorted({shape[1:] for shape in shapes})
+        if len(others) > 1 and not (name in self._turns and set(map(len, others)) == {1}):
+            raise OptionError(
+                f"{name} cannot be batched: beyond the first axis, one sample has the shape "
+                f"{others[0]} and another {others[-1]}.\n"
+                "Prepare audio with --mono, or make the shapes agree with transform=."
+            )
+        shape = (len(shapes), max(shape[0] for shape in shapes), *others[-1])
+        dtype, filler = (self._float, self._float_pad) if floats else (self._int, self._int_pad)
+        return self._pool.empty(shape, dtype), filler
+
+    def _entries(self, name: str, padded: Array, shapes: list[tuple[int, ...]]) -> Batch:
+        entries = {name: torch.from_numpy(padded)}
+        if name not in self._not_sequence:
+            lengths = np.array([shape[0] for shape in shapes], np.int64)
+            entries[f"{name}_lengths"] = torch.from_numpy(lengths)
+        return entries
+
+
+def _dtype(option: str, value: Any, choices: list[str]) -> np.dtype[Any]:
+    """From NumPy's or torch's type, or its name."""
+    name = value.__name__ if isinstance(value, type) else str(value).removeprefix("torch.")
+    name = {"long": "int64", "int": "int64", "float": "float64", "double": "float64"}.get(
+        name, name
+    )
+    one_of(option, name, choices)
+    return np.dtype(name)

@@ -1,0 +1,119 @@
+"""The options of `prep speech`."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Self
+
+from shardprep.errors import OptionError
+from shardprep.interface import LOCATION, Collator, Encoder, Facts, Input, Recipe, Sample, Survey
+from shardprep.interface.options import flag, portable_name, whole_number
+from shardprep.recipes.speech.user_function import UserFunction, name_of
+
+DataSource = str | tuple[str | os.PathLike[str], str, str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Speech(Recipe):
+    name: ClassVar[str] = "speech"
+    needs_source: ClassVar[bool] = False
+
+    data: Sequence[DataSource] = field(default=(), metadata=LOCATION)
+    """Each a (path, name, type), or the three joined by commas."""
+    resample: int | None = None
+    mono: bool = False
+    min_duration: float | None = None
+    max_duration: float | None = None
+    preprocess_function: str | UserFunction | None = None
+    """`module:function`, or a function that workers can import by that name."""
+    tokenizer: str | None = None
+    tokenize: Sequence[str] = ()
+    """The text fields that become ids. By default, all but `speaker`."""
+    seed: int = 0
+    encoding: str | None = None
+    allow_commands: bool = field(default=False, metadata=LOCATION)
+    command_timeout: float = field(default=600.0, metadata=LOCATION)
+    max_open_files: int = field(default=64, metadata=LOCATION)
+    fingerprint: str | None = field(default=None, metadata=LOCATION)
+    """Refuse any other tokenizer than the one with this fingerprint."""
+
+    def __post_init__(self) -> None:
+        self.settle("data", tuple(map(_parse_data, _listed(self.data))))
+        self.settle("tokenize", tuple(_listed(self.tokenize)))
+        self.settle("tokenizer", self.tokenizer and os.path.expanduser(self.tokenizer))
+        self.settle("seed", whole_number("--seed", self.seed, 0))
+        self.settle("max_open_files", whole_number("--max-open-files", self.max_open_files, 1))
+        if self.resample is not None:
+            self.settle("resample", whole_number("--resample", self.resample, 1, 1_000_000))
+        for name in ("min_duration", "max_duration", "command_timeout"):
+            if getattr(self, name) is not None:
+                self.settle(name, _seconds(flag(name), getattr(self, name)))
+        if self.max_duration is not None and (self.min_duration or 0) > self.max_duration:
+            raise OptionError("--min-duration is above --max-duration, so nothing would be kept.")
+        if self.tokenize and not self.tokenizer:
+            raise OptionError("--tokenize needs --tokenizer.")
+        if self.preprocess_function is not None:
+            self.settle("preprocess_function", name_of(self.preprocess_function))
+
+    def options(self) -> dict[str, Any]:
+        options = {**super().options(), "tokenizer": portable_name(self.tokenizer)}
+        options["preprocess"] = options.pop("preprocess_function")  # As the flag spells it.
+        return options
+
+    @classmethod
+    def restore(cls, options: Mapping[str, Any], facts: Facts) -> Self:
+        given = {**options, "fingerprint": facts.get("tokenizer_fingerprint")}
+        return cls(preprocess_function=given.pop("preprocess"), **given)
+
+    def scan(self, source: str, survey: Survey) -> Iterator[Input]:
+        from shardprep.recipes.speech.encode import scan
+
+        return scan(self, source, survey)
+
+    def encoder(self, source: str, survey: Survey) -> Encoder:
+        from shardprep.recipes.speech.encode import SpeechEncoder
+
+        return SpeechEncoder(self, survey)
+
+    def collator(self) -> Callable[..., Collator]:
+        from shardprep.recipes.speech.collate import SpeechCollator
+
+        return SpeechCollator
+
+    def libraries(self) -> dict[str, str]:
+        from shardprep.media.audio import library_versions
+
+        return library_versions(self.resample is not None)
+
+    def preprocess(self, utterance_id: str = "", /, **fields: Any) -> Sample:
+        """One utterance as a dataset with these options would give it, for inference.
+
+        Give audio as `(samples, rate)` or a `pathlib.Path`, and other fields as arrays or strings.
+        If the options name a `--preprocess` function, this imports and runs it.
+        """
+        from shardprep.recipes.speech.inference import sample_of
+
+        return sample_of(self, utterance_id, fields)
+
+
+def _listed(values: Any) -> Sequence[Any]:
+    return [values] if isinstance(values, str) else values or ()
+
+
+def _parse_data(value: DataSource) -> tuple[str, str, str]:
+    # From the right, as only the path can hold a comma.
+    parts = value.rsplit(",", 2) if isinstance(value, str) else [str(part) for part in value]
+    if len(parts) != 3 or not all(part.strip() for part in parts):
+        raise OptionError(
+            f"--data must be PATH,NAME,TYPE, as in wav.scp,speech,sound; not {value!r}."
+        )
+    return os.path.expanduser(parts[0]), parts[1].strip(), parts[2].strip()
+
+
+def _seconds(name: str, value: Any) -> float:
+    if isinstance(value, str) or not 0 <= value < math.inf:
+        raise OptionError(f"{name} must be a number of seconds, not {value!r}.")
+    return float(value)
