@@ -29,15 +29,6 @@ def flac_info(head: bytes) -> AudioInfo | None:
     return AudioInfo(rate, channels, frames, 4 if bits == 24 else 2, True)
 
 
-def mp3_declares_length(span: Span) -> bool:
-    """Whether the first frame counts the others. Without that, the length is a guess."""
-    at = 0
-    while len(tag := span.read(at, 10)) == 10 and tag.startswith(b"ID3"):
-        at += 10 + (tag[6] << 21 | tag[7] << 14 | tag[8] << 7 | tag[9])
-    found = re.search(rb"(?:Xing|Info)\0\0\0(.)(....)", span.read(at, 64), re.S)
-    return bool(found and found[1][0] & 1 and any(found[2]))
-
-
 def check_sphere(span: Span, frames: int) -> None:
     found = _SPHERE_COUNT.search(span.read(0, 1024))
     if found and int(found[1]) > frames:

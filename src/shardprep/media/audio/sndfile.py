@@ -10,6 +10,7 @@ import soundfile
 from shardprep.errors import BadInputError
 from shardprep.media.audio import lengths
 from shardprep.media.audio.formats import explain_unreadable
+from shardprep.media.audio.mp3 import check_mp3
 from shardprep.media.audio.quiet import silenced_stderr
 from shardprep.media.audio.samples import Audio, AudioInfo, shape_of
 from shardprep.media.audio.segments import Segment, bounds, cut, pick_channel
@@ -52,9 +53,9 @@ def decode(span: Span, path: str | None, segment: Segment | None) -> Audio:
         if sound.format == "MP3":
             sound.seek(0)  # As soundfile.read does; the last bit of some samples depends on it.
         samples = _read(sound, span, sound.frames)
-        if len(samples) < sound.frames < _UNKNOWN_LENGTH and (
-            not sound.subtype.startswith("MPEG") or lengths.mp3_declares_length(span)
-        ):
+        if sound.subtype.startswith("MPEG"):
+            check_mp3(span, info.rate, sound.frames, len(samples))
+        elif len(samples) < sound.frames < _UNKNOWN_LENGTH:
             raise lengths.cut_short(sound.frames, len(samples))
     audio = Audio(samples, info.rate)
     return audio if segment is None else cut(audio, segment)
@@ -117,14 +118,17 @@ def _read(sound: _Sound, span: Span, frames: int) -> np.ndarray:
     """Up to `frames` frames from the current position."""
     dtype = _DTYPES.get(sound.subtype, "float32")
     step = _TRUSTED_RATIO * span.size // sound.channels + 65536
-    pieces = []
+    pieces: list[np.ndarray] = []
     while True:
         piece = np.empty(shape_of(min(step, frames), sound.channels), dtype)
         try:
             done = sound.buffer_read_into(piece.data, dtype) if frames else 0
         except soundfile.LibsndfileError:
             if sound.format == "FLAC" and sound.tell() < sound.frames < _UNKNOWN_LENGTH:
-                raise lengths.cut_short(sound.frames, sound.tell()) from None
+                raise BadInputError(
+                    f"the audio is damaged or cut short: its header declares {sound.frames} "
+                    f"samples, but it holds {sound.tell()}"
+                ) from None
             raise
         frames -= done
         if not frames and not pieces:

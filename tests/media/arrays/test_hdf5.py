@@ -1,0 +1,61 @@
+import h5py
+import numpy as np
+import pytest
+
+from shardprep.errors import BadInputError, SourceError
+from shardprep.media.arrays import Hdf5Reader, list_hdf5
+from tests.media.audio.sounds import saved
+
+
+@pytest.fixture
+def path(tmp_path):
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file["z"] = np.arange(6, dtype=">f4").reshape(2, 3)
+        file["group/scalar"] = 7
+        file["group/up"] = file["/"]
+        file["link"] = h5py.SoftLink("/z")
+        file["lost"] = h5py.SoftLink("/nowhere")
+        file["text"] = "words"
+        file.create_dataset("unwritten", (1 << 40,), "u1", chunks=(1024,))
+    return str(tmp_path / "a.h5")
+
+
+def test_every_dataset_is_listed_once_with_its_size(path):
+    listed = list(list_hdf5(path))
+    assert [key for key, _ in listed] == ["group/scalar", "link", "lost", "text", "unwritten", "z"]
+    assert listed[-1] == ("z", 24)
+
+
+def test_datasets_are_read_at_any_depth(path):
+    reader = Hdf5Reader()
+    assert reader.read(path, "link").tolist() == [[0, 1, 2], [3, 4, 5]]
+    assert reader.read(path, "z").dtype == np.float32
+    assert reader.read(path, "group/scalar").tolist() == [7]
+
+
+@pytest.mark.parametrize(
+    ("key", "reason"),
+    [("text", "strings"), ("group", "group"), ("lost", "no dataset"), ("unwritten", "stores 0")],
+)
+def test_what_is_not_an_array_of_numbers_is_rejected(path, key, reason):
+    with pytest.raises(BadInputError, match=reason):
+        Hdf5Reader().read(path, key)
+
+
+def test_a_damaged_chunk_rejects_only_its_dataset(tmp_path):
+    path = str(tmp_path / "a.h5")
+    with h5py.File(path, "w") as file:
+        file["good"] = [1]
+        bad = file.create_dataset("bad", (9,), "u1", compression="gzip")
+        bad.id.write_direct_chunk((0,), b"not gzip")
+    reader = Hdf5Reader()
+    with pytest.raises(BadInputError, match="bad is damaged"):
+        reader.read(path, "bad")
+    assert reader.read(path, "good").tolist() == [1]
+
+
+def test_a_file_that_is_not_hdf5_is_told_from_one_that_cannot_be_opened(tmp_path):
+    with pytest.raises(SourceError, match=r"a\.scp: it is not an HDF5 file"):
+        list(list_hdf5(saved(tmp_path, b"a b\n", "a.scp")))
+    with pytest.raises(FileNotFoundError):
+        list(list_hdf5(str(tmp_path / "gone")))

@@ -1,0 +1,32 @@
+"""Small audio files, made in memory."""
+
+import io
+
+import numpy as np
+import soundfile
+
+
+def noise(frames=8000, channels=1):
+    samples = np.random.default_rng(frames).uniform(-0.5, 0.5, (frames, channels))
+    return samples[:, 0] if channels == 1 else samples
+
+
+def encode(samples, form="WAV", subtype=None, rate=8000, **options):
+    file = io.BytesIO()
+    soundfile.write(file, samples, rate, subtype, format=form, **options)
+    return file.getvalue()
+
+
+def saved(folder, data, name="file"):
+    (folder / name).write_bytes(data)
+    return str(folder / name)
+
+
+def damaged(data, count, reach=120):
+    """Copies of a file, cut short or with a few of their first bytes changed."""
+    random = np.random.default_rng(0)
+    for _ in range(count):
+        copy = bytearray(data)
+        for at in random.integers(min(reach, len(data)), size=random.integers(1, 4)):
+            copy[at] = random.choice([0, 127, 255, random.integers(256)])
+        yield bytes(copy[: random.integers(len(data))] if random.random() < 0.2 else copy)
