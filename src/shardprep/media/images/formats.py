@@ -1,7 +1,8 @@
-"""Tell images from other files, by name and by content."""
+"""Tell images and PDFs from other files, by name and by content."""
 
 import os
 import re
+from collections.abc import Callable
 
 # Pillow's names. It knows more, but one runs Ghostscript and others mistake text for pixels.
 # TGA has no signature, so it comes last.
@@ -37,6 +38,8 @@ _SIGNATURES = {
     "QOI": rb"qoif\0",
 }
 _SIGNATURE_BYTES = 64
+# Viewers accept a PDF whose signature starts anywhere in the first 1024 bytes.
+HEAD_BYTES = 1032
 
 
 def format_of(data: bytes) -> str | None:
@@ -46,6 +49,12 @@ def format_of(data: bytes) -> str | None:
         if re.match(signature, head, re.DOTALL):
             return name
     return None
+
+
+def is_pdf(data: bytes) -> bool:
+    """Whether `data` starts as a PDF file does."""
+    head = data[:HEAD_BYTES]
+    return re.search(rb"%PDF-\d", head) is not None and format_of(head) is None
 
 
 def why_unreadable(data: bytes) -> str:
@@ -68,6 +77,17 @@ def is_image_file(path: str) -> bool:
     A file with an image's extension counts even if it is broken, so that it is rejected with a
     reason. One with an unfamiliar extension that cannot be read does not.
     """
+    return _is_wanted(path, lambda head: format_of(head) is not None)
+
+
+def is_page_file(path: str) -> bool:
+    """Whether a local file is meant to be an image or a PDF, by the rules of `is_image_file`."""
+    if os.path.splitext(path)[1].lower() == ".pdf":
+        return True
+    return _is_wanted(path, lambda head: format_of(head) is not None or is_pdf(head))
+
+
+def _is_wanted(path: str, starts_right: Callable[[bytes], bool]) -> bool:
     extension = os.path.splitext(path)[1].lower()
     if _IMAGE_EXTENSION.fullmatch(extension):
         return True
@@ -76,6 +96,6 @@ def is_image_file(path: str) -> bool:
         return False
     try:
         with open(path, "rb", buffering=0) as file:
-            return format_of(file.read(_SIGNATURE_BYTES)) is not None
+            return starts_right(file.read(HEAD_BYTES))
     except OSError:
         return False

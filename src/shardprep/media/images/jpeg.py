@@ -20,28 +20,19 @@ _ARBITRARY_CODED_DATA = bytes(range(90, 250, 3))
 class JpegDecoder:
     """Gives Pillow's pixels, and refuses a file that Pillow would fill in with grey."""
 
-    def __init__(self, max_pixels: int) -> None:
+    def __init__(self, max_pixels: int, buffer: Buffer) -> None:
         self._max_pixels = max_pixels
         self._simplejpeg = optional("simplejpeg")
-        self._buffer = Buffer()
-        self._latest: Raster | None = None
-
-    def overwrote(self, raster: Raster) -> bool:
-        """Whether the memory of an earlier result has been used again."""
-        return raster.memory is not None and raster is not self._latest
+        self._buffer = buffer
 
     def decode(self, data: bytes, header: JpegHeader, reduction: int) -> Raster:
         """Decode at 1/`reduction` of the size. The next call may overwrite the result."""
         if not has_every_scan(data, header):
             raise BadInputError(DAMAGED)
         width, height = (-(-side // reduction) for side in header.size)
-        grey = header.channels == 1
-        self._latest = None
-        memory = self._buffer.take(height, width, 1 if grey else 4)
+        memory = self._buffer.take(height, width, 1 if header.channels == 1 else 4)
         if self._fill(memory, data, header):
-            image = self._buffer.view(memory, "L" if grey else "RGBX")
-            self._latest = Raster(image, memory, reduction)
-            return self._latest
+            return self._buffer.raster(memory, reduction)
         return Raster(self._decode_unusual(data, reduction), None, reduction)
 
     def decode_rgb(self, data: bytes, header: JpegHeader, buffer: Buffer) -> Pixels | None:

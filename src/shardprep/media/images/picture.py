@@ -4,7 +4,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from shardprep.errors import OptionError
-from shardprep.media.images.jpeg import JpegDecoder
 from shardprep.media.images.orientation import UPRIGHT, turned, turned_size
 from shardprep.media.images.raster import Buffer, Pixels, Raster, rgb_array
 from shardprep.media.images.resize import Resizer, Size, reduction_for
@@ -14,7 +13,7 @@ from shardprep.media.images.resize import Resizer, Size, reduction_for
 class Workspace:
     """What the pictures of one reader share."""
 
-    jpeg: JpegDecoder
+    decoded: Buffer
     resizer: Resizer
     full_size: Buffer
     draft: bool
@@ -25,7 +24,7 @@ class Picture:
 
     Damage beyond the header shows only on decoding, so both methods can raise `BadInputError`.
 
-    Several pictures of one reader can be in use together. They share memory, so a JPEG is decoded
+    Several pictures of one reader can be in use together. They share memory, so one may be decoded
     again if another was decoded since: finishing with one before the next is faster.
     """
 
@@ -58,8 +57,8 @@ class Picture:
         resizer = self._workspace.resizer
         target = turned_size(size, self._orientation)
         reduction = reduction_for(self._stored, target) if self._workspace.draft else 1
-        if reduction == 1 and not resizer.simd:
-            # Pillow rounds between its two passes, so turning afterwards would change bits.
+        if reduction == 1 and resizer.keeps_pillows_order:
+            # Pillow rounds and clips between its two passes, so turning afterwards would change bits.
             upright = self._decoded_upright()
             return rgb_array(resizer.resize(upright, (self.width, self.height), size))
         resized = resizer.resize(self._decoded(reduction), self._stored, target)
@@ -84,7 +83,7 @@ class Picture:
         raster = self._raster
         if raster is None or raster.reduction > reduction:
             raster = self._raster = self._decode(reduction)
-        elif self._workspace.jpeg.overwrote(raster):
+        elif self._workspace.decoded.overwrote(raster):
             # At the same scale as before, so that other pictures never change this one's pixels.
             raster = self._raster = self._decode(raster.reduction)
         return raster

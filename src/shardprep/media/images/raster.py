@@ -20,9 +20,11 @@ class Buffer:
     def __init__(self) -> None:
         self._memory = np.empty(0, np.uint8)
         self._views: dict[tuple[tuple[int, ...], str], Image.Image] = {}
+        self._latest: Raster | None = None
 
     def take(self, height: int, width: int, channels: int) -> Pixels:
         """An array of this shape, which may overwrite the one taken before."""
+        self._latest = None
         size = height * width * channels
         memory = self._memory
         if size > memory.size:
@@ -42,6 +44,16 @@ class Buffer:
                 self._views.clear()
             self._views[key] = view(taken, mode)
         return self._views[key]
+
+    def raster(self, taken: Pixels, reduction: int = 1) -> "Raster":
+        """The grey or RGBX raster in an array from `take`, which lasts until the next `take`."""
+        image = self.view(taken, "L" if taken.shape[2] == 1 else "RGBX")
+        self._latest = Raster(image, taken, reduction)
+        return self._latest
+
+    def overwrote(self, raster: "Raster") -> bool:
+        """Whether the memory of an earlier raster has been used again."""
+        return raster.memory is not None and raster is not self._latest
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,4 +1,6 @@
-"""Bilinear resizing, by Pillow or with SIMD."""
+"""Bilinear and bicubic resizing, by Pillow or with SIMD."""
+
+from typing import Literal
 
 from PIL import Image
 
@@ -6,6 +8,7 @@ from shardprep.media.images.optional import optional
 from shardprep.media.images.raster import Buffer, Raster, view
 
 Size = tuple[int, int]
+Resample = Literal["bilinear", "bicubic"]
 
 
 def reduction_for(stored: Size, target: Size) -> int:
@@ -20,37 +23,53 @@ def reduction_for(stored: Size, target: Size) -> int:
 class Resizer:
     """Resizes with SIMD if asked to and the wheel is there, and otherwise with Pillow."""
 
-    def __init__(self, simd: bool) -> None:
+    def __init__(self, simd: bool, resample: Resample) -> None:
         self._cykooz = cykooz = optional("cykooz_resizer") if simd else None
-        self._buffer = Buffer()
+        self._bicubic = resample == "bicubic"
+        self._filter = Image.Resampling[resample.upper()]
+        self._result = Buffer()
+        self._between = Buffer()
         if cykooz:
             self._resizer = cykooz.Resizer()
-            self._bilinear = cykooz.ResizeAlg.convolution(cykooz.FilterType.bilinear)
-            self._options = cykooz.ResizeOptions(self._bilinear)
+            kind = cykooz.FilterType.catmull_rom if self._bicubic else cykooz.FilterType.bilinear
+            self._algorithm = cykooz.ResizeAlg.convolution(kind)
+            self._options = cykooz.ResizeOptions(self._algorithm)
 
     @property
-    def simd(self) -> bool:
-        return self._cykooz is not None
+    def keeps_pillows_order(self) -> bool:
+        """Whether it matters which way the first pass runs, so images must be upright already."""
+        return self._cykooz is None or self._bicubic
 
     def resize(self, raster: Raster, stored: Size, target: Size) -> Raster:
         """Resize a raster whose full size is `stored`. The result lasts until the next call."""
         # A reduced decode rounds its size up, so its last row and column are partly padding.
-        box = (0, 0, stored[0] / raster.reduction, stored[1] / raster.reduction)
-        source = raster.image
-        if self._cykooz is None:
-            return Raster(source.resize(target, Image.Resampling.BILINEAR, box))
+        width, height = stored[0] / raster.reduction, stored[1] / raster.reduction
+        # Some releases of Pillow swap their passes for a sliver, which costs little anyway.
+        if self._cykooz is None or (self._bicubic and height > 100 * width):
+            return Raster(raster.image.resize(target, self._filter, (0, 0, width, height)))
 
-        options = self._options
-        if raster.reduction > 1:
-            crop = self._cykooz.CropBox(*box)
-            options = self._cykooz.ResizeOptions(self._bilinear, crop_box=crop)
+        if self._bicubic:
+            # Bicubic overshoots at sharp edges, and each pass clips. cykooz would go down first,
+            # which clips other pixels than Pillow does by going across first.
+            rows = raster.image.height
+            raster = self._simd(raster, (width, rows), (target[0], rows), self._between)
+            width = target[0]
+        return self._simd(raster, (width, height), target, self._result)
+
+    def _simd(
+        self, raster: Raster, extent: tuple[float, float], target: Size, buffer: Buffer
+    ) -> Raster:
+        assert self._cykooz
+        source, options = raster.image, self._options
+        if extent != source.size:
+            crop = self._cykooz.CropBox(0, 0, *extent)
+            options = self._cykooz.ResizeOptions(self._algorithm, crop_box=crop)
         if raster.memory is None or source.mode == "L":
             result = Image.new(source.mode, target, None)
             self._resizer.resize_pil(source, result, options)
             return Raster(result)
 
         # cykooz refuses RGBX, but to it CMYK is the same thing: four channels and no alpha.
-        memory = self._buffer.take(target[1], target[0], 4)
-        destination = self._buffer.view(memory, "CMYK")
-        self._resizer.resize_pil(view(raster.memory, "CMYK"), destination, options)
-        return Raster(self._buffer.view(memory, "RGBX"), memory)
+        memory = buffer.take(target[1], target[0], 4)
+        self._resizer.resize_pil(view(raster.memory, "CMYK"), buffer.view(memory, "CMYK"), options)
+        return buffer.raster(memory)

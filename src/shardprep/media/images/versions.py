@@ -19,3 +19,11 @@ def library_versions(resize: ResizeMode) -> dict[str, str]:
     if resize != "exact" and optional("cykooz_resizer"):
         versions["cykooz.resizer"] = version("cykooz.resizer")
     return versions
+
+
+def pdf_library_versions() -> dict[str, str]:
+    """The versions of the libraries that render PDF pages, or nothing without the extra."""
+    pdfium = optional("pypdfium2")
+    if pdfium is None:
+        return {}
+    return {"pypdfium2": str(pdfium.PYPDFIUM_INFO), "pdfium": str(pdfium.PDFIUM_INFO)}
