@@ -1,17 +1,16 @@
 """Learn which passage answers a query, by late interaction as in ColBERT."""
 
 import itertools
-import json
 import random
 from pathlib import Path
 
 import torch
-from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processors
 from torch import nn
 
 import shardprep
 from scripts.demo.preparing import show_prep
 from scripts.demo.training import train
+from scripts.demo.wordpiece import write_tokenizer
 
 Padded = tuple[torch.Tensor, torch.Tensor]
 
@@ -30,7 +29,6 @@ SOUNDS = {
 QUERY = "How do {}s sound?"
 PASSAGE = "We heard them {}ing {}."
 PLACES = ["at night", "by the river", "far away", "in the rain", "all day", "near the old farm"]
-SPECIAL = {"pad": "[PAD]", "unk": "[UNK]", "cls": "[CLS]", "sep": "[SEP]", "mask": "[MASK]"}
 
 
 class LateInteraction(nn.Module):
@@ -68,31 +66,10 @@ def write_corpus(folder: Path) -> Path:
     return path
 
 
-def write_tokenizer(folder: Path) -> int:
-    """A WordPiece tokenizer like BERT's, so that nothing is downloaded. Returns its size."""
-    splitter = pre_tokenizers.BertPreTokenizer()
-    text = " ".join([QUERY, PASSAGE, ",", *PLACES, *itertools.chain(*SOUNDS.items())]).lower()
-    words = sorted({word for word, _ in splitter.pre_tokenize_str(text)})
-    # Ids 1 and 2 are the default markers.
-    pieces = ["[PAD]", "[unused0]", "[unused1]", *SPECIAL.values(), *words, "##s", "##ing"]
-    ids = {piece: number for number, piece in enumerate(dict.fromkeys(pieces))}
-    tokenizer = Tokenizer(models.WordPiece(ids, unk_token="[UNK]"))
-    tokenizer.normalizer = normalizers.BertNormalizer()
-    tokenizer.pre_tokenizer = splitter
-    tokenizer.post_processor = processors.BertProcessing(
-        ("[SEP]", ids["[SEP]"]), ("[CLS]", ids["[CLS]"])
-    )
-    tokenizer.add_special_tokens(list(SPECIAL.values()))
-    folder.mkdir()
-    tokenizer.save(str(folder / "tokenizer.json"))
-    roles = {f"{role}_token": token for role, token in SPECIAL.items()}
-    (folder / "tokenizer_config.json").write_text(json.dumps(roles))
-    return len(ids)
-
-
 def run(folder: Path) -> None:
     shards, tokenizer = folder / "shards", folder / "tokenizer"
-    model = LateInteraction(write_tokenizer(tokenizer))
+    texts = [QUERY, PASSAGE, ",", *PLACES, *itertools.chain(*SOUNDS.items())]
+    model = LateInteraction(write_tokenizer(tokenizer, texts))
     options = "--tokenizer", tokenizer, "--query-maxlen", 12
     show_prep("triples", write_corpus(folder), *options, "-o", shards)
     loader = shardprep.loader(shards, batch_size=32, shuffle=True, accumsteps=2)
