@@ -58,7 +58,7 @@ class Picture:
         target = turned_size(size, self._orientation)
         reduction = reduction_for(self._stored, target) if self._workspace.draft else 1
         if reduction == 1 and resizer.keeps_pillows_order:
-            # Pillow rounds and clips between its two passes, so turning afterwards would change bits.
+            # Pillow rounds and clips between its passes, so turning afterwards would change bits.
             upright = self._decoded_upright()
             return rgb_array(resizer.resize(upright, (self.width, self.height), size))
         resized = resizer.resize(self._decoded(reduction), self._stored, target)

@@ -11,6 +11,7 @@ from shardprep.errors import BadInputError, OptionError
 from shardprep.media.images import jpeg_markers
 from shardprep.media.images.color import Color, flattened
 from shardprep.media.images.formats import PILLOW_FORMATS, format_of, is_pdf, why_unreadable
+from shardprep.media.images.in_place import load_in_place
 from shardprep.media.images.jpeg import JpegDecoder
 from shardprep.media.images.optional import optional
 from shardprep.media.images.orientation import (
@@ -144,10 +145,10 @@ class ImageReader:
             with strict_pillow(self._max_pixels, reason):
                 # Afresh, as Pillow hands over half an image when a failed load is repeated.
                 fresh = open_header()
-                fresh.load()
+                raster = load_in_place(fresh, self._workspace.decoded)
                 if fresh.size != size:
                     raise BadInputError(reason)
-                return self._raster_of(fresh)
+                return raster or self._raster_of(fresh)
 
         size = image.size
         return Picture(size, orientation if self._exif_rotate else UPRIGHT, decode, self._workspace)

@@ -2,6 +2,7 @@
 
 from typing import Literal
 
+import PIL
 from PIL import Image
 
 from shardprep.media.images.optional import optional
@@ -9,6 +10,8 @@ from shardprep.media.images.raster import Buffer, Raster, view
 
 Size = tuple[int, int]
 Resample = Literal["bilinear", "bicubic"]
+
+_PILLOW_CHOOSES_ORDER = int(PIL.__version__.split(".")[0]) >= 13
 
 
 def reduction_for(stored: Size, target: Size) -> int:
@@ -18,6 +21,12 @@ def reduction_for(stored: Size, target: Size) -> int:
         if all(s >= max(8, 2 * t * reduction) for s, t in zip(stored, target, strict=True)):
             return reduction
     return 1
+
+
+def _pillow_goes_down_first(source: Size, target: Size) -> bool:
+    """From release 13 it does, if the image loses over twice as many rows as columns."""
+    columns, rows = source[0] - target[0], source[1] - target[1]
+    return _PILLOW_CHOOSES_ORDER and rows > max(0, 2 * columns)
 
 
 class Resizer:
@@ -49,11 +58,15 @@ class Resizer:
             return Raster(raster.image.resize(target, self._filter, (0, 0, width, height)))
 
         if self._bicubic:
-            # Bicubic overshoots at sharp edges, and each pass clips. cykooz would go down first,
-            # which clips other pixels than Pillow does by going across first.
-            rows = raster.image.height
-            raster = self._simd(raster, (width, rows), (target[0], rows), self._between)
-            width = target[0]
+            # Bicubic overshoots at sharp edges and each pass clips, so in any order but Pillow's
+            # the passes would miss its result by tens of levels.
+            columns, rows = raster.image.size
+            if _pillow_goes_down_first((columns, rows), target):
+                raster = self._simd(raster, (columns, height), (columns, target[1]), self._between)
+                height = target[1]
+            else:
+                raster = self._simd(raster, (width, rows), (target[0], rows), self._between)
+                width = target[0]
         return self._simd(raster, (width, height), target, self._result)
 
     def _simd(
@@ -65,6 +78,8 @@ class Resizer:
             crop = self._cykooz.CropBox(0, 0, *extent)
             options = self._cykooz.ResizeOptions(self._algorithm, crop_box=crop)
         if raster.memory is None or source.mode == "L":
+            if source.mode == "RGBX":  # Turned upright, so no longer a view.
+                source = source.convert("RGB")
             result = Image.new(source.mode, target, None)
             self._resizer.resize_pil(source, result, options)
             return Raster(result)
