@@ -47,7 +47,7 @@ def test_the_tar_is_plain_and_says_nothing_of_who_wrote_it_or_when(shard):
 def test_the_index_finds_every_array_by_offset(shard):
     tar, index = shard
     for record, array in enumerate(ARRAYS):
-        offset, size, _, dtype, shape = index.place("values", record)
+        offset, size, _, _, dtype, shape = index.place("values", record)
         found = np.frombuffer(tar[offset : offset + size], dtype).reshape(shape)
         assert (found.shape, found.dtype.name) == (array.shape, array.dtype.name)
         assert found.tolist() == array.tolist()

@@ -48,6 +48,7 @@ def _rows(described: dict[str, Any]) -> list[tuple[str, str]]:
         ("recipe", described["recipe"]),
         *((name, f"{described[name]:,}") for name in ("samples", "rejected", "shards")),
         ("size", readable_size(described["bytes"])),
+        ("--compress", described["compress"]),
         *([("hours", f"{described['hours']:,.2f}")] if "hours" in described else []),
         *(
             (name.replace("_", " "), f"{count:,}")

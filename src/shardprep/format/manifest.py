@@ -24,6 +24,7 @@ class Manifest:
     options: dict[str, Any]
     facts: dict[str, Any]
     libraries: dict[str, str]
+    compress: str
     samples: int
     rejected: int
     records: int

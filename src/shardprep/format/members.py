@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from shardprep.format import compression
+
 FIELDS = "json"
 _ARRAY_SUFFIX = ".npy"
 _ARRAY_NAME = re.compile(r"[a-z0-9][a-z0-9_]{0,63}")
@@ -50,6 +52,8 @@ def decode_members(record: Mapping[str, Any]) -> dict[str, Any]:
     """The arrays and fields of a record as a WebDataset reader gives it, decoded or not."""
     members = {}
     for name, value in record.items():
+        if name.endswith(compression.SUFFIX):
+            name, value = name.removesuffix(compression.SUFFIX), compression.decompress(value)
         raw = isinstance(value, bytes)
         if name == FIELDS:
             members[name] = json.loads(value) if raw else value

@@ -13,7 +13,7 @@ from shardprep.format.layout import index_name
 from shardprep.interface import Rejection
 from shardprep.storage import Folder
 
-_NEEDED_BY_BATCHES = ("first_sample", "place.", "checksum.")
+_NEEDED_BY_BATCHES = ("first_sample", "place.", "checksum.", "packed.")
 
 
 class ShardTotals(NamedTuple):
@@ -30,6 +30,8 @@ class Place(NamedTuple):
     offset: int
     size: int
     checksum: int
+    packed: int
+    """The size of the zstd frame that lies there instead, or 0."""
     dtype: np.dtype[Any]
     shape: list[int]
 
@@ -57,6 +59,7 @@ class ShardIndex:
         if any(dtype.kind not in "biufc" for dtype in self._dtypes):
             raise damaged(self._file.label, "it describes an array that does not hold numbers")
         self._blocks = "first_sample" in self._file.names
+        self._packed = {name for name in self.members if f"packed.{name}" in self._file.names}
         self.numbered = "skipped_rows" in self._file.names
 
     def load_for_batches(self) -> None:
@@ -83,16 +86,19 @@ class ShardIndex:
     def place(self, member: str, record: int) -> Place:
         offset, size, dtype, rank, *shape = self._file["place." + member][record].tolist()
         checksum = self._file["checksum." + member].item(record)
-        return Place(offset, size, checksum, self._dtypes[dtype], shape[:rank])
+        packed = self._file["packed." + member].item(record) if member in self._packed else 0
+        return Place(offset, size, checksum, packed, self._dtypes[dtype], shape[:rank])
 
     def spans(self, member: str, samples: NDArray[np.int64]) -> NDArray[np.uint64]:
-        """For each sample, the offset, size and checksum of a member of its record."""
+        """For each sample, the first four items of the place of a member of its record."""
         records = samples
         if self._blocks:
             records = self._file["first_sample"].searchsorted(samples, "right") - 1
-        spans = np.empty((len(records), 3), np.uint64)
+        spans = np.zeros((len(records), 4), np.uint64)
         spans[:, :2] = self._file["place." + member][records, :2]
         spans[:, 2] = self._file["checksum." + member][records]
+        if member in self._packed:
+            spans[:, 3] = self._file["packed." + member][records]
         return spans
 
     @property

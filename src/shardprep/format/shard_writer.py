@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest as checksum
 
-from shardprep.format import members
+from shardprep.format import compression, members
 from shardprep.format.columns import narrowest, pack_columns
 from shardprep.format.ids import NamedIds, NumberedIds
 from shardprep.format.layout import record_key
@@ -21,7 +21,16 @@ from shardprep.storage import Sink
 class ShardWriter:
     """Streams records to a sink, and keeps only what the index needs."""
 
-    def __init__(self, sink: Sink, number: int, *, blocks: bool, numbered: bool = False) -> None:
+    def __init__(
+        self,
+        sink: Sink,
+        number: int,
+        *,
+        blocks: bool,
+        numbered: bool = False,
+        compress: compression.Compression = "none",
+    ) -> None:
+        self._compressed = compress == "zstd"
         self._tar = TarWriter(sink)
         self._number = number
         self._blocks = blocks
@@ -34,6 +43,7 @@ class ShardWriter:
         self._dtypes: dict[str, int] = {}
         self._places: defaultdict[str, list[tuple[int, ...]]] = defaultdict(list)
         self._checksums: defaultdict[str, list[int]] = defaultdict(list)
+        self._packed_sizes: defaultdict[str, list[int]] = defaultdict(list)
         self._columns: defaultdict[str, list[NDArray[Any]]] = defaultdict(list)
         self.rejections: list[Rejection] = []
 
@@ -85,6 +95,8 @@ class ShardWriter:
             padded = [place + (0,) * (width - len(place)) for place in places]
             columns[f"place.{name}"] = narrowest(padded)
             columns[f"checksum.{name}"] = np.array(self._checksums[name], np.uint64)
+        for name, sizes in self._packed_sizes.items():
+            columns[f"packed.{name}"] = narrowest(sizes)
         for name, values in self._columns.items():
             columns[f"sample.{name}"] = narrowest(np.concatenate(values))
         columns.update(self._ids.columns(self.rows))
@@ -101,10 +113,17 @@ class ShardWriter:
         return pack_columns(header, columns)
 
     def _add_member(self, path: str, name: str, prefix: bytes, array: NDArray[Any]) -> None:
-        payload = members.bytes_of(array)
+        payload: bytes | memoryview = members.bytes_of(array)
+        if self._compressed and name != members.FIELDS:
+            path, prefix, payload = (
+                path + compression.SUFFIX,
+                b"",
+                compression.compress(prefix, payload),
+            )
+            self._packed_sizes[name].append(len(payload))
         offset = self._tar.add(path, prefix, payload)
         dtype = self._dtypes.setdefault(array.dtype.str, len(self._dtypes))
-        self._places[name].append((offset, len(payload), dtype, array.ndim, *array.shape))
+        self._places[name].append((offset, array.nbytes, dtype, array.ndim, *array.shape))
         self._checksums[name].append(checksum(payload))
 
     def _check(

@@ -43,8 +43,8 @@ def _join(shards: OpenShards, blocks: list[Block], name: str, pool: BufferPool) 
     length = sum(place.shape[0] for place in places)
     array = pool.empty((length, *places[0].shape[1:]), places[0].dtype)
     memory, start, requests = bytes_of(array), 0, []
-    for (index, _, _), (offset, size, checksum, _, _) in zip(blocks, places, strict=True):
-        requests.append((index.number, offset, checksum, memory[start : start + size]))
+    for (index, _, _), (offset, size, checksum, packed, _, _) in zip(blocks, places, strict=True):
+        requests.append((index.number, offset, checksum, packed, memory[start : start + size]))
         start += size
     shards.read(requests, lambda number: blocks[number][0].id_of(blocks[number][2]))
     return array

@@ -4,17 +4,19 @@ import functools
 import resource
 from collections.abc import Callable, Iterable
 
+import numpy as np
 from xxhash import xxh3_64_intdigest as checksum
 
 from shardprep.errors import MissingFileError
+from shardprep.format.compression import decompress_payload
 from shardprep.format.damage import damaged, missing
 from shardprep.format.layout import shard_name
 from shardprep.storage import Folder, OpenFile
 
 _MOST_OPEN_SHARDS = 512
 
-Request = tuple[int, int, int, memoryview]
-"""A shard's number, then a member's offset and checksum, and the memory that it fills."""
+Request = tuple[int, int, int, int, memoryview]
+"""A shard's number, a member's offset, checksum and packed size, and the memory that it fills."""
 
 
 class OpenShards:
@@ -41,14 +43,16 @@ class OpenShards:
     ) -> None:
         """Serve each request, and give `then` its number. `id_of` names its sample in errors."""
         # Each read empties the processor's cache, so this loop is kept as short as it can be.
-        for number, (shard, offset, expected, out) in enumerate(requests):
+        for number, (shard, offset, expected, packed, out) in enumerate(requests):
+            stored = np.empty(packed, np.uint8).data if packed else out
             try:
-                count = self._open(shard).read_into(offset, out)
+                count = self._open(shard).read_into(offset, stored)
             except MissingFileError as error:
                 label = self._folder.label(shard_name(shard))
                 raise missing(f"{label}, which holds {id_of(number)!r},") from error
-            if count != len(out) or checksum(out) != expected:
-                fault = "it ends too early" if count < len(out) else "the checksum fails"
+            sound = count == len(stored) and checksum(stored) == expected
+            if not sound or (packed and not decompress_payload(stored, out)):
+                fault = "it ends too early" if count < len(stored) else "the checksum fails"
                 label = self._folder.label(shard_name(shard))
                 raise damaged(label, f"{fault} for sample {id_of(number)!r}")
             if then:

@@ -45,8 +45,8 @@ class Selection:
         shards = self._located.shards[self._rows].tolist()
         spans = self._located.spans(name)[self._rows].tolist()
         requests = [
-            (shards[row], offset, checksum, memory[row * stride : row * stride + size])
-            for row, (offset, size, checksum) in enumerate(spans)
+            (shards[row], offset, checksum, packed, memory[row * stride : row * stride + size])
+            for row, (offset, size, checksum, packed) in enumerate(spans)
         ]
         self._shards.read(requests, self.id_of, then)
 
@@ -62,6 +62,6 @@ class Selection:
         index, sample = self._located.index_of(self._start + row)
         place = index.place(name, index.record_of(sample)[0])
         array = np.empty(place.shape, place.dtype)
-        request = (index.number, place.offset, place.checksum, bytes_of(array))
+        request = (index.number, place.offset, place.checksum, place.packed, bytes_of(array))
         self._shards.read([request], lambda _: self.id_of(row))
         return array

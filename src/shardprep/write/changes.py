@@ -33,7 +33,12 @@ def describe_library_changes(old: Terms, new: Terms) -> list[str]:
 
 
 def _flags(terms: Terms) -> dict[str, Any]:
-    return {**terms.options, "shard_size": terms.shard_size, "limit": terms.limit}
+    return {
+        **terms.options,
+        "shard_size": terms.shard_size,
+        "limit": terms.limit,
+        "compress": terms.compress,
+    }
 
 
 def _differ(old: dict[str, Any], new: dict[str, Any]) -> Iterator[tuple[str, str]]:

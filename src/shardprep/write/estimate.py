@@ -52,7 +52,9 @@ def _estimate(
     positions = _spread(plan.input_count)
     inputs = [plan.paged[at] for at in (range(len(positions)) if survey.sequential else positions)]
     encoder = recipe.encoder(source, survey)
-    writer = ShardWriter(_Nowhere(), 0, blocks=recipe.blocks, numbered=recipe.numbered)
+    writer = ShardWriter(
+        _Nowhere(), 0, blocks=recipe.blocks, numbered=recipe.numbered, compress=settings.compress
+    )
     start = time.monotonic()
     tried = 0
     for tried in write_inputs(writer, encoder, inputs):  # noqa: B007

@@ -28,6 +28,7 @@ def finish(folder: LocalFolder, terms: Terms, ledger: Ledger) -> Manifest:
         options=terms.options,
         facts=terms.facts,
         libraries=terms.libraries,
+        compress=terms.compress,
         samples=sum(shard.samples for shard in totals),
         rejected=ledger.rejected,
         records=sum(shard.records for shard in totals),

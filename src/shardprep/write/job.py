@@ -15,6 +15,7 @@ from shardprep.write.finish import finish
 from shardprep.write.ledger import Ledger
 from shardprep.write.plan import Plan, Terms, make_plan, pack_plan, read_plan, read_terms
 from shardprep.write.progress import Progress, ProgressInRows, Summary
+from shardprep.write.savings import compressed_share
 from shardprep.write.settings import Settings
 from shardprep.write.shard import Assignment
 
@@ -95,7 +96,9 @@ def _run(
     if unfinished:
         progress.started(plan.input_count, ledger.inputs)
     stop_at_rejection = settings.on_error == "fail"
-    assignment = Assignment(recipe, source, survey, terms.job, folder, stop_at_rejection)
+    assignment = Assignment(
+        recipe, source, survey, terms.job, folder, stop_at_rejection, terms.compress
+    )
     build_unfinished(assignment, plan, ledger, settings, progress, lock)
     manifest = finish(folder, terms, ledger)
     if folder is staging:
@@ -109,6 +112,9 @@ def _run(
         shards=manifest.shards,
         bytes=manifest.bytes,
         shards_built=sum(ledger.shards[number].totals.samples > 0 for number in unfinished),
+        compressed_share=compressed_share(out, ledger)
+        if unfinished and terms.compress == "none"
+        else None,
         passed_over=survey.passed_over,
         warnings=tuple(survey.warnings),
     )

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from xxhash import xxh3_64_hexdigest, xxh3_128_digest
 
 from shardprep.errors import SourceError
+from shardprep.format import compression
 from shardprep.format.columns import ColumnFile, join_strings, pack_columns
 from shardprep.format.ids import encode_id
 from shardprep.format.layout import PLAN
@@ -33,6 +34,7 @@ class Terms:
     facts: dict[str, Any]
     shard_size: int | None
     limit: int | None
+    compress: compression.Compression
     inputs_digest: str
     times_digest: str
     libraries: dict[str, str]
@@ -105,9 +107,11 @@ def make_plan(
         facts=json.loads(json.dumps(survey.facts)),
         shard_size=settings.shard_bytes(),
         limit=settings.limit,
+        compress=settings.compress,
         inputs_digest=writer.content_digest.hexdigest(),
         times_digest=writer.times_digest.hexdigest(),
-        libraries=recipe.libraries(),
+        libraries=recipe.libraries()
+        | (compression.library_versions() if settings.compress == "zstd" else {}),
     )
     bounds = cut_shards(np.frombuffer(weights, np.int64), terms.shard_size)
     duplicates = _find_duplicates(np.frombuffer(id_hashes, "S16"), np.frombuffer(usable, bool))

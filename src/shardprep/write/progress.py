@@ -46,6 +46,8 @@ class Summary:
     bytes: int
     shards_built: int
     """By this run. The others were there already."""
+    compressed_share: float | None
+    """About what share of `bytes` zstd would leave, if this run wrote uncompressed shards."""
     passed_over: int
     """Files in the source that are not inputs."""
     warnings: tuple[str, ...]

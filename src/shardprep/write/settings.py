@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Literal, get_args
 
 from shardprep.errors import OptionError
+from shardprep.format.compression import Compression
 from shardprep.interface.options import one_of, parse_size, whole_number
 
 OnError = Literal["skip", "fail"]
@@ -21,12 +22,14 @@ _FEWEST_INPUTS_TO_JUDGE = 100
 class Settings:
     workers: int | None = None
     shard_size: int | str | None = None
+    compress: Compression = "none"
     on_error: OnError = "skip"
     overwrite: bool = False
     limit: int | None = None
     max_rejects: int | str | None = None
 
     def __post_init__(self) -> None:
+        one_of("--compress", self.compress, get_args(Compression))
         one_of("--on-error", self.on_error, get_args(OnError))
         if self.limit is not None:
             # A plain int, because the plan stores it as JSON.

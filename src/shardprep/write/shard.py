@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from shardprep.errors import BadInputError, JobError, ShardprepError
+from shardprep.format.compression import Compression
 from shardprep.format.layout import index_name, shard_name
 from shardprep.format.shard_writer import ShardWriter
 from shardprep.interface import Encoder, Input, Recipe, Rejection, Survey
@@ -22,6 +23,7 @@ class Assignment:
     job: str
     folder: LocalFolder
     stop_at_rejection: bool
+    compress: Compression
 
 
 class RejectedInputError(JobError):
@@ -53,7 +55,13 @@ def build_shard(
     """Publish the tar, then its index. `advanced` hears the inputs done and rejected so far."""
     folder, recipe = assignment.folder, assignment.recipe
     with suppress(_NoSampleError), folder.create(shard_name(number)) as sink:
-        writer = ShardWriter(sink, number, blocks=recipe.blocks, numbered=recipe.numbered)
+        writer = ShardWriter(
+            sink,
+            number,
+            blocks=recipe.blocks,
+            numbered=recipe.numbered,
+            compress=assignment.compress,
+        )
         for done in write_inputs(writer, encoder, inputs):
             if assignment.stop_at_rejection and writer.rejections:
                 raise RejectedInputError(writer.rejections[0])
