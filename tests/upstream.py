@@ -21,6 +21,7 @@ def load_upstream(external, recipe, stand_ins):
             modules.setdefault(".".join(parts[:depth]), types.ModuleType(path))
         vars(modules[path]).update(names)
     upstream = types.ModuleType(recipe)
+    upstream.__package__ = recipe  # For its relative imports.
     with mock.patch.dict(sys.modules, modules):
         exec((external / f"reference/{recipe}.py.txt").read_text(), vars(upstream))
     return upstream

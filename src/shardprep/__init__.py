@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from shardprep.api.inspecting import info, verify, write_shape_files
     from shardprep.api.reading import Dataset, Loader, loader, open
     from shardprep.api.writing import Estimate, Progress, Summary, estimate, prepare
-    from shardprep.recipes import Naflex, Speech, Triples
+    from shardprep.recipes import Docs, Naflex, Speech, Triples
 
 __version__ = "0.1.0"
 
@@ -32,6 +32,7 @@ __all__ = [
     "DamagedDataError",
     "Dataset",
     "DatasetError",
+    "Docs",
     "ESPnetDataset",
     "Estimate",
     "JobError",
@@ -60,7 +61,7 @@ _LAZY = {
     "shardprep.api.inspecting": ("info", "verify", "write_shape_files"),
     "shardprep.api.reading": ("Dataset", "Loader", "loader", "open"),
     "shardprep.api.writing": ("Estimate", "Progress", "Summary", "estimate", "prepare"),
-    "shardprep.recipes": ("Naflex", "Speech", "Triples"),
+    "shardprep.recipes": ("Docs", "Naflex", "Speech", "Triples"),
 }
 
 

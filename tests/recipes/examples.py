@@ -4,6 +4,7 @@ import json
 
 import shardprep
 from tests.corpora import write_photos
+from tests.recipes.docs.pages import small_recipe, write_manifest
 from tests.recipes.speech.corpus import write_kaldi_folder
 from tests.recipes.triples.plain import make_rows, write_rows
 
@@ -17,6 +18,11 @@ def naflex(root):
     return shardprep.Naflex(max_patches=20, data_root=root / "photos"), root / "rows.jsonl"
 
 
+def docs(root):
+    rows = [{"text": "<image>" + " five" * n, "labels": {"n": n}} for n in range(20)]
+    return small_recipe(root, answer="labels"), write_manifest(root, rows)
+
+
 def speech(root):
     return shardprep.Speech(), write_kaldi_folder(root / "data", 20)
 
@@ -25,4 +31,4 @@ def triples(root):
     return shardprep.Triples(), write_rows(root / "rows.tsv", make_rows(400))
 
 
-EXAMPLES = {"naflex": naflex, "speech": speech, "triples": triples}
+EXAMPLES = {"docs": docs, "naflex": naflex, "speech": speech, "triples": triples}

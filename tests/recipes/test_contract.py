@@ -86,6 +86,23 @@ def test_stock_webdataset_with_our_stage_gives_the_same_batches(made, decoded):
     assert_same(list(batches), list(shardprep.loader(made.dataset, batch_size=6)))
 
 
+def test_compressed_shards_give_the_same_batches_and_notice_damage(made, tmp_path):
+    shardprep.prepare(
+        made.recipe, made.source, tmp_path, workers=1, shard_size="100kB", compress="zstd"
+    )
+    packed = shardprep.open(tmp_path)
+    assert_same(list(shardprep.loader(packed, 6)), list(shardprep.loader(made.dataset, 6)))
+    assert_same(packed[-1], made.dataset[-1])
+    stock = webdataset.WebDataset(packed.shard_urls, shardshuffle=False)
+    assert any(name.endswith(".npy.zst") for name in next(iter(stock)))
+    assert_same(list(stock.compose(packed.decode)), list(made.dataset))
+    with open(packed.shard_urls[0], "r+b") as shard:
+        shard.seek(520)
+        shard.write(b"damage")
+    with pytest.raises(shardprep.DamagedDataError, match="checksum"):
+        list(shardprep.loader(packed))
+
+
 def modules_after(code, *arguments):
     script = f"import json, sys\n{code}\nprint(json.dumps(list(sys.modules)))"
     command = [sys.executable, "-c", script, *map(str, arguments)]

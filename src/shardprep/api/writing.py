@@ -3,7 +3,9 @@
 import os
 from typing import Any
 
-from shardprep.errors import OptionError, SourceError
+from shardprep.api.sources import Source, located
+from shardprep.errors import OptionError
+from shardprep.format.compression import Compression
 from shardprep.interface import Recipe
 from shardprep.storage import Location, open_folder
 from shardprep.write.estimate import Estimate, estimate_job
@@ -16,11 +18,12 @@ __all__ = ["Estimate", "Progress", "Summary", "estimate", "prepare"]
 
 def prepare(
     recipe: Recipe,
-    source: Location | None,
+    source: Source,
     out: Location,
     *,
     workers: int | None = None,
     shard_size: int | str | None = None,
+    compress: Compression = "none",
     on_error: OnError = "skip",
     overwrite: bool = False,
     limit: int | None = None,
@@ -29,11 +32,13 @@ def prepare(
 ) -> Summary:
     """Write the dataset that `recipe` makes of `source`, or resume it.
 
-    The arguments are the options of `prep`. `progress` hears how the job is going.
+    `source` is a path, or for a recipe that takes manifests, a list of their rows. The other
+    arguments are the options of `prep`. `progress` hears how the job is going.
     """
     settings = Settings(
         workers=workers,
         shard_size=shard_size,
+        compress=compress,
         on_error=on_error,
         overwrite=overwrite,
         limit=limit,
@@ -41,33 +46,19 @@ def prepare(
     )
     if not os.fspath(out):
         raise OptionError("the output's name is empty.")
-    source = _checked(recipe, source)
-    return run_job(recipe, source, open_folder(out), settings, progress or Progress())
+    with located(recipe, source) as job:
+        return run_job(*job, open_folder(out), settings, progress or Progress())
 
 
 def estimate(
     recipe: Recipe,
-    source: Location | None,
+    source: Source,
     out: Location | None = None,
     *,
     progress: Progress | None = None,
     **settings: Any,
 ) -> Estimate:
     """The size and time of what `prepare` would do with these arguments. Nothing is written."""
-    source = _checked(recipe, source)
     output = None if out is None else os.fspath(out)
-    return estimate_job(recipe, source, output, Settings(**settings), progress or Progress())
-
-
-def _checked(recipe: Recipe, source: Location | None) -> str:
-    if not isinstance(recipe, Recipe):
-        raise OptionError(f"give a recipe such as shardprep.Naflex(), not {recipe!r}.")
-    if source is None:
-        if recipe.needs_source:
-            raise OptionError(f"prep {recipe.name} needs a source.")
-        return ""
-    path = os.path.expanduser(source)
-    if not os.path.exists(path):
-        cure = "Sources must lie on a mounted disk." if "://" in path else "Check the path."
-        raise SourceError(f"{path} does not exist.\n{cure}")
-    return path
+    with located(recipe, source) as job:
+        return estimate_job(*job, output, Settings(**settings), progress or Progress())

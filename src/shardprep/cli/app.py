@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 import shardprep
-from shardprep.cli import inspecting, naflex, speech, triples
+from shardprep.cli import docs, inspecting, naflex, speech, triples
 from shardprep.cli.job import recipe_command
 from shardprep.cli.messages import show_error
 
@@ -19,6 +19,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 app.command()(recipe_command(naflex.naflex))
+app.command()(recipe_command(docs.docs))
 app.command()(recipe_command(speech.speech))
 app.command()(recipe_command(triples.triples))
 app.command()(inspecting.info)

@@ -16,6 +16,12 @@ from shardprep.interface import Recipe
 Job = tuple[Recipe, str | None]
 
 
+def from_options(recipe: type[Recipe], arguments: dict[str, Any]) -> Job:
+    """The job of a command whose arguments are `source` and the recipe's own options."""
+    options = {name: value for name, value in arguments.items() if name != "source"}
+    return recipe(**options), arguments["source"]
+
+
 def recipe_command(describe: Callable[..., Job]) -> Callable[..., None]:
     """A command with the options of `describe`, which makes the job, and those of `_run`."""
     own = inspect.signature(describe).parameters
@@ -45,6 +51,10 @@ def _run(
             metavar="SIZE", help="Target size of a shard.  [default: 256MB; less under 256 GB]"
         ),
     ] = None,
+    compress: Annotated[
+        Literal["none", "zstd"],
+        typer.Option(help="Lossless. Smaller, slower to read, and not decoded by stock readers."),
+    ] = "none",
     on_error: Annotated[
         Literal["skip", "fail"], typer.Option(help="List a bad input in rejected.jsonl, or stop.")
     ] = "skip",
@@ -74,6 +84,7 @@ def _run(
                 out,
                 workers=workers,
                 shard_size=shard_size,
+                compress=compress,
                 on_error=on_error,
                 overwrite=overwrite,
                 limit=limit,
@@ -112,6 +123,9 @@ def _show_summary(summary: "shardprep.Summary", out: str, seconds: float) -> Non
         say(f"{counted(summary.rejected, 'input')} rejected; {listing} has the reasons.")
     if summary.passed_over:
         say(f"{counted(summary.passed_over, 'other file')} passed over.")
+    if summary.compressed_share and summary.compressed_share < 0.5:
+        smaller = readable_size(summary.bytes * summary.compressed_share)
+        say(f"--compress zstd would make this about {smaller}, and slower to read.")
     say()
     say("    import shardprep")
     say(f"    loader = shardprep.loader({out!r}, batch_size=64, shuffle=True)")

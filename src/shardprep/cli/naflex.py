@@ -5,7 +5,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from shardprep.cli import options
-from shardprep.cli.job import Job
+from shardprep.cli.job import Job, from_options
 from shardprep.recipes import Naflex
 from shardprep.recipes.naflex.grids import GridRule
 
@@ -30,18 +30,4 @@ def naflex(
     encoding: options.Encoding = None,
 ) -> Job:
     """Cut images into patches, keeping their aspect ratio."""
-    recipe = Naflex(
-        patch_size=patch_size,
-        max_patches=max_patches,
-        grid=grid,
-        mean=mean,
-        std=std,
-        resize=resize,
-        exif_rotate=exif_rotate,
-        background=background,
-        scale_16bit=scale_16bit,
-        max_pixels=max_pixels,
-        data_root=data_root,
-        encoding=encoding,
-    )
-    return recipe, source
+    return from_options(Naflex, locals())

@@ -32,3 +32,4 @@ DataRoot = Annotated[
 Encoding = Annotated[
     str | None, Option(metavar="NAME", help="Of text files, such as cp1252.  [default: UTF-8]")
 ]
+Tokenizer = Annotated[str, Option(metavar="NAME|DIR", help="A Hugging Face tokenizer.")]

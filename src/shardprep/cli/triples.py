@@ -5,7 +5,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from shardprep.cli import options
-from shardprep.cli.job import Job
+from shardprep.cli.job import Job, from_options
 from shardprep.recipes import Triples
 
 Marker = Annotated[
@@ -18,9 +18,7 @@ def triples(
     source: Annotated[
         str, Argument(help="Rows of query, positive and negative: TSV, JSONL or Parquet.")
     ],
-    tokenizer: Annotated[
-        str, Option(metavar="NAME|DIR", help="A Hugging Face tokenizer.")
-    ] = Triples.tokenizer,
+    tokenizer: options.Tokenizer = Triples.tokenizer,
     query_maxlen: Length = Triples.query_maxlen,
     doc_maxlen: Length = Triples.doc_maxlen,
     query_marker: Marker = str(Triples.query_marker),
@@ -44,18 +42,4 @@ def triples(
     ] = str(Triples.cache_size),
 ) -> Job:
     """Tokenize queries and passages for ColBERT."""
-    recipe = Triples(
-        tokenizer=tokenizer,
-        query_maxlen=query_maxlen,
-        doc_maxlen=doc_maxlen,
-        query_marker=query_marker,
-        doc_marker=doc_marker,
-        queries=queries,
-        collection=collection,
-        nway=nway,
-        columns=columns,
-        unquote=unquote,
-        encoding=encoding,
-        cache_size=cache_size,
-    )
-    return recipe, source
+    return from_options(Triples, locals())

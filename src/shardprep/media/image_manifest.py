@@ -1,10 +1,11 @@
 """Manifests whose rows each name an image."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
-from shardprep.errors import BadInputError, SourceError
+from shardprep.errors import BadInputError, OptionError, SourceError
 from shardprep.interface import Input
 from shardprep.media.files import explain_fault, stamp_listed_file
 from shardprep.media.tables import read_rows
@@ -17,6 +18,31 @@ def images_root(source: str, data_root: str | None) -> str:
     return data_root or os.path.dirname(source) or "."
 
 
+def is_folder_source(
+    source: str, data_root: str | None, encoding: str | None, is_input: Callable[[str], bool]
+) -> bool:
+    """Whether a source is a folder rather than a manifest. What is neither is refused."""
+    if os.path.isfile(source) and is_input(source):
+        raise SourceError(f"{source} is one input.\nGive a folder of them, or a manifest.")
+    if os.path.isdir(source) and (data_root or encoding):
+        raise OptionError(
+            f"--data-root and --encoding are for a manifest, and {source} is a folder."
+        )
+    return os.path.isdir(source)
+
+
+@contextmanager
+def naming_the_file(item: Input) -> Iterator[None]:
+    """Start a rejection's reason with the file's path, unless its source does so already."""
+    try:
+        yield
+    except BadInputError as error:
+        path = item.files[0].path
+        raise BadInputError(
+            str(error) if item.source.startswith(path) else f"{path}: {error}"
+        ) from None
+
+
 def scan_image_manifest(
     manifest: str,
     data_root: str | None,
@@ -24,6 +50,7 @@ def scan_image_manifest(
     weight: int,
     optional: Sequence[str] = (),
     numeric: Sequence[str] = (),
+    nested: Sequence[str] = (),
 ) -> Iterator[Input]:
     """An input for each row. Its payload is the row, less `image_path` and `id`."""
     if data_root is not None and not os.path.isdir(data_root):
@@ -34,6 +61,7 @@ def scan_image_manifest(
         required=["image_path"],
         optional=["id", *optional],
         numeric=numeric,
+        nested=nested,
         encoding=encoding,
     )
     try:

@@ -6,7 +6,7 @@ import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, get_args
+from typing import TYPE_CHECKING, Any, Literal, get_args
 
 from shardprep.errors import OptionError
 from shardprep.interface import Recipe
@@ -35,11 +35,12 @@ class ImageRecipe(Recipe):
         self.settle("background", parse_color(self.background))
         self.settle("max_pixels", whole_number("--max-pixels", self.max_pixels, 1))
 
-    def image_reader(self) -> ImageReader:
+    def image_reader(self, resample: Literal["bilinear", "bicubic"] = "bilinear") -> ImageReader:
         from shardprep.media.images import ImageReader
 
         return ImageReader(
             resize=self.resize,
+            resample=resample,
             exif_rotate=self.exif_rotate,
             background=parse_color(self.background),
             scale_16bit=self.scale_16bit,

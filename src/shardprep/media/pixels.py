@@ -36,3 +36,17 @@ def _operand(channels: NDArray[np.float32], width: int) -> NDArray[np.float32]:
     if (channels == channels[0]).all():
         return np.array(channels[0])
     return np.tile(channels, width // 3)
+
+
+class PlaneNormalizer:
+    """The same for contiguous images whose last three axes are (3, height, width)."""
+
+    def __init__(self, mean: Sequence[float], std: Sequence[float]) -> None:
+        self._planes = [Normalizer([m] * 3, [s] * 3, 3) for m, s in zip(mean, std, strict=True)]
+
+    def __call__(self, pixels: NDArray[np.uint8], out: NDArray[np.float32]) -> None:
+        shape = (-1, pixels.shape[-2] * pixels.shape[-1])
+        for number, (plane, floats) in enumerate(
+            zip(pixels.reshape(shape), out.reshape(shape), strict=True)
+        ):
+            self._planes[number % 3](plane, floats)

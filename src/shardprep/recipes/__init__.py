@@ -1,7 +1,8 @@
 """The recipes. Importing one loads neither a decoder nor torch."""
 
+from shardprep.recipes.docs import Docs
 from shardprep.recipes.naflex import Naflex
 from shardprep.recipes.speech import Speech
 from shardprep.recipes.triples import Triples
 
-__all__ = ["Naflex", "Speech", "Triples"]
+__all__ = ["Docs", "Naflex", "Speech", "Triples"]

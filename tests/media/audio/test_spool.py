@@ -70,17 +70,10 @@ def test_a_bad_segment_counts_as_a_use_and_spoils_no_other(tmp_path):
     assert os.listdir(tmp_path) == []
 
 
-def test_what_was_put_is_not_decoded_again(tmp_path):
-    spool = Spool(str(tmp_path))
-    spool.put("a", AUDIO)
-    assert np.array_equal(spool.cut("a", pytest.fail, None, 1).samples, AUDIO.samples)
-    assert os.listdir(tmp_path) == []
-
-
 @pytest.mark.parametrize("spoil", [lambda d: b"", lambda d: d[:-8], lambda d: bytes(40) + d[40:]])
 def test_a_half_written_recording_is_decoded_again(tmp_path, spoil):
     spool, decode = Spool(str(tmp_path)), Mock(return_value=AUDIO)
-    spool.put("a", AUDIO)
+    spool.cut("a", lambda: AUDIO, None, 2)
     (path,) = tmp_path.iterdir()
     path.write_bytes(spoil(path.read_bytes()))
     for _ in range(2):

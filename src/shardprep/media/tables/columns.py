@@ -28,12 +28,17 @@ class Columns:
     """Recognises known columns under any spelling, and checks their values."""
 
     def __init__(
-        self, required: Sequence[str], optional: Sequence[str], numeric: Sequence[str]
+        self,
+        required: Sequence[str],
+        optional: Sequence[str],
+        numeric: Sequence[str],
+        nested: Sequence[str] = (),
     ) -> None:
+        self.nested = tuple(nested)
         if not required:
             raise OptionError("A table's header is found by its required columns. Name one.")
         self.required = tuple(required)
-        self.known = tuple(dict.fromkeys([*required, *optional, *numeric]))
+        self.known = tuple(dict.fromkeys([*required, *optional, *numeric, *nested]))
         self.decimal_marks = dict.fromkeys(numeric, ".")
         self._by_spelling = {spelling(name): name for name in self.known}
 

@@ -1,7 +1,9 @@
 """Rows from the lines below the header of a CSV or TSV file."""
 
+import json
 from collections import deque
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import chain, islice
 from pathlib import Path
 from typing import NamedTuple
@@ -43,6 +45,10 @@ def delimited_rows(
         for name in dropped_if_empty:
             if not fields[name]:
                 del fields[name]
+        for name in columns.nested:
+            if fields.get(name, "").startswith(("{", "[")):
+                with suppress(ValueError, RecursionError):
+                    fields[name] = json.loads(fields[name], parse_constant=lambda _: None)
         yield Row(number, line, fields, columns.check(fields))
 
 

@@ -57,7 +57,9 @@ def _load(files: TokenizerFiles) -> TokenizerSpec:
     if isinstance(tokenizer.model, models.BPE):
         tokenizer.model.dropout = None
     apply_settings(tokenizer, settings, configured=bool(files.find("tokenizer_config.json")))
-    return describe(tokenizer, special_ids(tokenizer, settings))
+    return describe(
+        tokenizer, special_ids(tokenizer, settings), settings.get("padding_side") == "left"
+    )
 
 
 def _require_bert(files: TokenizerFiles, settings: Settings) -> None:

@@ -26,6 +26,7 @@ class TokenizerSpec:
     eos_id: int | None
     unk_id: int | None
     splits_special_tokens: bool = False  # The library leaves this one out of its JSON.
+    pads_left: bool = False
 
     def build(self) -> Tokenizer:
         """A new tokenizer, which the caller may change."""
@@ -48,7 +49,9 @@ class TokenizerSpec:
         return {each.name: getattr(self, each.name) for each in fields(self)}
 
 
-def describe(tokenizer: Tokenizer, special: Mapping[str, int | None]) -> TokenizerSpec:
+def describe(
+    tokenizer: Tokenizer, special: Mapping[str, Any], pads_left: bool = False
+) -> TokenizerSpec:
     """`special` has the ids of the pad, mask, eos and unk tokens, by field name."""
     definition = tokenizer.to_str()
     parts = json.loads(definition)
@@ -68,6 +71,7 @@ def describe(tokenizer: Tokenizer, special: Mapping[str, int | None]) -> Tokeniz
         prefix=prefix,
         suffix=suffix,
         splits_special_tokens=tokenizer.encode_special_tokens,
+        pads_left=pads_left,
         **special,
     )
 

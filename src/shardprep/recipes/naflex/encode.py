@@ -9,12 +9,18 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL.Image import Image
 
-from shardprep.errors import BadInputError, OptionError, SourceError
+from shardprep.errors import BadInputError
 from shardprep.interface import Facts, Input, Members, Record, Survey
-from shardprep.media.files import read_file, stamp_listed_file
+from shardprep.media.files import read_file
 from shardprep.media.folders import scan_folder
-from shardprep.media.image_manifest import images_root, scan_image_manifest
+from shardprep.media.image_manifest import (
+    images_root,
+    is_folder_source,
+    naming_the_file,
+    scan_image_manifest,
+)
 from shardprep.media.images import Picture, is_image_file
+from shardprep.media.single_image import picture_of
 from shardprep.recipes.naflex.grids import Grid, choose_grid
 from shardprep.recipes.naflex.recipe import Naflex
 
@@ -25,15 +31,9 @@ _LARGEST_SCORE = float(np.finfo(np.float32).max)
 def scan(recipe: Naflex, source: str, survey: Survey) -> Iterator[Input]:
     weight = recipe.max_patches * recipe.patch_values + _RECORD_OVERHEAD
     survey.facts.update(scores=False, metadata=False)
-    if os.path.isdir(source):
-        if recipe.data_root or recipe.encoding:
-            raise OptionError(
-                f"--data-root and --encoding are for a manifest, and {source} is a folder."
-            )
+    if is_folder_source(source, recipe.data_root, recipe.encoding, is_image_file):
         yield from scan_folder(source, is_image_file, weight, survey)
         return
-    if os.path.isfile(source) and is_image_file(source):
-        raise SourceError(f"{source} is one image.\nGive a folder of images, or a manifest.")
     scored = ["score"]
     rows = scan_image_manifest(source, recipe.data_root, recipe.encoding, weight, scored, scored)
     for item in rows:
@@ -66,14 +66,9 @@ class NaflexEncoder:
     def __call__(self, item: Input) -> list[Record]:
         metadata = dict(item.payload or {})
         score = self._checked(metadata.pop("score", None))
-        stamp = item.files[0]
-        try:
-            picture = self._reader.open(read_file(self._root, stamp))
+        with naming_the_file(item):
+            picture = self._reader.open(read_file(self._root, item.files[0]))
             patches, grid = cut_patches(self._recipe, picture)
-        except BadInputError as error:
-            if item.source == stamp.path:
-                raise
-            raise BadInputError(f"{stamp.path}: {error}") from None
         fields: dict[str, Any] = {"grid": grid}
         columns: dict[str, Any] = {"length": [len(patches)], "grid": [grid]}
         if score is not None:
@@ -92,13 +87,5 @@ class NaflexEncoder:
 
 def members_of(recipe: Naflex, image: Image | bytes | str | os.PathLike[str]) -> Members:
     """The record that an image would be stored as."""
-    reader = recipe.image_reader()
-    if isinstance(image, str | os.PathLike):
-        image = read_file(".", stamp_listed_file(".", os.fspath(image)))
-    if not isinstance(image, Image | bytes):
-        raise OptionError(
-            f"give a PIL image, a path or a file's bytes, not {type(image).__name__}."
-        )
-    picture = reader.adopt(image) if isinstance(image, Image) else reader.open(image)
-    patches, grid = cut_patches(recipe, picture)
+    patches, grid = cut_patches(recipe, picture_of(recipe.image_reader(), image))
     return {"patches": patches, "json": {"grid": grid}}

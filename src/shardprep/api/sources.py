@@ -1,0 +1,58 @@
+"""From what a caller gives as a source to a path that a recipe can scan."""
+
+import dataclasses
+import json
+import os
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from shardprep.errors import OptionError, SourceError
+from shardprep.interface import Recipe
+from shardprep.storage import Location
+
+Source = Location | Iterable[Mapping[str, Any]] | None
+
+
+@contextmanager
+def located(recipe: Recipe, source: Source) -> Iterator[tuple[Recipe, str]]:
+    if not isinstance(recipe, Recipe):
+        raise OptionError(f"give a recipe such as shardprep.Naflex(), not {recipe!r}.")
+    if source is None and not recipe.needs_source:
+        yield recipe, ""
+    elif isinstance(source, str | os.PathLike):
+        yield recipe, _existing(os.path.expanduser(source))
+    elif isinstance(source, Iterable) and hasattr(recipe, "data_root"):
+        with tempfile.TemporaryDirectory() as folder:
+            # Their paths start where the caller is, not where the manifest happens to lie.
+            options: dict[str, Any] = {"data_root": recipe.data_root or "."}
+            yield dataclasses.replace(recipe, **options), _write_manifest(folder, source)
+    else:
+        raise OptionError(f"the source of prep {recipe.name} must be a path.")
+
+
+def _existing(path: str) -> str:
+    if not os.path.exists(path):
+        cure = "Sources must lie on a mounted disk." if "://" in path else "Check the path."
+        raise SourceError(f"{path} does not exist.\n{cure}")
+    return path
+
+
+def _write_manifest(folder: str, rows: Iterable[Mapping[str, Any]]) -> str:
+    path = os.path.join(folder, "samples")
+    with open(path, "w", encoding="ascii") as file:
+        for number, row in enumerate(rows):
+            try:
+                print(json.dumps(dict(row), default=_plain), file=file)
+            except (TypeError, ValueError) as error:
+                raise SourceError(
+                    f"sample {number} of the list cannot be used: {error}.\n"
+                    "Give dicts of JSON values, with each image's path as image_path."
+                ) from error
+    return path
+
+
+def _plain(value: Any) -> Any:
+    """Paths and NumPy's numbers as JSON has them."""
+    return value.tolist() if hasattr(value, "tolist") else os.fsdecode(value)

@@ -1,0 +1,68 @@
+"""The writing half: pages to uint8 tiles and token ids."""
+
+import functools
+import json
+from collections.abc import Iterator
+
+import numpy as np
+
+from shardprep.interface import Input, Record, Survey, Tally
+from shardprep.media.files import explain_fault, read_file
+from shardprep.media.image_manifest import images_root, naming_the_file
+from shardprep.media.spool import Spool, Tagged
+from shardprep.recipes.docs.prompts import Prompter
+from shardprep.recipes.docs.recipe import IMAGE_TOKEN, Docs
+from shardprep.recipes.docs.scan import Scanned, page_key
+from shardprep.recipes.docs.tiles import Pixels, cut_tiles
+
+
+class DocsEncoder:
+    def __init__(self, recipe: Docs, source: str, survey: Survey) -> None:
+        scanned: Scanned = survey.for_workers
+        self._recipe = recipe
+        self._prompter = Prompter(recipe, scanned.tokenizer)
+        self._id_type = np.uint16 if survey.facts["vocab_size"] <= 2**16 else np.uint32
+        self._reader = recipe.image_reader(recipe.scheme.resample)
+        # The pages of one file come in a row.
+        root = images_root(source, recipe.data_root)
+        self._read = functools.lru_cache(1)(functools.partial(read_file, root))
+        self._pages = np.sort(np.frombuffer(scanned.pages, np.uint64))
+        self._scratch = survey.scratch
+
+    def __call__(self, item: Input) -> Iterator[Record | Tally]:
+        row = item.payload
+        with naming_the_file(item):
+            tiles = self._tiles(item)
+        # A text that is its own answer must not also be the prompt.
+        text = IMAGE_TOKEN if self._recipe.answer == "text" else row["text"]
+        prompt = self._prompter(text, len(tiles), row["answer"])
+        fields = {
+            "text": row["text"],
+            "labels": json.dumps(row["labels"]),
+            "metadata": json.dumps(row["metadata"]),
+            "page": row["page"],
+            "answer_start": prompt.answer_start,
+        }
+        arrays = {"pixel_values": tiles, "input_ids": np.array(prompt.ids, self._id_type)}
+        columns = {
+            "length": [len(prompt.ids)],
+            "tiles": [len(tiles)],
+            "answer_start": [prompt.answer_start],
+        }
+        yield Record([item.id], arrays, fields, columns)
+        yield Tally(prompt.counts)
+
+    def _tiles(self, item: Input) -> Pixels:
+        def decode() -> Tagged:
+            data, page = self._read(item.files[0]), item.payload["page"] - 1
+            return cut_tiles(self._recipe, self._reader.open_page(data, page, self._recipe.dpi)), 0
+
+        key = np.uint64(page_key(item))
+        uses = int(self._pages.searchsorted(key, "right") - self._pages.searchsorted(key))
+        if uses < 2:
+            return decode()[0]
+        try:
+            name = json.dumps([item.files[0].path, item.payload["page"]])
+            return Spool(self._scratch).use(name, decode, uses)[0]
+        except OSError as error:
+            raise explain_fault(self._scratch, error) from error

@@ -1,0 +1,87 @@
+"""A sample's text as token ids, with room for its image."""
+
+from typing import Any, NamedTuple
+
+from shardprep.errors import BadInputError, OptionError
+from shardprep.media.text import TokenizerSpec
+from shardprep.recipes.docs.recipe import IMAGE_TOKEN, Docs
+
+
+class Prompt(NamedTuple):
+    ids: list[int]
+    answer_start: int
+    """The loss is on the ids from here on, but for the image's."""
+    counts: dict[str, bool]
+
+
+class Prompter:
+    def __init__(self, recipe: Docs, spec: TokenizerSpec) -> None:
+        self._recipe = recipe
+        self._spec = spec
+        self._tokenizer = spec.build()
+        self._tokenizer.add_special_tokens([IMAGE_TOKEN])
+        self._tokenizer.encode_special_tokens = False
+        self._image: int = self._tokenizer.token_to_id(IMAGE_TOKEN)  # type: ignore[assignment]
+        self._end = spec.suffix if spec.eos_id is None else (spec.eos_id,)
+        if recipe.answer and not self._end:
+            raise OptionError(
+                f"--answer needs an end-of-text token, and {recipe.tokenizer} has none.\n"
+                "Name one as eos_token in its tokenizer_config.json."
+            )
+
+    @property
+    def facts(self) -> dict[str, Any]:
+        spec = self._spec
+        return {
+            "tokenizer_fingerprint": spec.fingerprint,
+            "vocab_size": max(spec.vocab_size, self._image + 1),
+            "image_token_id": self._image,
+            "pad_id": next(known for known in (spec.pad_id, spec.eos_id, 0) if known is not None),
+            "eos_id": spec.eos_id,
+            "padding_side": "left" if spec.pads_left else "right",
+        }
+
+    def __call__(
+        self, text: str, tiles: int, answer: str | None, *, open_ended: bool = False
+    ) -> Prompt:
+        """An `open_ended` prompt stops where its answer would start."""
+        ids, added = self._expanded(self._encode(text), tiles)
+        ids = [*self._spec.prefix, *ids]
+        answer_start, tail = 0, () if open_ended else self._spec.suffix
+        if answer is not None:
+            answer_ids = self._encode(answer)
+            if self._image in answer_ids:
+                raise BadInputError(f"its answer holds {IMAGE_TOKEN}")
+            answer_start, tail = len(ids), ()
+            ids += [*answer_ids, *self._end]
+        room = max(0, self._recipe.max_length - len(tail))
+        if self._recipe.image_tokens_per_tile and self._image in ids[room:]:
+            needed = len(ids) - ids[::-1].index(self._image) + len(tail)
+            raise BadInputError(
+                f"--max-length {self._recipe.max_length} would cut its image, which needs {needed}"
+            )
+        # The first id is never predicted, and special tokens alone teach nothing.
+        end = len(ids) - len(self._end) if answer is not None else len(ids)
+        learnt = ids[max(1, answer_start) : min(room, end)]
+        counts = {
+            "placeholders_added": added,
+            "truncated_texts": len(ids) > room,
+            "nothing_to_learn": set(learnt) <= {self._image},
+        }
+        return Prompt([*ids[:room], *tail], answer_start, counts)
+
+    def _expanded(self, ids: list[int], tiles: int) -> tuple[list[int], bool]:
+        if not self._recipe.image_tokens_per_tile:
+            return ids, False
+        run = [self._image] * (tiles * self._recipe.image_tokens_per_tile)
+        if (found := ids.count(self._image)) > 1:
+            raise BadInputError(f"its text holds {IMAGE_TOKEN} {found} times, and it has one image")
+        at = ids.index(self._image) if found else 0
+        return ids[:at] + run + ids[at + found :], not found
+
+    def _encode(self, text: str) -> list[int]:
+        try:
+            text.encode()
+        except UnicodeEncodeError:
+            raise BadInputError("its text holds half of a surrogate pair") from None
+        return list(self._tokenizer.encode(text, add_special_tokens=False).ids)
