@@ -16,6 +16,7 @@ _LIBRARIES = (
     "cykooz.resizer",
     "soundfile",
     "xxhash",
+    "zstandard",
     "tokenizers",
     "transformers",
 )
