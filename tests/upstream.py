@@ -20,6 +20,10 @@ def load_upstream(external, recipe, stand_ins):
         for depth in range(1, len(parts) + 1):
             modules.setdefault(".".join(parts[:depth]), types.ModuleType(path))
         vars(modules[path]).update(names)
+    for path, module in modules.items():
+        parent, _, name = path.rpartition(".")
+        if parent:
+            setattr(modules[parent], name, module)
     upstream = types.ModuleType(recipe)
     upstream.__package__ = recipe  # For its relative imports.
     with mock.patch.dict(sys.modules, modules):

@@ -20,10 +20,12 @@ from shardprep.errors import (
 
 if TYPE_CHECKING:
     from shardprep.api.espnet import ESPnetDataset
+    from shardprep.api.images import write_image
     from shardprep.api.inspecting import info, verify, write_shape_files
+    from shardprep.api.lightning import PatchDataModule as PatchDataModule
     from shardprep.api.reading import Dataset, Loader, loader, open
     from shardprep.api.writing import Estimate, Progress, Summary, estimate, prepare
-    from shardprep.recipes import Docs, Naflex, Speech, Triples
+    from shardprep.recipes import Docs, Naflex, Patches, Speech, Triples
 
 __version__ = "0.1.0"
 
@@ -39,6 +41,7 @@ __all__ = [
     "Loader",
     "Naflex",
     "OptionError",
+    "Patches",
     "Progress",
     "ShardprepError",
     "SourceError",
@@ -53,15 +56,18 @@ __all__ = [
     "open",
     "prepare",
     "verify",
+    "write_image",
     "write_shape_files",
 ]
 
 _LAZY = {
+    "shardprep.api.images": ("write_image",),
+    "shardprep.api.lightning": ("PatchDataModule",),  # Not in __all__, as it needs an extra.
     "shardprep.api.espnet": ("ESPnetDataset",),
     "shardprep.api.inspecting": ("info", "verify", "write_shape_files"),
     "shardprep.api.reading": ("Dataset", "Loader", "loader", "open"),
     "shardprep.api.writing": ("Estimate", "Progress", "Summary", "estimate", "prepare"),
-    "shardprep.recipes": ("Docs", "Naflex", "Speech", "Triples"),
+    "shardprep.recipes": ("Docs", "Naflex", "Patches", "Speech", "Triples"),
 }
 
 

@@ -140,3 +140,28 @@ def test_batches_by_length_resume_on_another_number_of_ranks(out, ids):
     assert len(ids_of(after)) == len(after)
     with pytest.raises(shardprep.OptionError, match="with max_batch_length"):
         loader(out, shuffle=True).load_state_dict(before[0].state_dict())
+
+
+def test_a_caller_that_counts_the_steps_also_moves_on_to_the_next_epoch(out):
+    counted, looped = loader(out, shuffle=True), loader(out, shuffle=True)
+    for _ in range(2):
+        assert take(counted, len(counted)) == take(looped, None)
+    counted.set_epoch(1)
+    looped.set_epoch(1)
+    assert take(counted, None) == take(looped, None)
+
+
+def test_samples_per_epoch_draws_anew_each_epoch_and_resumes_exactly(out, ids):
+    options = {"batch_size": 2, "shuffle": True, "samples_per_epoch": 11}
+    whole = loader(out, **options)
+    epochs = [take(whole, None) for _ in range(30)]
+    assert (len(whole), {len(set(epoch)) for epoch in epochs}) == (6, {11})
+    assert set(itertools.chain(*epochs)) == set(ids)
+    before = [loader(out, rank=rank, world_size=2, **options) for rank in range(2)]
+    seen = [sample for batches in before for sample in take(batches, 1)]
+    whole.load_state_dict(before[0].state_dict())
+    assert sorted(seen + take(whole, None)) == sorted(epochs[0])
+    assert take(loader(out, samples_per_epoch=3), None) == ids[:3]
+    assert len(loader(out, samples_per_epoch=999)) == 7
+    with pytest.raises(shardprep.OptionError, match="samples_per_epoch=11"):
+        loader(out, shuffle=True).load_state_dict(before[0].state_dict())

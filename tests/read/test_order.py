@@ -6,8 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from shardprep.interface.hashing import derive_key
 from shardprep.read.order import EpochOrder, Leg
-from shardprep.read.permutation import derive_key, permute
+from shardprep.read.permutation import permute
 from shardprep.read.shares import Batching
 from shardprep.read.shuffle import run_length
 

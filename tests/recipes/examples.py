@@ -5,6 +5,7 @@ import json
 import shardprep
 from tests.corpora import write_photos
 from tests.recipes.docs.pages import small_recipe, write_manifest
+from tests.recipes.patches.frames import write_frames
 from tests.recipes.speech.corpus import write_kaldi_folder
 from tests.recipes.triples.plain import make_rows, write_rows
 
@@ -23,6 +24,11 @@ def docs(root):
     return small_recipe(root, answer="labels"), write_manifest(root, rows)
 
 
+def patches(root):
+    recipe = shardprep.Patches(patch_size=16, jitter=4, live_jitter=True)
+    return recipe, write_frames(root / "frames", [(120, 100), (90, 130), (100, 100)])
+
+
 def speech(root):
     return shardprep.Speech(), write_kaldi_folder(root / "data", 20)
 
@@ -31,4 +37,10 @@ def triples(root):
     return shardprep.Triples(), write_rows(root / "rows.tsv", make_rows(400))
 
 
-EXAMPLES = {"docs": docs, "naflex": naflex, "speech": speech, "triples": triples}
+EXAMPLES = {
+    "docs": docs,
+    "naflex": naflex,
+    "patches": patches,
+    "speech": speech,
+    "triples": triples,
+}

@@ -59,6 +59,10 @@ def test_the_loaders_batches_are_the_collated_samples(made, shuffle):
 
 
 def test_batches_by_length_hold_every_sample_once(made):
+    if made.recipe.name == "patches":  # They are all of one size.
+        with pytest.raises(shardprep.OptionError, match="no lengths"):
+            shardprep.loader(made.dataset, max_batch_length=100)
+        return
     limit = 4 * int(made.dataset.catalog.lengths().max())
     batches = shardprep.loader(made.dataset, max_batch_length=limit, shuffle=True, with_ids=True)
     seen = [sample for ids, _ in batches for sample in ids]

@@ -49,6 +49,7 @@ def loader(
     with_ids: bool = False,
     *,
     max_batch_length: int | None = None,
+    samples_per_epoch: int | None = None,
     **options: Any,
 ) -> Loader:
     """Batches of a dataset for one rank.
@@ -65,6 +66,7 @@ def loader(
         with_ids: Yield `(ids, batch)`.
         max_batch_length: Form batches of similar length that hold at most this many padded
             frames, patches or tokens. `batch_size` then limits their count only if it is given.
+        samples_per_epoch: End each epoch after this many samples, counted over all ranks.
         options: As for `open`.
     """
     if isinstance(path, Dataset) and options:
@@ -80,4 +82,5 @@ def loader(
         num_workers=num_workers,
         with_ids=with_ids,
         max_batch_length=max_batch_length,
+        samples_per_epoch=samples_per_epoch,
     )

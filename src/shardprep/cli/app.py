@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 import shardprep
-from shardprep.cli import docs, inspecting, naflex, speech, triples
+from shardprep.cli import docs, inspecting, naflex, patches, speech, triples
 from shardprep.cli.job import recipe_command
 from shardprep.cli.messages import show_error
 
@@ -20,6 +20,7 @@ app = typer.Typer(
 )
 app.command()(recipe_command(naflex.naflex))
 app.command()(recipe_command(docs.docs))
+app.command()(recipe_command(patches.patches))
 app.command()(recipe_command(speech.speech))
 app.command()(recipe_command(triples.triples))
 app.command()(inspecting.info)

@@ -118,6 +118,8 @@ def _show_summary(summary: "shardprep.Summary", out: str, seconds: float) -> Non
         say(f"Prepared {out}: {content}, in {readable_time(seconds)}.")
     else:
         say(f"{out} is up to date: {content}.")
+    for line in summary.report:
+        say(line)
     if summary.rejected:
         listing = os.path.join(out, "rejected.jsonl")
         say(f"{counted(summary.rejected, 'input')} rejected; {listing} has the reasons.")
@@ -126,6 +128,7 @@ def _show_summary(summary: "shardprep.Summary", out: str, seconds: float) -> Non
     if summary.compressed_share and summary.compressed_share < 0.5:
         smaller = readable_size(summary.bytes * summary.compressed_share)
         say(f"--compress zstd would make this about {smaller}, and slower to read.")
+    batch_size = 64 if summary.bytes < 500_000 * summary.samples else 4
     say()
     say("    import shardprep")
-    say(f"    loader = shardprep.loader({out!r}, batch_size=64, shuffle=True)")
+    say(f"    loader = shardprep.loader({out!r}, batch_size={batch_size}, shuffle=True)")

@@ -1,11 +1,12 @@
 """What a recipe gives the writer and the reader, and what it gets from them."""
 
-from shardprep.interface.collator import Collator, Members, Sample, StoredSamples
+from shardprep.interface.collator import EPOCH_KEY, Collator, Members, Sample, StoredSamples
 from shardprep.interface.inputs import FileStamp, Input, Survey
 from shardprep.interface.recipe import LOCATION, Facts, Recipe
 from shardprep.interface.records import Encoder, Record, Rejection, Tally
 
 __all__ = [
+    "EPOCH_KEY",
     "LOCATION",
     "Collator",
     "Encoder",

@@ -12,6 +12,8 @@ if TYPE_CHECKING:
 Sample = dict[str, Any]
 Members = Mapping[str, Any]
 """A stored record: its arrays by name, and its fields under `json`."""
+EPOCH_KEY = "epoch key"
+"""Also among a block's members: a number that follows from the seed and the epoch."""
 
 
 class StoredSamples(Protocol):

@@ -27,12 +27,15 @@ class Recipe(ABC):
     name: ClassVar[str]
     version: ClassVar[int] = 1
     """Goes up when the same inputs and options would give other samples."""
-    blocks: ClassVar[bool] = False
-    """Whether a record can hold several samples. Its arrays then join along their first axis."""
     numbered: ClassVar[bool] = False
     """Whether ids are row numbers that no scan has counted. Each row is a sample or a rejection."""
     needs_source: ClassVar[bool] = True
     """If not, its options can name the inputs, and the source is then the empty string."""
+
+    @property
+    def blocks(self) -> bool:
+        """Whether a record can hold several samples. Its arrays then join on their first axis."""
+        return False
 
     @abstractmethod
     def scan(self, source: str, survey: Survey) -> Iterator[Input]:
@@ -52,6 +55,10 @@ class Recipe(ABC):
 
     def remarks(self, counts: Mapping[str, int]) -> list[str]:
         """Warnings about a finished dataset, from the sums of its tallies."""
+        return []
+
+    def report(self, counts: Mapping[str, int]) -> list[str]:
+        """The same for what is worth saying, but no cause for a warning."""
         return []
 
     @classmethod

@@ -23,3 +23,4 @@ PyObject *cut_words(PyObject *module, PyObject *arguments);
 PyObject *gather_ragged(PyObject *module, PyObject *arguments);
 PyObject *pad_texts(PyObject *module, PyObject *arguments);
 PyObject *widen_audio(PyObject *module, PyObject *arguments);
+PyObject *crop_cells(PyObject *module, PyObject *arguments);

@@ -8,6 +8,7 @@ static PyMethodDef functions[] = {
     {"gather_ragged", gather_ragged, METH_VARARGS, NULL},
     {"pad_texts", pad_texts, METH_VARARGS, NULL},
     {"widen_audio", widen_audio, METH_VARARGS, NULL},
+    {"crop_cells", crop_cells, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},
 };
 

@@ -7,6 +7,7 @@ from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 from typing import Any
 
+from shardprep.interface import EPOCH_KEY
 from shardprep.read.blocks import load_blocks
 from shardprep.read.dataset import Dataset
 from shardprep.read.fetch import OpenShards
@@ -23,11 +24,11 @@ Task = Callable[[], list[Any]]
 
 
 def assemble(
-    dataset: Dataset, stretches: Iterator[Stretch], threads: int, with_ids: bool
+    dataset: Dataset, stretches: Iterator[Stretch], threads: int, with_ids: bool, epoch_key: int
 ) -> Generator[Any, None, None]:
     """The batches in order. Closing this ends its threads and closes its files."""
     shards = OpenShards(dataset.catalog.folder, dataset.max_open_files)
-    plan = functools.partial(_tasks_for, dataset, shards, with_ids)
+    plan = functools.partial(_tasks_for, dataset, shards, with_ids, epoch_key)
     with closing(shards), closing(prefetched(plan, stretches, threads=1, ahead=1)) as planned:
         tasks = itertools.chain.from_iterable(planned)
         with closing(prefetched(operator.call, tasks, threads, ahead=threads + 1)) as done:
@@ -35,14 +36,14 @@ def assemble(
 
 
 def _tasks_for(
-    dataset: Dataset, shards: OpenShards, with_ids: bool, stretch: Stretch
+    dataset: Dataset, shards: OpenShards, with_ids: bool, epoch_key: int, stretch: Stretch
 ) -> list[Task]:
     located = Located(dataset.catalog, stretch.samples)
     spans = list(itertools.pairwise(stretch.bounds))
     together = 1
     if dataset.recipe.blocks:
         blocks, slots = load_blocks(shards, located, dataset.block_memory)
-        gather = dataset.collate.gatherer(blocks)
+        gather = dataset.collate.gatherer({**blocks, EPOCH_KEY: epoch_key})
         batch_bytes = stretch.bounds[1] * dataset.manifest.bytes // len(dataset)
         together = max(1, _BLOCK_BYTES_IN_A_TASK // batch_bytes)
 

@@ -11,8 +11,10 @@ from shardprep.errors import UnknownSampleError
 from shardprep.format.ids import ids_in
 from shardprep.format.layout import shard_name, shard_of_key
 from shardprep.format.members import FIELDS, decode_members
-from shardprep.interface import Collator, Recipe, Sample
+from shardprep.interface import EPOCH_KEY, Collator, Members, Recipe, Sample
 from shardprep.interface.buffers import BufferPool
+from shardprep.interface.hashing import derive_key
+from shardprep.interface.options import whole_number
 from shardprep.read.catalog import Catalog
 from shardprep.read.fetch import OpenShards
 from shardprep.read.located import Located
@@ -31,6 +33,7 @@ class Dataset(torch.utils.data.Dataset[Sample]):
         """The recipe with the options that made this dataset."""
         self.collate = collator
         """Makes a batch of a list of samples; a DataLoader's `collate_fn`."""
+        self.set_epoch(0)
         self.block_memory = BufferPool()
         self.max_open_files = max_open_files
         self._shards = OpenShards(catalog.folder, max_open_files)
@@ -45,7 +48,7 @@ class Dataset(torch.utils.data.Dataset[Sample]):
         """The sample at a position, or with an id."""
         located = Located(self.catalog, np.array([self._position(key)]))
         selection = Selection(self._shards, located, 0, 1)
-        return {**self.collate.sample(*selection.record(0)), "__id__": selection.id_of(0)}
+        return self._sample(*selection.record(0), selection.id_of(0))
 
     def __iter__(self) -> Iterator[Sample]:
         return map(self.__getitem__, range(len(self)))
@@ -81,7 +84,11 @@ class Dataset(torch.utils.data.Dataset[Sample]):
             members = decode_members(record)
             first_row = self.catalog.table.first_rows.item(shard_of_key(record["__key__"]))
             for slot, sample_id in enumerate(ids_in(members[FIELDS], first_row)):
-                yield {**self.collate.sample(members, slot), "__id__": sample_id}
+                yield self._sample(members, slot, sample_id)
+
+    def set_epoch(self, epoch: int, seed: int = 0) -> None:
+        """Draw live jitter as a loader would in this epoch. A loader needs no such call."""
+        self._epoch_key = derive_key(seed, whole_number("epoch", epoch, 0))
 
     def close(self) -> None:
         """Close the shards that are open. Reading opens them again."""
@@ -90,6 +97,10 @@ class Dataset(torch.utils.data.Dataset[Sample]):
     @property
     def _label(self) -> str:
         return self.catalog.folder.label()
+
+    def _sample(self, members: Members, slot: int, sample_id: str) -> Sample:
+        sample = self.collate.sample({**members, EPOCH_KEY: self._epoch_key}, slot)
+        return {**sample, "__id__": sample_id}
 
     def _position(self, key: int | str) -> int:
         if isinstance(key, str):

@@ -6,8 +6,9 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from shardprep.interface.hashing import derive_key, scramble
 from shardprep.read.order import Leg, Stretch
-from shardprep.read.permutation import Positions, derive_key, scramble, shuffled_range
+from shardprep.read.permutation import Positions, shuffled_range
 from shardprep.read.shares import Batching
 
 _CLASS_WIDTH = 50  # Lengths within a 50th of each other count as equal, and are mixed.

@@ -1,17 +1,17 @@
 """Batches for one rank, prefetched, with a place that can be saved and restored."""
 
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import closing
 from typing import Any
 
 from shardprep.errors import OptionError
+from shardprep.interface.hashing import derive_key
 from shardprep.interface.options import one_of, whole_number
 from shardprep.read.assembly import assemble
 from shardprep.read.dataset import Dataset
 from shardprep.read.length_order import LengthOrder
-from shardprep.read.order import EpochOrder, Leg, Stretch
-from shardprep.read.permutation import derive_key
+from shardprep.read.order import EpochOrder, Leg
 from shardprep.read.ranks import find_rank
 from shardprep.read.shares import Batching
 from shardprep.read.shuffle import run_length
@@ -23,9 +23,11 @@ _BATCH_SIZE = 64
 class Loader:
     """In an epoch the ranks together get every sample once, each in `len(loader)` steps.
 
-    Iterating to the end moves on to the next epoch. Leaving early does not: the next loop starts
+    Taking the last batch moves on to the next epoch. Leaving early does not: the next loop starts
     where this one did.
     """
+
+    batch_sampler = None  # Lightning asks whatever has a `sampler` for this too.
 
     def __init__(
         self,
@@ -40,9 +42,15 @@ class Loader:
         num_workers: int,
         with_ids: bool,
         max_batch_length: int | None,
+        samples_per_epoch: int | None,
     ) -> None:
         one_of("shuffle", shuffle, [False, True])
         self.dataset = dataset
+        self._limit = None
+        if samples_per_epoch is not None:
+            if max_batch_length is not None:
+                raise OptionError("samples_per_epoch takes a batch_size, not max_batch_length.")
+            self._limit = min(len(dataset), whole_number("samples_per_epoch", samples_per_epoch, 1))
         self._lengths = None
         if max_batch_length is None:
             batch_size = _BATCH_SIZE if batch_size is None else batch_size
@@ -59,12 +67,13 @@ class Loader:
         self._threads = max(1, whole_number("num_workers", num_workers, 0))
         self._with_ids = with_ids
         seed = whole_number("seed", seed, -(2**63))
-        self._start = State(dataset.manifest.fingerprint, bool(shuffle), seed, epoch=0)
-        self._delivered = 0
-        self._turn = object()
+        start = State(
+            dataset.manifest.fingerprint, bool(shuffle), seed, self._limit or len(dataset), epoch=0
+        )
+        self._move_to(start)
         if not len(self):
             warnings.warn(
-                f"drop_last=True leaves no batch: {len(dataset):,} samples do not fill "
+                f"drop_last=True leaves no batch: {start.samples_per_epoch:,} samples do not fill "
                 f"one on each of {self.world_size} ranks.",
                 stacklevel=3,
             )
@@ -77,8 +86,14 @@ class Loader:
     def epoch(self) -> int:
         return self._start.epoch
 
+    @property
+    def sampler(self) -> "Loader":
+        """Where trainers such as Lightning's look for `set_epoch`."""
+        return self
+
     def set_epoch(self, epoch: int) -> None:
         """Choose the next loop's epoch. A restored place is kept if it lies in that epoch."""
+        self._all_delivered = False
         if whole_number("epoch", epoch, 0) != self.epoch:
             self._move_to(self._start.start_of(int(epoch)))
 
@@ -88,7 +103,7 @@ class Loader:
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Go on with exactly the unseen samples, even at another world size or batch size."""
-        self._move_to(parse_state(state, self._start, len(self.dataset), self._lengths is not None))
+        self._move_to(parse_state(state, self._start, self._lengths is not None))
 
     def skip_to_batch(self, batch_idx: int, intended_batch_size: int) -> None:
         """Start the next loop `batch_idx * intended_batch_size` samples into this epoch.
@@ -100,19 +115,34 @@ class Loader:
         skipped = whole_number("batch_idx", batch_idx, 0)
         skipped *= whole_number("intended_batch_size", intended_batch_size, 0)
         start = self._start.start_of(self.epoch)
-        self._move_to(start.skipping(skipped, self._batching, len(self.dataset)))
+        self._move_to(start.skipping(skipped, self._batching))
 
     def normalize(self, batch: Any) -> Any:
         """Normalise a batch that was read with `normalize=False`, on the device where it lies."""
         return self.dataset.normalize(batch)
 
     def __iter__(self) -> Iterator[Any]:
-        self._move_to(self._start)
-        return self._deliver(self._stretches(), self._turn)
+        # A caller that counts `len(loader)` steps never asks for the one that would end the loop.
+        self._move_to(self._start.start_of(self.epoch + 1) if self._all_delivered else self._start)
+        state = self._start
+        earlier, first_step = state.split_at(self._batching)
+        key = derive_key(state.seed, state.epoch)
+        order = self._order(earlier, key if state.shuffle else None)
+        if order.repeats:
+            warnings.warn(
+                f"{order.samples:,} samples cannot give {self.world_size} ranks the same "
+                f"number of batches, so this epoch repeats {order.repeats}. "
+                "Pass drop_last=True to drop samples instead.",
+                stacklevel=2,
+            )
+        stretches = order.stretches(self.rank, first_step)
+        batches = assemble(self.dataset, stretches, self._threads, self._with_ids, key)
+        return self._deliver(batches, order.steps - first_step, self._turn)
 
     def _move_to(self, state: State) -> None:
-        self._start = state
+        self._start: State = state
         self._delivered = 0
+        self._all_delivered = False
         self._turn = object()  # A loop that began earlier no longer moves the state.
 
     def _order(self, earlier: Sequence[Leg], key: int | None) -> EpochOrder | LengthOrder:
@@ -120,25 +150,16 @@ class Loader:
             return LengthOrder(self._lengths, earlier, self._batching, key)
         manifest = self.dataset.manifest
         run = run_length(manifest.samples, manifest.records, manifest.bytes)
-        return EpochOrder(manifest.samples, earlier, self._batching, key, run)
+        return EpochOrder(manifest.samples, earlier, self._batching, key, run, self._limit)
 
-    def _stretches(self) -> Iterator[Stretch]:
-        state = self._start
-        earlier, first_step = state.split_at(self._batching)
-        order = self._order(earlier, derive_key(state.seed, state.epoch) if state.shuffle else None)
-        if order.repeats:
-            warnings.warn(
-                f"{order.samples:,} samples cannot give {self.world_size} ranks the same "
-                f"number of batches, so this epoch repeats {order.repeats}. "
-                "Pass drop_last=True to drop samples instead.",
-                stacklevel=3,
-            )
-        return order.stretches(self.rank, first_step)
-
-    def _deliver(self, stretches: Iterator[Stretch], turn: object) -> Iterator[Any]:
-        with closing(assemble(self.dataset, stretches, self._threads, self._with_ids)) as batches:
+    def _deliver(
+        self, batches: Generator[Any, None, None], steps: int, turn: object
+    ) -> Iterator[Any]:
+        with closing(batches):
             for batch in batches:
-                self._delivered += turn is self._turn
+                if turn is self._turn:
+                    self._delivered += 1
+                    self._all_delivered = self._delivered == steps
                 yield batch
         if turn is self._turn:
             self._move_to(self._start.start_of(self.epoch + 1))

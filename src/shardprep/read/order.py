@@ -32,17 +32,25 @@ class EpochOrder:
     """What is left of an epoch after the `earlier` legs, shared out by `batching`.
 
     `key` seeds the shuffle, whose runs hold `run` samples. With no key, order is input order.
+    With a `limit`, the epoch is the first so many samples of the whole sequence.
     """
 
     def __init__(
-        self, samples: int, earlier: Sequence[Leg], batching: Batching, key: int | None, run: int
+        self,
+        samples: int,
+        earlier: Sequence[Leg],
+        batching: Batching,
+        key: int | None,
+        run: int,
+        limit: int | None = None,
     ) -> None:
-        self._samples = samples
         self._run = run
         self._shuffle = None
         if key is not None:
-            first = earlier[0].batching if earlier else batching
+            # A limited epoch is not shared out first, or it would come from one rank's share.
+            first = Batching(1, 1, False) if limit else earlier[0].batching if earlier else batching
             self._shuffle = Shuffle(run, Shares(samples, first).starts(), key)
+        self._samples = samples = min(samples, limit or samples)
         # Each leg leaves a suffix of each rank's share; end to end, those are the next leg's list.
         self._leftovers: list[tuple[Positions, Positions]] = []
         for leg in earlier:

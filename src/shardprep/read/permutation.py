@@ -1,28 +1,16 @@
-"""Seeded permutations made of integer arithmetic, so that no library version can change them."""
+"""Seeded permutations."""
 
 import math
 
 import numpy as np
 from numpy.typing import NDArray
-from xxhash import xxh3_64_intdigest
+
+from shardprep.interface.hashing import derive_key, scramble
 
 Positions = NDArray[np.int64]
 
 _ROUNDS = 8
 _MOST_SORTED = 4096  # A Feistel network over few values favours some permutations.
-
-
-def derive_key(*parts: int | str) -> int:
-    """One 64-bit key from several values, such that seed 1 epoch 0 is not seed 0 epoch 1."""
-    return xxh3_64_intdigest(" ".join(map(str, parts)).encode())
-
-
-def scramble(values: NDArray[np.uint64], key: int) -> NDArray[np.uint64]:
-    """SplitMix64's output at these places of the stream that starts at `key`."""
-    mixed = values * np.uint64(0x9E3779B97F4A7C15) + np.uint64(key)
-    mixed = (mixed ^ (mixed >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    mixed = (mixed ^ (mixed >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return np.asarray(mixed ^ (mixed >> np.uint64(31)))
 
 
 def shuffled_range(count: int, key: int) -> Positions:

@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from shardprep.read.permutation import Positions, derive_key, permute, shuffled_range
+from shardprep.interface.hashing import derive_key
+from shardprep.read.permutation import Positions, permute, shuffled_range
 
 WINDOW_RUNS = 128
 _RUN_BYTES = 1 << 20

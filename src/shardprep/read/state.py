@@ -19,6 +19,7 @@ class State:
     dataset: str
     shuffle: bool
     seed: int
+    samples_per_epoch: int
     epoch: int
     legs: tuple[Leg, ...] = ()
 
@@ -34,8 +35,9 @@ class State:
         earlier, taken = self.split_at(batching)
         return dataclasses.replace(self, legs=(*earlier, Leg(batching, taken + steps)))
 
-    def skipping(self, count: int, batching: Batching, samples: int) -> "State":
-        """From the start of an epoch of `samples`, the state with `count` of them behind it."""
+    def skipping(self, count: int, batching: Batching) -> "State":
+        """From the start of an epoch, the state with `count` samples behind it."""
+        samples = self.samples_per_epoch
         shares = Shares(samples, batching)
         # Whole steps first, so that a shuffled epoch goes on as if they had been taken.
         per_step = batching.world_size * batching.batch_size
@@ -52,7 +54,7 @@ class State:
         return {"version": _VERSION, **vars(self), "legs": legs}
 
 
-def parse_state(saved: Mapping[str, Any], own: State, samples: int, by_length: bool) -> State:
+def parse_state(saved: Mapping[str, Any], own: State, by_length: bool) -> State:
     """The state in `saved`, if a loader whose state is `own` can go on from it."""
     try:
         one_of("its version", saved["version"], [_VERSION])
@@ -60,6 +62,7 @@ def parse_state(saved: Mapping[str, Any], own: State, samples: int, by_length: b
             dataset=saved["dataset"],
             shuffle=saved["shuffle"],
             seed=saved["seed"],
+            samples_per_epoch=saved["samples_per_epoch"],
             epoch=whole_number("its epoch", saved["epoch"], 0),
             legs=tuple(map(_parse_leg, saved["legs"])),
         )
@@ -72,16 +75,18 @@ def parse_state(saved: Mapping[str, Any], own: State, samples: int, by_length: b
             f"the state was saved for another dataset (fingerprint {state.dataset}, not "
             f"{own.dataset}).\nOpen that dataset, or start this one without the state."
         )
-    if state.shuffle != own.shuffle or (own.shuffle and state.seed != own.seed):
-        raise OptionError(
-            f"the state was saved with shuffle={state.shuffle!r} and seed={state.seed!r}, and this "
-            f"loader has shuffle={own.shuffle!r} and seed={own.seed}.\nGive it the saved values."
-        )
+    for name in ("shuffle", "seed", "samples_per_epoch"):
+        if getattr(state, name) != getattr(own, name):
+            raise OptionError(
+                f"the state was saved with {name}={getattr(state, name)!r}, and this loader has "
+                f"{name}={getattr(own, name)!r}.\nGive it the saved value."
+            )
     if any(bool(leg.batching.max_length) != by_length for leg in state.legs):
         raise OptionError(
             f"the state was saved in mid-epoch {'without' if by_length else 'with'} "
             "max_batch_length.\nFinish that epoch the same way."
         )
+    samples = own.samples_per_epoch
     for leg in () if by_length else state.legs:
         shares = Shares(samples, leg.batching)
         whole_number("the state's count of steps", leg.steps, 1, shares.steps)

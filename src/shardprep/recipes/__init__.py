@@ -2,7 +2,8 @@
 
 from shardprep.recipes.docs import Docs
 from shardprep.recipes.naflex import Naflex
+from shardprep.recipes.patches import Patches
 from shardprep.recipes.speech import Speech
 from shardprep.recipes.triples import Triples
 
-__all__ = ["Docs", "Naflex", "Speech", "Triples"]
+__all__ = ["Docs", "Naflex", "Patches", "Speech", "Triples"]

@@ -117,6 +117,7 @@ def _run(
         else None,
         passed_over=survey.passed_over,
         warnings=tuple(survey.warnings),
+        report=tuple(recipe.report(manifest.counts)),
     )
 
 

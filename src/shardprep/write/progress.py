@@ -51,3 +51,5 @@ class Summary:
     passed_over: int
     """Files in the source that are not inputs."""
     warnings: tuple[str, ...]
+    report: tuple[str, ...]
+    """What the recipe has to say, such as how many patches a mask kept."""

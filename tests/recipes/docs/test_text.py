@@ -104,9 +104,12 @@ def test_a_tokenizer_that_pads_on_the_left_is_followed(tmp_path):
 def test_special_tokens_survive_truncation_as_in_transformers(tmp_path):
     texts = ["a short one", "one that is long enough to be cut"]
     source = write_manifest(tmp_path, [{"text": text} for text in texts])
-    dataset, _, _ = run(tmp_path, source, tokenizer=BERT, image_tokens_per_tile=0, max_length=7)
+    dataset, _, warnings = run(
+        tmp_path, source, tokenizer=BERT, image_tokens_per_tile=0, max_length=7
+    )
     expected = tokenizer_of(BERT)(texts, padding=True, truncation=True, max_length=7)
     assert next(iter(shardprep.loader(dataset)))["input_ids"].tolist() == expected.input_ids
+    assert "2 of the samples have no <image>" in warnings
 
 
 def test_inference_gets_what_training_got_up_to_the_answer(tmp_path):

@@ -65,6 +65,7 @@ class Prompter:
         learnt = ids[max(1, answer_start) : min(room, end)]
         counts = {
             "placeholders_added": added,
+            "images_unseen": self._image not in ids[:room],
             "truncated_texts": len(ids) > room,
             "nothing_to_learn": set(learnt) <= {self._image},
         }

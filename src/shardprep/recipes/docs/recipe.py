@@ -26,6 +26,7 @@ _RANGES = {
 }
 _REMARKS = {
     "placeholders_added": f"had no {IMAGE_TOKEN} in their text, so one was put first.",
+    "images_unseen": f"have no {IMAGE_TOKEN} in their text, so a model will not see their page.",
     "truncated_texts": "were cut at --max-length.",
     "nothing_to_learn": "have no token to learn from.\n"
     "Put the target in their text, or name it with --answer, as in --answer labels.",

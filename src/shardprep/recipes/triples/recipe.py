@@ -26,7 +26,6 @@ _REMARKS = {
 @dataclass(frozen=True, kw_only=True)
 class Triples(Recipe):
     name: ClassVar[str] = "triples"
-    blocks: ClassVar[bool] = True
     numbered: ClassVar[bool] = True
 
     tokenizer: str = "google-bert/bert-base-uncased"
@@ -60,6 +59,10 @@ class Triples(Recipe):
             names = self.columns.split(",") if isinstance(self.columns, str) else self.columns
             self.settle("columns", tuple(name.strip() for name in names))
         self.settle("cache_size", parse_size("--cache-size", self.cache_size, least=0))
+
+    @property
+    def blocks(self) -> bool:
+        return True
 
     def options(self) -> dict[str, Any]:
         # The facts have the tokenizer's fingerprint, which says more than where it lay.

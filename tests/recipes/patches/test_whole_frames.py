@@ -1,0 +1,86 @@
+import lightning
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+import shardprep
+from tests.batches import assert_same
+from tests.recipes.patches.frames import run, write_frames
+
+
+@pytest.fixture(scope="module")
+def root(tmp_path_factory):
+    root = write_frames(tmp_path_factory.mktemp("whole") / "frames", [(60, 44), (37, 52)])
+    run(root, "whole", whole_frames=True)
+    return root
+
+
+def test_whole_frames_come_with_their_names_and_can_be_written_back(root, tmp_path):
+    batches = list(shardprep.loader(root.parent / "whole", 1))
+    assert [batch["name"] for batch in batches] == [["0.png"], ["1.png"]]
+    assert list(batches[1]) == ["input", "target", "mask", "name"]
+    shardprep.write_image(batches[1]["target"], tmp_path / "new/a.PNG")
+    assert_same(
+        np.array(Image.open(tmp_path / "new/a.PNG")), np.array(Image.open(root / "target/1.png"))
+    )
+    with pytest.raises(shardprep.OptionError, match="batch_size=1"):
+        list(shardprep.loader(root.parent / "whole", 2))
+
+
+def test_a_flat_folder_and_one_image_give_the_input_alone(root):
+    with pytest.raises(shardprep.SourceError, match="--whole-frames"):
+        run(root / "input")
+    dataset, _ = run(root / "input", "../flat", whole_frames=True)
+    expected = dataset.recipe.preprocess(root / "input/1.png")
+    assert_same(dataset[1], {**expected, "frame": "1.png", "position": (0, 0), "__id__": "1.png"})
+
+
+def test_an_image_is_clamped_and_rounded_and_a_wrong_one_refused(tmp_path):
+    shardprep.write_image(torch.tensor([[-1, 0.999, 7]], requires_grad=True), tmp_path / "a.png")
+    assert np.array(Image.open(tmp_path / "a.png")).tolist() == [[0, 255, 255]]
+    for values, name in [(torch.zeros(8, 8, 3), "b.png"), (torch.zeros(3, 8, 8), "b.what")]:
+        with pytest.raises(shardprep.OptionError):
+            shardprep.write_image(values, tmp_path / name)
+
+
+class Translator(lightning.LightningModule):
+    def __init__(self):
+        super().__init__()
+        self.layer = torch.nn.Conv2d(3, 3, 1)
+        self.seen = {"train": [], "whole": []}
+
+    def training_step(self, step):
+        ids, batch = step
+        self.seen["train"].append(ids)
+        return (self.layer(batch["input"]) - batch["target"]).abs().mean()
+
+    def validation_step(self, step):
+        self.seen["whole"] += step[1]["name"]
+
+    test_step = validation_step
+
+    def configure_optimizers(self):
+        return torch.optim.SGD(self.parameters(), 0.1)
+
+
+@pytest.mark.parametrize("reload_every", [0, 1])
+@pytest.mark.filterwarnings("ignore")
+def test_lightning_fits_on_other_patches_in_each_epoch(root, reload_every):
+    run(root, "live", live_jitter=True)
+    folders = root.parent / "live", root.parent / "whole"
+    data = shardprep.PatchDataModule(*folders, batch_size=4, patch_num=10, with_ids=True)
+    quiet = dict.fromkeys(["logger", "enable_checkpointing", "enable_progress_bar"], False)
+    trainer = lightning.Trainer(
+        accelerator="cpu",
+        max_epochs=2,
+        num_sanity_val_steps=0,
+        reload_dataloaders_every_n_epochs=reload_every,
+        **quiet,
+    )
+    model = Translator()
+    trainer.fit(model, datamodule=data)
+    trainer.test(model, datamodule=data, verbose=False)
+    assert list(map(len, model.seen["train"])) == [4, 4, 2] * 2
+    assert model.seen["train"][:3] != model.seen["train"][3:]
+    assert model.seen["whole"] == ["0.png", "1.png"] * 3
