@@ -12,7 +12,7 @@ from scripts.bench.report import as_json, as_markdown
 from scripts.bench.results import Results
 
 # Each names a module here with `run(options, scratch) -> Results`.
-RECIPES = ("naflex", "docs", "speech", "triples", "compression")
+RECIPES = ("naflex", "docs", "speech", "triples", "patches", "compression")
 REPEATS, QUICK_REPEATS = 5, 2
 
 

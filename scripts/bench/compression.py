@@ -12,6 +12,7 @@ from scripts.bench.reading import loader_trial
 from scripts.bench.results import Results, Row
 from scripts.bench.timing import Timing, Trial, run_command, time_trials
 from scripts.commands import prep
+from scripts.corpora.frames import write_frames
 from scripts.corpora.pages import Kind, write_pages
 from scripts.corpora.photos import write_photos
 from scripts.corpora.speech import write_tables, write_utterances
@@ -56,12 +57,18 @@ def _pages(kind: Kind, folder: Path, count: int) -> Path:
     return write_pages(folder, count, kind)[0]
 
 
+def _frames(folder: Path, count: int) -> Path:
+    write_frames(folder, count, (512, 512))
+    return folder
+
+
 CASES = (
     Case("naflex", "photos", _photos, count=64, batch_size=64, epochs=8),
     Case("triples", "text", _triples, count=10_000, batch_size=32, epochs=3),
     Case("speech", "utterances", _utterances, count=64, batch_size=32, epochs=4),
     Case("docs", "JPEG scans", partial(_pages, "scans"), count=8, batch_size=8, epochs=5),
     Case("docs", "clean PNG pages", partial(_pages, "clean"), count=8, batch_size=8, epochs=5),
+    Case("patches", "PNG frames", _frames, count=32, batch_size=32, epochs=8),
 )
 
 
