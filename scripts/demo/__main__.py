@@ -7,7 +7,7 @@ from pathlib import Path
 import torch
 
 # Each names a module here with `run(folder)`.
-RECIPES = ("naflex", "docs", "speech", "triples")
+RECIPES = ("naflex", "docs", "speech", "triples", "patches")
 OUTPUT = Path(__file__).resolve().parents[2] / "build" / "demo"
 
 
