@@ -4,6 +4,7 @@
 #define Py_LIMITED_API 0x030B0000
 #include <Python.h>
 #include <stdint.h>
+#include <stdlib.h>
 #include <string.h>
 
 /* Asking early for the lines that will be written hides most of the memory's latency. */
@@ -24,3 +25,4 @@ PyObject *gather_ragged(PyObject *module, PyObject *arguments);
 PyObject *pad_texts(PyObject *module, PyObject *arguments);
 PyObject *widen_audio(PyObject *module, PyObject *arguments);
 PyObject *crop_cells(PyObject *module, PyObject *arguments);
+PyObject *unfilter_png(PyObject *module, PyObject *arguments);

@@ -9,6 +9,7 @@ static PyMethodDef functions[] = {
     {"pad_texts", pad_texts, METH_VARARGS, NULL},
     {"widen_audio", widen_audio, METH_VARARGS, NULL},
     {"crop_cells", crop_cells, METH_VARARGS, NULL},
+    {"unfilter_png", unfilter_png, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},
 };
 

@@ -22,6 +22,7 @@ from shardprep.media.images.orientation import (
 )
 from shardprep.media.images.pdf import PdfFile
 from shardprep.media.images.picture import Picture, Workspace
+from shardprep.media.images.png import decode_plain_png
 from shardprep.media.images.raster import Buffer, Raster
 from shardprep.media.images.resize import Resample, Resizer
 from shardprep.media.images.strict import check_size, strict_pillow
@@ -142,6 +143,8 @@ class ImageReader:
                 return self._picture_of(image)
 
         def decode(reduction: int) -> Raster:
+            if plain := decode_plain_png(data, self._workspace.decoded):
+                return plain
             with strict_pillow(self._max_pixels, reason):
                 # Afresh, as Pillow hands over half an image when a failed load is repeated.
                 fresh = open_header()

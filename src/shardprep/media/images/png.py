@@ -1,0 +1,58 @@
+"""The commonest PNGs, 8-bit grey or RGB, in a third of Pillow's time. The rest are left to it."""
+
+import struct
+import sys
+
+import numpy as np
+
+from shardprep import kernels
+from shardprep.media.images.optional import optional
+from shardprep.media.images.raster import Buffer, Raster
+
+_START = b"\x89PNG\r\n\x1a\n\0\0\0\x0dIHDR"
+_FIRST_CHUNK = 33
+_CHANNELS = {b"\x08\x00\0\0\0": 1, b"\x08\x02\0\0\0": 3}  # By depth, colour type and methods.
+_STRIP_BYTES = 1 << 16  # Inflated rows are unfiltered while they are in the cache.
+
+
+def decode_plain_png(data: bytes, buffer: Buffer) -> Raster | None:
+    """None for any other file, and for any doubt, so that Pillow alone decides what is damaged."""
+    channels = _CHANNELS.get(data[24:29]) if data.startswith(_START) else None
+    if not (channels and kernels.native and sys.byteorder == "little"):
+        return None
+    isal, compressed = optional("isal.igzip_lib"), _image_data(data)
+    if not (isal and compressed):
+        return None
+    width, height = struct.unpack_from(">II", data, 16)
+    stride = 1 + width * channels
+    memory = buffer.take(height, width, 4 if channels == 3 else 1)
+    inflater = isal.IgzipDecompressor(isal.DECOMP_ZLIB)
+    above, rows = np.zeros_like(memory[0]), max(1, _STRIP_BYTES // stride)
+    try:
+        for top in range(0, height, rows):
+            strip = memory[top : top + rows]
+            filtered = inflater.decompress(b"" if top else compressed, len(strip) * stride)
+            if not kernels.native.unfilter_png(filtered + b"\0", above, strip, channels):
+                return None
+            above = strip[-1]
+        if not inflater.eof and (inflater.decompress(b"", 1) or not inflater.eof):
+            return None
+    except (isal.IsalError, EOFError):
+        return None
+    return buffer.raster(memory)
+
+
+def _image_data(data: bytes) -> bytes | None:
+    """The compressed rows, if the file is whole, and neither transparent nor animated."""
+    pieces: list[memoryview] = []
+    offset = _FIRST_CHUNK
+    while offset + 12 <= len(data):
+        size, kind = struct.unpack_from(">I4s", data, offset)
+        if kind in (b"tRNS", b"acTL", b"IHDR"):
+            return None
+        if kind == b"IEND":
+            return b"".join(pieces)
+        if kind == b"IDAT":
+            pieces.append(memoryview(data)[offset + 8 : offset + 8 + size])
+        offset += size + 12
+    return None
