@@ -38,7 +38,7 @@ def run(folder: Path) -> None:
     def loss_of(batch: dict[str, torch.Tensor]) -> torch.Tensor:
         return nn.functional.mse_loss(model(batch["input"]), batch["target"])
 
-    train(model, loader, loss_of, epochs=6, learning_rate=0.01)
+    train(model, loader, loss_of, epochs=8, learning_rate=0.02)
     paint_unseen_frame(model.eval(), folder)
 
 
