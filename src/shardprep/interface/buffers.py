@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 _SMALLEST_POOLED = 1 << 17
-_MOST_IDLE = 8
+_MOST_IDLE = 16
 
 
 class BufferPool:

@@ -18,7 +18,8 @@
 #endif
 
 PyObject *scale_pixels(PyObject *module, PyObject *arguments);
-PyObject *drop_fourth_channel(PyObject *module, PyObject *arguments);
+PyObject *to_rgb(PyObject *module, PyObject *arguments);
+PyObject *to_planes(PyObject *module, PyObject *arguments);
 PyObject *number_keys(PyObject *module, PyObject *arguments);
 PyObject *cut_words(PyObject *module, PyObject *arguments);
 PyObject *gather_ragged(PyObject *module, PyObject *arguments);

@@ -2,7 +2,8 @@
 
 static PyMethodDef functions[] = {
     {"scale_pixels", scale_pixels, METH_VARARGS, NULL},
-    {"drop_fourth_channel", drop_fourth_channel, METH_VARARGS, NULL},
+    {"to_rgb", to_rgb, METH_VARARGS, NULL},
+    {"to_planes", to_planes, METH_VARARGS, NULL},
     {"number_keys", number_keys, METH_VARARGS, NULL},
     {"cut_words", cut_words, METH_VARARGS, NULL},
     {"gather_ragged", gather_ragged, METH_VARARGS, NULL},

@@ -43,22 +43,51 @@ PyObject *scale_pixels(PyObject *module, PyObject *arguments) {
     Py_RETURN_NONE;
 }
 
-static void pack(const uint8_t *restrict rgbx, uint8_t *restrict rgb, Py_ssize_t pixels) {
-    if (!pixels) return;
-    /* Four bytes move as one word; the next pixel overwrites the spare one. */
+WIDEST_VECTORS
+static void pack(const uint8_t *restrict from, int channels, uint8_t *restrict rgb, Py_ssize_t count) {
+    if (channels == 1)
+        for (Py_ssize_t i = 0; i < count; i++) rgb[3 * i] = rgb[3 * i + 1] = rgb[3 * i + 2] = from[i];
+    if (channels == 4 && count) {
+        /* Four bytes move as one word; the next pixel overwrites the spare one. */
 #pragma GCC unroll 8
-    for (Py_ssize_t i = 0; i < pixels - 1; i++) memcpy(rgb + 3 * i, rgbx + 4 * i, 4);
-    memcpy(rgb + 3 * (pixels - 1), rgbx + 4 * (pixels - 1), 3);
+        for (Py_ssize_t i = 0; i < count - 1; i++) memcpy(rgb + 3 * i, from + 4 * i, 4);
+        memcpy(rgb + 3 * (count - 1), from + 4 * (count - 1), 3);
+    }
 }
 
-/* (uint8 RGBX pixels, uint8 RGB out) */
-PyObject *drop_fourth_channel(PyObject *module, PyObject *arguments) {
-    Py_buffer rgbx, rgb;
-    if (!PyArg_ParseTuple(arguments, "y*w*", &rgbx, &rgb)) return NULL;
-    int fits = rgbx.len % 4 == 0 && rgb.len == rgbx.len / 4 * 3;
-    if (fits) pack(rgbx.buf, rgb.buf, rgbx.len / 4);
-    PyBuffer_Release(&rgbx);
+/* (uint8 grey or RGBX pixels, uint8 RGB out) */
+PyObject *to_rgb(PyObject *module, PyObject *arguments) {
+    Py_buffer from, rgb;
+    if (!PyArg_ParseTuple(arguments, "y*w*", &from, &rgb)) return NULL;
+    Py_ssize_t count = rgb.len / 3;
+    int channels = from.len == count ? 1 : from.len == 4 * count ? 4 : 0;
+    pack(from.buf, channels, rgb.buf, count);
+    PyBuffer_Release(&from);
     PyBuffer_Release(&rgb);
+    if (!channels) return PyErr_Format(PyExc_ValueError, "the sizes of the buffers do not match");
+    Py_RETURN_NONE;
+}
+
+WIDEST_VECTORS
+static void split(const uint8_t *restrict rgb, uint8_t *restrict red, uint8_t *restrict green,
+                  uint8_t *restrict blue, Py_ssize_t count) {
+    for (Py_ssize_t i = 0; i < count; i++) {
+        red[i] = rgb[3 * i];
+        green[i] = rgb[3 * i + 1];
+        blue[i] = rgb[3 * i + 2];
+    }
+}
+
+/* (uint8 RGB pixels, three uint8 planes out) */
+PyObject *to_planes(PyObject *module, PyObject *arguments) {
+    Py_buffer rgb, planes;
+    if (!PyArg_ParseTuple(arguments, "y*w*", &rgb, &planes)) return NULL;
+    Py_ssize_t count = rgb.len / 3;
+    int fits = planes.len == rgb.len;
+    uint8_t *red = planes.buf;
+    if (fits) split(rgb.buf, red, red + count, red + 2 * count, count);
+    PyBuffer_Release(&rgb);
+    PyBuffer_Release(&planes);
     if (!fits) return PyErr_Format(PyExc_ValueError, "the sizes of the buffers do not match");
     Py_RETURN_NONE;
 }

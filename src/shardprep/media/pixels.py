@@ -1,4 +1,4 @@
-"""Bytes to normalised floats: `(byte / 255 - mean) / std` in float32, bit for bit."""
+"""Arithmetic on pixels. Normalising is `(byte / 255 - mean) / std` in float32, bit for bit."""
 
 import math
 from collections.abc import Sequence
@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardprep import kernels
+from shardprep.interface.buffers import BufferPool
 
 
 class Normalizer:
@@ -50,3 +51,13 @@ class PlaneNormalizer:
             zip(pixels.reshape(shape), out.reshape(shape), strict=True)
         ):
             self._planes[number % 3](plane, floats)
+
+
+def to_planes(pixels: NDArray[np.uint8], pool: BufferPool) -> NDArray[np.uint8]:
+    """A contiguous (height, width, 3) image as (3, height, width)."""
+    planes = pool.empty((3, *pixels.shape[:2]), np.uint8)
+    if kernels.native:
+        kernels.native.to_planes(pixels, planes)
+    else:
+        planes[:] = pixels.transpose(2, 0, 1)
+    return planes

@@ -1,7 +1,9 @@
 """The commonest PNGs, 8-bit grey or RGB, in a third of Pillow's time. The rest are left to it."""
 
+import re
 import struct
 import sys
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -12,6 +14,8 @@ from shardprep.media.images.raster import Buffer, Raster
 _START = b"\x89PNG\r\n\x1a\n\0\0\0\x0dIHDR"
 _FIRST_CHUNK = 33
 _CHANNELS = {b"\x08\x00\0\0\0": 1, b"\x08\x02\0\0\0": 3}  # By depth, colour type and methods.
+_TEXTS = (b"tEXt", b"zTXt", b"iTXt")
+_ORIENTING = re.compile(rb"exif\0|XML:com\.adobe\.xmp")
 _STRIP_BYTES = 1 << 16  # Inflated rows are unfiltered while they are in the cache.
 
 
@@ -42,17 +46,27 @@ def decode_plain_png(data: bytes, buffer: Buffer) -> Raster | None:
     return buffer.raster(memory)
 
 
+def may_hold_orientation(data: bytes) -> bool:
+    """Whether a PNG has EXIF or XMP, which can come after its pixels."""
+    return any(
+        kind == b"eXIf" or (kind in _TEXTS and _ORIENTING.search(body[:80]))
+        for kind, body in _chunks(data)
+    )
+
+
 def _image_data(data: bytes) -> bytes | None:
     """The compressed rows, if the file is whole, and neither transparent nor animated."""
-    pieces: list[memoryview] = []
-    offset = _FIRST_CHUNK
-    while offset + 12 <= len(data):
+    chunks = list(_chunks(data))
+    kinds = {kind for kind, _ in chunks}
+    if b"IEND" not in kinds or kinds & {b"tRNS", b"acTL", b"IHDR"}:
+        return None
+    return b"".join(body for kind, body in chunks if kind == b"IDAT")
+
+
+def _chunks(data: bytes) -> Iterator[tuple[bytes, memoryview]]:
+    """The kind and body of each chunk after the header."""
+    offset, kind = _FIRST_CHUNK, b""
+    while offset + 12 <= len(data) and kind != b"IEND":
         size, kind = struct.unpack_from(">I4s", data, offset)
-        if kind in (b"tRNS", b"acTL", b"IHDR"):
-            return None
-        if kind == b"IEND":
-            return b"".join(pieces)
-        if kind == b"IDAT":
-            pieces.append(memoryview(data)[offset + 8 : offset + 8 + size])
+        yield kind, memoryview(data)[offset + 8 : offset + 8 + size]
         offset += size + 12
-    return None

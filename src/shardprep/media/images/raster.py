@@ -81,8 +81,8 @@ def rgb_array(raster: Raster, buffer: Buffer | None = None) -> Pixels:
     image = raster.image
     width, height = image.size
     out = buffer.take(height, width, 3) if buffer else np.empty((height, width, 3), np.uint8)
-    if kernels.native and raster.memory is not None and image.mode == "RGBX":
-        kernels.native.drop_fourth_channel(raster.memory, out)
+    if kernels.native and raster.memory is not None:
+        kernels.native.to_rgb(raster.memory, out)
         return out
     # Strips keep the temporary copies in the cache, and out of fresh pages.
     rows = max(1, (1 << 17) // width)

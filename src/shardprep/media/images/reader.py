@@ -8,7 +8,7 @@ from typing import get_args
 from PIL import Image
 
 from shardprep.errors import BadInputError, OptionError
-from shardprep.media.images import jpeg_markers
+from shardprep.media.images import jpeg_markers, png
 from shardprep.media.images.color import Color, flattened
 from shardprep.media.images.formats import PILLOW_FORMATS, format_of, is_pdf, why_unreadable
 from shardprep.media.images.in_place import load_in_place
@@ -22,14 +22,11 @@ from shardprep.media.images.orientation import (
 )
 from shardprep.media.images.pdf import PdfFile
 from shardprep.media.images.picture import Picture, Workspace
-from shardprep.media.images.png import decode_plain_png
 from shardprep.media.images.raster import Buffer, Raster
 from shardprep.media.images.resize import Resample, Resizer
 from shardprep.media.images.strict import check_size, strict_pillow
 from shardprep.media.images.tiff import TiffFile
 from shardprep.media.resize_mode import ResizeMode
-
-_PNG_ORIENTATION_CHUNKS = (b"eXIf", b"exif\0", b"XML:com.adobe.xmp")
 
 
 class ImageReader:
@@ -137,13 +134,13 @@ class ImageReader:
             # Pillow decodes a PNG to look for metadata, which may follow the pixels.
             if image.format != "PNG":
                 orientation = orientation_of(image)
-            elif any(chunk in data for chunk in _PNG_ORIENTATION_CHUNKS):
+            elif png.may_hold_orientation(data):
                 return self._picture_of(image)
             if image.format == "TIFF" and orientation != UPRIGHT:  # Loading it turns it.
                 return self._picture_of(image)
 
         def decode(reduction: int) -> Raster:
-            if plain := decode_plain_png(data, self._workspace.decoded):
+            if plain := png.decode_plain_png(data, self._workspace.decoded):
                 return plain
             with strict_pillow(self._max_pixels, reason):
                 # Afresh, as Pillow hands over half an image when a failed load is repeated.

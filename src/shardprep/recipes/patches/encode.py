@@ -10,8 +10,10 @@ from numpy.typing import NDArray
 
 from shardprep.errors import BadInputError
 from shardprep.interface import FileStamp, Input, Record, Tally
+from shardprep.interface.buffers import BufferPool
 from shardprep.interface.hashing import derive_key, scramble
 from shardprep.media.files import read_file
+from shardprep.media.pixels import to_planes
 from shardprep.recipes.patches import grid
 from shardprep.recipes.patches.grid import Numbers, Pixels
 from shardprep.recipes.patches.recipe import Patches
@@ -33,6 +35,7 @@ class PatchesEncoder:
     def __init__(self, recipe: Patches, root: str, fields: list[str]) -> None:
         self._recipe = recipe
         self._root = root
+        self._pool = BufferPool()
         # A reader for each field, as a reader's pixels last until its next frame.
         self._readers = {field: recipe.image_reader() for field in fields}
         if "mask" in fields and recipe.background is not None:
@@ -41,17 +44,16 @@ class PatchesEncoder:
 
     def __call__(self, item: Input) -> Iterator[Record | Tally]:
         recipe, frames = self._recipe, self._decode(item)
-        if recipe.whole_frames:
-            arrays = {
-                recipe.member_of(field): pixels.transpose(2, 0, 1)
-                for field, pixels in frames.items()
-            }
-            yield Record([item.id], arrays, {"frame": item.id})
-            return
         planes = {
-            recipe.member_of(field): grid.to_planes(pixels, recipe.padding)
+            recipe.member_of(field): to_planes(pixels, self._pool)
             for field, pixels in frames.items()
         }
+        if recipe.whole_frames:
+            yield Record([item.id], planes, {"frame": item.id})
+            return
+        if recipe.padding:
+            margins = [(0, 0), *[(recipe.padding, recipe.padding)] * 2]
+            planes = {name: np.pad(each, margins) for name, each in planes.items()}
         tested = kept = 0
         for draw in range(recipe.draws):
             cut = self._choose(frames, derive_key(recipe.seed, draw, item.id))

@@ -38,15 +38,6 @@ def passes(
     return np.asarray(running[:, 3 * (lefts + patch)] - running[:, 3 * lefts] > limit)
 
 
-def to_planes(pixels: Pixels, padding: int) -> Pixels:
-    """(3, height, width), with `padding` zeros all around."""
-    height, width, _ = pixels.shape
-    planes = np.zeros((3, height + 2 * padding, width + 2 * padding), np.uint8)
-    for channel, plane in enumerate(planes):
-        plane[padding : padding + height, padding : padding + width] = pixels[..., channel]
-    return planes
-
-
 def cut(planes: Pixels, corners: NDArray[np.integer], side: int) -> Pixels:
     """(corners, 3, side, side)."""
     squares = sliding_window_view(planes, (3, side, side))[0]
