@@ -2,6 +2,8 @@ import gc
 import itertools
 import json
 import os
+import subprocess
+import sys
 import threading
 
 import pytest
@@ -165,3 +167,43 @@ def test_samples_per_epoch_draws_anew_each_epoch_and_resumes_exactly(out, ids):
     assert len(loader(out, samples_per_epoch=999)) == 7
     with pytest.raises(shardprep.OptionError, match="samples_per_epoch=11"):
         loader(out, shuffle=True).load_state_dict(before[0].state_dict())
+
+
+def test_a_state_saved_at_an_epochs_last_batch_goes_on_as_the_loader_does(out):
+    first, resumed = (loader(out, shuffle=True) for _ in range(2))
+    take(first, len(first))
+    resumed.load_state_dict(first.state_dict())
+    assert take(resumed, None) == take(first, None) != []
+
+
+def test_the_epoch_can_be_set_until_the_first_batch_is_asked_for(out):
+    early, late = (loader(out, shuffle=True) for _ in range(2))
+    early.set_epoch(2)
+    loop = iter(late)
+    late.set_epoch(2)
+    assert ids_of(loop) == ids_of(early)
+
+
+def test_loops_that_the_garbage_collector_ends_neither_hang_nor_complain(out):
+    script = """
+import os, sys, threading, shardprep
+dataset = shardprep.open(sys.argv[1])
+for _ in range(300):
+    cycle = [iter(shardprep.loader(dataset, 1, num_workers=2))]
+    cycle.append(cycle)
+    next(cycle[0])
+if not os.fork():
+    try:
+        list(cycle[0])
+    except shardprep.ShardprepError:
+        print("refused", flush=True)
+    os._exit(0)
+os.wait()
+def late():
+    threading.main_thread().join()
+    print(len(list(shardprep.loader(dataset, 10))))
+threading.Thread(target=late).start()
+"""
+    command = [sys.executable, "-W", "ignore::DeprecationWarning", "-c", script, str(out)]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=120)
+    assert (result.stdout.split(), result.stderr, result.returncode) == (["refused", "5"], "", 0)

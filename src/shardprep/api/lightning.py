@@ -46,13 +46,8 @@ class PatchDataModule(_base_class()):  # type: ignore[misc]
         self.options = options
 
     def train_dataloader(self) -> Loader:
-        return loader(
-            self.train,
-            self.batch_size,
-            shuffle=True,
-            samples_per_epoch=self.patch_num,
-            **self.options,
-        )
+        options = {"shuffle": True, "samples_per_epoch": self.patch_num, **self.options}
+        return loader(self.train, self.batch_size, **options)
 
     def val_dataloader(self) -> Loader | list[Loader]:
         return loader(self.val, 1, **self.options) if self.val else []

@@ -48,21 +48,17 @@ def scan_image_manifest(
     data_root: str | None,
     encoding: str | None,
     weight: int,
-    optional: Sequence[str] = (),
-    numeric: Sequence[str] = (),
-    nested: Sequence[str] = (),
+    **columns: Sequence[str],
 ) -> Iterator[Input]:
-    """An input for each row. Its payload is the row, less `image_path` and `id`."""
+    """An input for each row. Its payload is the row, less `image_path` and `id`.
+
+    `columns` are further kinds of column, as `read_rows` takes them.
+    """
     if data_root is not None and not os.path.isdir(data_root):
         raise SourceError(f"--data-root {data_root} is not a folder.\nCheck the path.")
     root = images_root(manifest, data_root)
     rows = read_rows(
-        manifest,
-        required=["image_path"],
-        optional=["id", *optional],
-        numeric=numeric,
-        nested=nested,
-        encoding=encoding,
+        manifest, required=["image_path"], optional=["id"], encoding=encoding, **columns
     )
     try:
         for row in rows:

@@ -1,7 +1,7 @@
 """Batches for one rank, prefetched, with a place that can be saved and restored."""
 
 import warnings
-from collections.abc import Generator, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from typing import Any
 
@@ -23,7 +23,7 @@ _BATCH_SIZE = 64
 class Loader:
     """In an epoch the ranks together get every sample once, each in `len(loader)` steps.
 
-    Taking the last batch moves on to the next epoch. Leaving early does not: the next loop starts
+    After an epoch's last batch, the next loop is the next epoch. After leaving early, it starts
     where this one did.
     """
 
@@ -93,9 +93,9 @@ class Loader:
 
     def set_epoch(self, epoch: int) -> None:
         """Choose the next loop's epoch. A restored place is kept if it lies in that epoch."""
-        self._all_delivered = False
-        if whole_number("epoch", epoch, 0) != self.epoch:
+        if whole_number("epoch", epoch, 0) != self.epoch or self._all_delivered:
             self._move_to(self._start.start_of(int(epoch)))
+        self._restored = False
 
     def state_dict(self) -> dict[str, Any]:
         """The place after the last batch delivered. It is small, JSON, and alike on all ranks."""
@@ -104,6 +104,7 @@ class Loader:
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Go on with exactly the unseen samples, even at another world size or batch size."""
         self._move_to(parse_state(state, self._start, self._lengths is not None))
+        self._restored = True
 
     def skip_to_batch(self, batch_idx: int, intended_batch_size: int) -> None:
         """Start the next loop `batch_idx * intended_batch_size` samples into this epoch.
@@ -122,12 +123,15 @@ class Loader:
         return self.dataset.normalize(batch)
 
     def __iter__(self) -> Iterator[Any]:
+        # A generator, so that the epoch can be set until the first batch, as Lightning does.
+        order, first_step = self._rest_of_epoch()
         # A caller that counts `len(loader)` steps never asks for the one that would end the loop.
-        self._move_to(self._start.start_of(self.epoch + 1) if self._all_delivered else self._start)
-        state = self._start
-        earlier, first_step = state.split_at(self._batching)
-        key = derive_key(state.seed, state.epoch)
-        order = self._order(earlier, key if state.shuffle else None)
+        if self._all_delivered or (
+            self._restored and self._start.legs and first_step >= order.steps
+        ):
+            self._move_to(self._start.start_of(self.epoch + 1))
+            order, first_step = self._rest_of_epoch()
+        self._move_to(self._start)
         if order.repeats:
             warnings.warn(
                 f"{order.samples:,} samples cannot give {self.world_size} ranks the same "
@@ -136,14 +140,24 @@ class Loader:
                 stacklevel=2,
             )
         stretches = order.stretches(self.rank, first_step)
-        batches = assemble(self.dataset, stretches, self._threads, self._with_ids, key)
-        return self._deliver(batches, order.steps - first_step, self._turn)
+        turn, key = self._turn, derive_key(self._start.seed, self.epoch)
+        with closing(
+            assemble(self.dataset, stretches, self._threads, self._with_ids, key)
+        ) as batches:
+            for batch in batches:
+                if turn is self._turn:
+                    self._delivered += 1
+                    self._all_delivered = first_step + self._delivered == order.steps
+                yield batch
+        if turn is self._turn:
+            self._move_to(self._start.start_of(self.epoch + 1))
 
     def _move_to(self, state: State) -> None:
         self._start: State = state
         self._delivered = 0
-        self._all_delivered = False
-        self._turn = object()  # A loop that began earlier no longer moves the state.
+        self._all_delivered: bool = False
+        self._restored: bool = False
+        self._turn: object = object()  # A loop that began earlier no longer moves the state.
 
     def _order(self, earlier: Sequence[Leg], key: int | None) -> EpochOrder | LengthOrder:
         if self._lengths is not None:
@@ -152,14 +166,9 @@ class Loader:
         run = run_length(manifest.samples, manifest.records, manifest.bytes)
         return EpochOrder(manifest.samples, earlier, self._batching, key, run, self._limit)
 
-    def _deliver(
-        self, batches: Generator[Any, None, None], steps: int, turn: object
-    ) -> Iterator[Any]:
-        with closing(batches):
-            for batch in batches:
-                if turn is self._turn:
-                    self._delivered += 1
-                    self._all_delivered = self._delivered == steps
-                yield batch
-        if turn is self._turn:
-            self._move_to(self._start.start_of(self.epoch + 1))
+    def _rest_of_epoch(self) -> tuple[EpochOrder | LengthOrder, int]:
+        """The order that the next loop follows, and its first step."""
+        state = self._start
+        earlier, first_step = state.split_at(self._batching)
+        key = derive_key(state.seed, state.epoch) if state.shuffle else None
+        return self._order(earlier, key), first_step

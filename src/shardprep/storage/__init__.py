@@ -1,6 +1,7 @@
 """Where bytes live. Every failure here leaves as a StorageError that names the file."""
 
 import os
+import urllib.parse
 
 from shardprep.storage.folder import Folder, OpenFile, Sink
 from shardprep.storage.local import SCRATCH, WORK, LocalFolder
@@ -23,7 +24,8 @@ def open_folder(location: Location) -> Folder:
     """The folder at a path or an fsspec URL. It need not exist."""
     text = os.fspath(location)
     if text.startswith("file://"):
-        return LocalFolder(text.removeprefix("file://"))
+        path = text.removeprefix("file://")  # fsspec leaves these unescaped, and pathlib does not.
+        return LocalFolder(path if os.path.lexists(path) else urllib.parse.unquote(path))
     if "://" not in text:
         return LocalFolder(text)
     from shardprep.storage.remote import RemoteFolder  # fsspec takes 0.1 s to import.

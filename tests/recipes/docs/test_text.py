@@ -161,3 +161,10 @@ def test_expanded_ids_equal_those_recorded_from_tinydocs_processor(external, tmp
         assert batch[name].tolist() == [
             [v for v, count in row for _ in range(count)] for row in runs
         ]
+
+
+def test_an_empty_string_is_a_value_and_the_answer_may_be_spelled_as_the_header_is(tmp_path):
+    source = write_manifest(tmp_path, [{"text": "", "Labels": "", "metadata": " "}])
+    [sample] = run(tmp_path, source, answer="Labels")[0]
+    assert (sample["text"], sample["labels"], sample["metadata"]) == ("", "", " ")
+    assert spelled(sample["input_ids"]) == "<image> </s>"

@@ -128,10 +128,13 @@ def test_folders_with_other_names_are_listed_and_can_be_mapped(root):
     assert summary.warnings[0].startswith("masks in")
 
 
+@pytest.mark.filterwarnings("ignore:torch.meshgrid")
 def test_real_frames_give_upstreams_patches(external, tmp_path):
     def crop_tensor(frames, top, left, height, width):
-        padded = torch.nn.functional.pad(frames, (3, 3, 3, 3))
-        return padded[..., top + 3 : top + 3 + height, left + 3 : left + 3 + width]
+        inside = frames[..., max(0, top) : top + height, max(0, left) : left + width]
+        before = max(0, -left), max(0, -top)
+        after = width - before[0] - inside.shape[-1], height - before[1] - inside.shape[-2]
+        return torch.nn.functional.pad(inside, (before[0], after[0], before[1], after[1]))
 
     stand_ins = {
         "torchvision.transforms.functional": {"crop": crop_tensor},

@@ -84,3 +84,26 @@ def test_lightning_fits_on_other_patches_in_each_epoch(root, reload_every):
     assert list(map(len, model.seen["train"])) == [4, 4, 2] * 2
     assert model.seen["train"][:3] != model.seen["train"][3:]
     assert model.seen["whole"] == ["0.png", "1.png"] * 3
+
+
+@pytest.mark.parametrize(
+    "every", [{"every_n_epochs": 2}, {"every_n_train_steps": 4}, {"every_n_train_steps": 6}]
+)
+@pytest.mark.filterwarnings("ignore")
+def test_lightning_resumes_with_the_batches_that_it_would_have_had(root, tmp_path, every):
+    run(root, "live", live_jitter=True)
+
+    def fit(checkpoint=None, **options):
+        data = shardprep.PatchDataModule(
+            root.parent / "live", batch_size=4, patch_num=10, with_ids=True
+        )
+        quiet = dict.fromkeys(["logger", "enable_model_summary", "enable_progress_bar"], False)
+        trainer = lightning.Trainer(
+            accelerator="cpu", max_epochs=4, default_root_dir=tmp_path, **quiet, **options
+        )
+        trainer.fit(model := Translator(), datamodule=data, ckpt_path=checkpoint)
+        return model.seen["train"]
+
+    saver = lightning.pytorch.callbacks.ModelCheckpoint(tmp_path, "{step}", save_top_k=-1, **every)
+    whole, step = fit(callbacks=saver), every.get("every_n_train_steps", 6)
+    assert fit(tmp_path / f"step={step}.ckpt") == whole[step:]

@@ -148,7 +148,27 @@ def test_collating_equals_what_was_recorded_from_espnet(external, out):
     def arrays(fields):
         return {name: np.array(each["values"], each["dtype"]) for name, each in fields.items()}
 
-    adapter = shardprep.ESPnetDataset(out, not_sequence=golden["not_sequence"])
+    adapter = shardprep.ESPnetDataset(
+        out, lambda _, data: data, not_sequence=golden["not_sequence"]
+    )
     ids, batch = adapter.collate([(name, arrays(fields)) for name, fields in golden["input"]])
     assert ids == golden["ids"]
     assert_same({name: value.numpy() for name, value in batch.items()}, arrays(golden["output"]))
+
+
+def test_an_empty_list_does_not_turn_ids_into_floats(out):
+    [batch] = shardprep.loader(out, transform=lambda name, _: {"ids": [7] * (name == "utt01")})
+    assert_same(batch["ids"], torch.tensor([[-32768], [7], [-32768]]))
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"int_dtype": "int16"}, "70000 does not fit"),
+        ({"not_sequence": ["npz"]}, "not_sequence"),
+        ({"transform": lambda _, data: {"words": data["text"].split()}}, "words must be"),
+    ],
+)
+def test_an_option_that_would_spoil_the_values_is_refused(out, options, message):
+    with pytest.raises(shardprep.OptionError, match=message):
+        list(shardprep.loader(out, **options))

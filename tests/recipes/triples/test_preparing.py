@@ -179,3 +179,11 @@ def test_real_text_and_its_ids_give_transformers_batches(external, tmp_path):
     rows = [line.split("\t") for line in lines]
     expected = [plain.colbert_batch(rows[at : at + 119], 119) for at in range(0, 1190, 119)]
     assert_same(list(shardprep.loader(tmp_path, 119)), expected)
+
+
+@pytest.mark.parametrize(("label", "scores"), [([3, 1], [3.0, 1.0]), (2.0, None), ("web", None)])
+def test_a_label_is_taken_for_scores_only_if_it_has_one_for_each_passage(tmp_path, label, scores):
+    row = {"query": "q", "positive": "p", "negative": "n", "label": label}
+    (tmp_path / "rows.jsonl").write_text(json.dumps(row))
+    [sample] = run(tmp_path / "rows.jsonl", tmp_path / "out")[0]
+    assert (sample["scores"].tolist() if "scores" in sample else None) == scores

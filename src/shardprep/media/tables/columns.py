@@ -33,12 +33,14 @@ class Columns:
         optional: Sequence[str],
         numeric: Sequence[str],
         nested: Sequence[str] = (),
+        free: Sequence[str] = (),
     ) -> None:
         self.nested = tuple(nested)
+        self.free = (*nested, *free)
         if not required:
             raise OptionError("A table's header is found by its required columns. Name one.")
         self.required = tuple(required)
-        self.known = tuple(dict.fromkeys([*required, *optional, *numeric, *nested]))
+        self.known = tuple(dict.fromkeys([*required, *optional, *numeric, *self.free]))
         self.decimal_marks = dict.fromkeys(numeric, ".")
         self._by_spelling = {spelling(name): name for name in self.known}
 
@@ -56,7 +58,9 @@ class Columns:
         problem = None
         for name in self.known:
             value = fields.get(name)
-            if value is None or (type(value) is str and not value.strip()):
+            if value is None or (
+                type(value) is str and not value.strip() and name not in self.free
+            ):
                 fields.pop(name, None)
                 if name in self.required:
                     problem = problem or f"no value for {name}"

@@ -36,7 +36,7 @@ def delimited_rows(
             column = (row.cells[index] for row in head if not row.problem)
             columns.decimal_marks[name] = decimal_mark_of(column)
     names = [name or _name_unnamed(index, header) for index, name in enumerate(header.names)]
-    dropped_if_empty = [name for name in names if name not in header.names]
+    dropped_if_empty = [name for name in names if name not in header.names or name in columns.free]
     for number, (line, cells, problem) in enumerate(chain(head, rows)):
         if problem:
             yield Row(number, line, {}, problem)

@@ -22,6 +22,7 @@ def read_rows(
     optional: Sequence[str] = (),
     numeric: Sequence[str] = (),
     nested: Sequence[str] = (),
+    free: Sequence[str] = (),
     encoding: str | None = None,
 ) -> Iterator[Row]:
     """The rows of a JSONL, JSON array, CSV or TSV file, compressed or not. Arrays aside, streamed.
@@ -29,13 +30,14 @@ def read_rows(
     The columns named here are matched whatever their case and word breaks, and are absent from
     `fields` when empty or null. `numeric` ones become finite floats. Other columns keep their
     names and values, except that NaN and Infinity become None, so `fields` is always valid JSON.
-    In CSV and TSV, a `nested` column's cell is parsed if it is a JSON object or array.
+    In CSV and TSV, a `nested` column's cell is parsed if it is a JSON object or array. In JSON,
+    an empty string is a value of a `nested` or `free` column.
 
     A fault in one row is that row's `problem`. A fault in the whole file, such as having no rows
     or no required column, raises `SourceError` at the first step. Two can come later: damaged
     compression, and a second header that differs from the first.
     """
-    columns = Columns(required, optional, numeric, nested)
+    columns = Columns(required, optional, numeric, nested, free)
     lines = dropwhile(lambda line: not line[1].strip(), numbered_lines(path, encoding))
     rows = _rows_by_format(path, lines, columns)
     if (first := next(rows, None)) is None:

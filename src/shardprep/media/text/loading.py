@@ -86,10 +86,15 @@ def _bert(vocabulary: Path, settings: Settings) -> Tokenizer:
 
 def load_same_tokenizer(name: str, fingerprint: str | None) -> TokenizerSpec:
     """`load_tokenizer`, but refusing any other than the one with `fingerprint`, if given."""
-    spec = load_tokenizer(name)
+    cure = "Say where that one is with dataclasses.replace(dataset.recipe, tokenizer=...)."
+    try:
+        spec = load_tokenizer(name)
+    except SourceError as error:
+        if fingerprint is None:
+            raise
+        raise SourceError(
+            f"{name}, the tokenizer that made this dataset, was not found.\n{cure}"
+        ) from error
     if fingerprint not in (None, spec.fingerprint):
-        raise OptionError(
-            f"{name} is not the tokenizer that made this dataset.\n"
-            "Name that one with dataclasses.replace(dataset.recipe, tokenizer=...)."
-        )
+        raise OptionError(f"{name} is not the tokenizer that made this dataset.\n{cure}")
     return spec

@@ -66,6 +66,10 @@ class Docs(ImageRecipe):
             self.settle(name, whole_number(flag(name), getattr(self, name), *bounds))
         for name in ("mean", "std"):
             self.settle(name, per_channel(flag(name), getattr(self, name), positive=name == "std"))
+        if self.answer:  # A manifest's known columns are read in any case.
+            column, dot, inner = self.answer.partition(".")
+            known = column.lower() in ("text", "labels", "metadata")
+            self.settle("answer", column.lower() + dot + inner if known else self.answer)
         self.settle("tokenizer", os.path.expanduser(self.tokenizer))
         self.settle("data_root", self.data_root and os.fspath(self.data_root))
 

@@ -68,7 +68,7 @@ def _rows(recipe: Docs, source: str, survey: Survey) -> Iterator[Input]:
     assert recipe.max_tiles
     weight = (recipe.max_tiles + recipe.overview) * 3 * recipe.side**2 + _RECORD_OVERHEAD
     if not is_folder_source(source, recipe.data_root, recipe.encoding, is_page_file):
-        columns = {"optional": ["text"], "numeric": ["page"], "nested": ["labels", "metadata"]}
+        columns = {"free": ["text"], "numeric": ["page"], "nested": ["labels", "metadata"]}
         return scan_image_manifest(source, recipe.data_root, recipe.encoding, weight, **columns)
     if recipe.answer:
         raise OptionError(f"--answer names a manifest's column, and {source} is a folder.")

@@ -34,8 +34,7 @@ def scan(recipe: Naflex, source: str, survey: Survey) -> Iterator[Input]:
     if is_folder_source(source, recipe.data_root, recipe.encoding, is_image_file):
         yield from scan_folder(source, is_image_file, weight, survey)
         return
-    scored = ["score"]
-    rows = scan_image_manifest(source, recipe.data_root, recipe.encoding, weight, scored, scored)
+    rows = scan_image_manifest(source, recipe.data_root, recipe.encoding, weight, numeric=["score"])
     for item in rows:
         columns = set(item.payload or ())
         survey.facts["scores"] |= "score" in columns

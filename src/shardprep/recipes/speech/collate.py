@@ -47,11 +47,13 @@ class SpeechCollator(Collator):
         self._fields = [Field(*field) for field in facts["fields"]]
         self._turns = {field.name for field in self._fields if field.kind == "turns"}
         self._float = _dtype("float_dtype", float_dtype, ["float16", "float32", "float64"])
-        self._int = _dtype("int_dtype", int_dtype, ["int8", "int16", "int32", "int64"])
+        self._int = _dtype("int_dtype", int_dtype, ["int16", "int32", "int64"])
         limits = np.iinfo(self._int)
         self._int_pad = whole_number("int_pad_value", int_pad_value, limits.min, limits.max)
         self._float_pad = float(float_pad_value)
         self._not_sequence = {not_sequence} if isinstance(not_sequence, str) else set(not_sequence)
+        for name in () if transform else self._not_sequence:
+            one_of("each of not_sequence", name, self.names())
         self._transform = transform
         self._pool = BufferPool()
 
@@ -69,7 +71,7 @@ class SpeechCollator(Collator):
         if self._transform is None:
             return sample
         changed = self._transform(members["json"]["id"], sample)
-        return {name: self._cast(values.as_value(value)) for name, value in changed.items()}
+        return {name: self._cast(values.as_value(name, value)) for name, value in changed.items()}
 
     def __call__(self, samples: Sequence[Sample]) -> Batch:
         if len({frozenset(sample.keys() - {"__id__"}) for sample in samples}) != 1:
@@ -100,7 +102,9 @@ class SpeechCollator(Collator):
     def _cast(self, value: Array | str) -> Array | str:
         if isinstance(value, str):
             return value
-        return value.astype(self._float if value.dtype.kind == "f" else self._int, copy=False)
+        dtype = self._float if value.dtype.kind == "f" else self._int
+        values.check_fit(value, dtype)
+        return value.astype(dtype, copy=False)
 
     def _pad(self, name: str, arrays: list[Array]) -> Batch:
         shapes = [array.shape for array in arrays]

@@ -69,6 +69,8 @@ def _kinds(recipe: Speech, finisher: Finisher, item: Input, survey: Survey) -> d
                 f"{item.source}: --preprocess failed with {type(error).__name__}: {error}\n"
                 "Mend it. To skip an utterance, it can raise shardprep.BadInputError."
             ) from error
+        if unknown := set(recipe.tokenize) - kinds.keys():
+            raise OptionError(f"--tokenize {min(unknown)} is not among {', '.join(kinds)}.")
         return kinds
     texts = [name for name, data_type in survey.facts["sources"] if data_type == "text"]
     if recipe.tokenizer and (

@@ -36,7 +36,9 @@ class Finisher:
                     f"--preprocess returned {type(returned).__name__} for {utterance_id}.\n"
                     "It must return a dict of arrays and strings."
                 )
-            loaded = {name: _from_user(value, loaded.get(name)) for name, value in returned.items()}
+            loaded = {
+                name: _from_user(name, value, loaded.get(name)) for name, value in returned.items()
+            }
         return {name: self._stored(name, value) for name, value in loaded.items()}
 
     def tokenizes(self, name: str) -> bool:
@@ -68,8 +70,8 @@ def _for_user(value: Any) -> Any:
     return value if isinstance(value, str) else np.array(value)  # Theirs to change in place.
 
 
-def _from_user(value: Any, original: Any) -> Any:
-    value = values.as_value(value)
+def _from_user(name: str, value: Any, original: Any) -> Any:
+    value = values.as_value(name, value)
     if isinstance(original, Turns) and not isinstance(value, str):
         packed = values.turns_in(value)
         if packed is not None:

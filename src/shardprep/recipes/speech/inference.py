@@ -43,6 +43,6 @@ def _loaded(recipe: Speech, name: str, value: Any) -> Any:
         if not values.holds_floats(audio.samples.dtype):
             raise OptionError(f"{name} must hold floats or int16, not {audio.samples.dtype}.")
     else:
-        return values.as_value(value)
+        return values.as_value(name, value)
     audio = to_mono(audio) if recipe.mono else audio
     return resample(audio, recipe.resample) if recipe.resample else audio

@@ -35,7 +35,7 @@ class Speech(Recipe):
     seed: int = 0
     encoding: str | None = None
     allow_commands: bool = field(default=False, metadata=LOCATION)
-    command_timeout: float = field(default=600.0, metadata=LOCATION)
+    command_timeout: float = 600.0
     max_open_files: int = field(default=64, metadata=LOCATION)
     fingerprint: str | None = field(default=None, metadata=LOCATION)
     """Refuse any other tokenizer than the one with this fingerprint."""

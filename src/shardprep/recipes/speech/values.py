@@ -3,12 +3,13 @@
 int16 always means floats times 32768, as in 16-bit audio; whole numbers use the other types.
 """
 
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from shardprep.errors import BadInputError
+from shardprep.errors import BadInputError, OptionError
 
 Array = NDArray[Any]
 
@@ -48,6 +49,7 @@ def widen(stored: Array, out: Array) -> None:
     if stored.dtype == np.int16:
         np.divide(stored, FULL_SCALE, out, casting="unsafe")
     else:
+        check_fit(stored, out.dtype)
         np.copyto(out, stored, casting="unsafe")
 
 
@@ -87,6 +89,21 @@ def turns_in(dense: Array) -> Array | None:
     )
 
 
-def as_value(value: Any) -> Array | str:
+def as_value(name: str, value: Any) -> Array | str:
     """What a user's function returned for a field: a string, or numbers with at least one axis."""
-    return value if isinstance(value, str) else np.atleast_1d(np.asarray(value))
+    if isinstance(value, str):
+        return value
+    if isinstance(value, list | tuple) and not value:
+        return np.zeros(0, np.int64)  # As floats, it would turn a batch of ids into floats.
+    with suppress(ValueError):
+        array = np.atleast_1d(np.asarray(value))
+        if array.dtype.kind in "biuf":
+            return array
+    raise OptionError(f"{name} must be a string or an array of numbers, not {value!r:.60}.")
+
+
+def check_fit(array: Array, dtype: np.dtype[Any]) -> None:
+    if dtype.kind == "i" and array.size and not np.can_cast(array.dtype, dtype):
+        for number in (int(array.min()), int(array.max())):
+            if not np.iinfo(dtype).min <= number <= np.iinfo(dtype).max:
+                raise OptionError(f"the number {number} does not fit int_dtype={dtype}.")

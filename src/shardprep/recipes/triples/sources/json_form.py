@@ -7,7 +7,7 @@ from shardprep.errors import BadInputError
 from shardprep.media.tables.columns import show
 from shardprep.media.tables.json_rows import parse_json
 from shardprep.media.tables.text_file import TextFile
-from shardprep.recipes.triples.sources.names import Roles, find_roles
+from shardprep.recipes.triples.sources.names import Roles, find_roles, is_label
 from shardprep.recipes.triples.sources.rows import RawRow
 
 
@@ -37,7 +37,7 @@ def object_row(row: dict[str, Any], roles: Roles) -> RawRow:
     positives = [] if roles.positive is None else _listed(row[roles.positive]) or [None]
     values = [row[roles.query], *positives[:1], *others]
     given = [[] if row[name] is None else _listed(row[name]) for name in roles.scores]
-    if not any(given):
+    if not any(given) or (is_label(roles.scores[0]) and len(given[0]) != len(values) - 1):
         return RawRow(values)
     if len(given) == 1:
         # One list may score every positive, or only the one that is used.

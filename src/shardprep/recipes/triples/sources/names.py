@@ -12,6 +12,7 @@ _NOUN = "(?:passage|doc|document|text|context|ctx)"
 _QUERY = "(?:query|anchor|question|q)"
 _POSITIVE = r"(?:positive|pos)"
 _NEGATIVE = r"(?:hard)?(?:negative|neg)"
+_LABEL = "score|labels?"
 _ID = f"(?:{_NOUN}|p|d)?ids?"
 # For each role, its spellings as text and as ids. A group is the column's place among its kind.
 _ROLES = {
@@ -57,7 +58,15 @@ def score_columns(names: Sequence[str]) -> tuple[str, ...]:
     if both := _matching("scores", names):
         return (both[0],)
     positive, negative = (_matching(f"{role}scores?", names) for role in (_POSITIVE, _NEGATIVE))
-    return (positive[0], negative[0]) if positive and negative else ()
+    return (
+        (positive[0], negative[0]) if positive and negative else tuple(_matching(_LABEL, names)[:1])
+    )
+
+
+@lru_cache(maxsize=256)
+def is_label(name: str) -> bool:
+    """Such a column has scores only if it lists one for each passage; it may be a margin."""
+    return bool(_matching(_LABEL, [name]))
 
 
 def names_a_role(name: str) -> bool:
