@@ -90,15 +90,21 @@ class ShardIndex:
         return Place(offset, size, checksum, packed, self._dtypes[dtype], shape[:rank])
 
     def spans(self, member: str, samples: NDArray[np.int64]) -> NDArray[np.uint64]:
-        """For each sample, the first four items of the place of a member of its record."""
+        """For each sample, the first four items of the place of a member of its record.
+
+        A fifth is the member's length along its first axis.
+        """
         records = samples
         if self._blocks:
             records = self._file["first_sample"].searchsorted(samples, "right") - 1
-        spans = np.zeros((len(records), 4), np.uint64)
-        spans[:, :2] = self._file["place." + member][records, :2]
+        places = self._file["place." + member][records]
+        spans = np.zeros((len(records), 5), np.uint64)
+        spans[:, :2] = places[:, :2]
         spans[:, 2] = self._file["checksum." + member][records]
         if member in self._packed:
             spans[:, 3] = self._file["packed." + member][records]
+        if places.shape[1] > 4:
+            spans[:, 4] = places[:, 4]
         return spans
 
     @property

@@ -33,7 +33,8 @@ class StoredSamples(Protocol):
         cache. If `out` has one row, every sample is read into that.
         """
 
-    def fields(self, row: int) -> dict[str, Any]: ...
+    def fields(self) -> list[dict[str, Any]]:
+        """The member `json` of each sample."""
 
     def record(self, row: int) -> tuple[Members, int]:
         """The whole record that holds a sample, and the sample's place in it."""

@@ -13,15 +13,15 @@ from shardprep.read.fetch import OpenShards
 from shardprep.read.located import Located
 from shardprep.read.permutation import Positions
 
-Block = tuple[ShardIndex, int, int]
-"""Its shard, its number there, and its first sample."""
+Blocks = list[tuple[ShardIndex, Positions]]
+"""Shards, each with the first samples of some of its blocks."""
 
 
 def load_blocks(
     shards: OpenShards, located: Located, pool: BufferPool
 ) -> tuple[Members, Positions]:
     """The joined arrays, and each sample's slot in them."""
-    blocks: list[Block] = []
+    blocks: Blocks = []
     slots = np.empty(len(located.within), np.int64)
     joined = 0
     for index, rows in located.groups:
@@ -33,18 +33,22 @@ def load_blocks(
         shifts[needed] = joined + np.cumsum(sizes) - sizes - firsts[needed]
         slots[rows] = within + shifts[records]
         joined += int(sizes.sum())
-        blocks += ((index, record, firsts.item(record)) for record in needed.tolist())
+        blocks.append((index, firsts[needed]))
     names = (name for name in blocks[0][0].members if name != FIELDS)
     return {name: _join(shards, blocks, name, pool) for name in names}, slots
 
 
-def _join(shards: OpenShards, blocks: list[Block], name: str, pool: BufferPool) -> NDArray[Any]:
-    places = [index.place(name, record) for index, record, _ in blocks]
-    length = sum(place.shape[0] for place in places)
-    array = pool.empty((length, *places[0].shape[1:]), places[0].dtype)
-    memory, start, requests = bytes_of(array), 0, []
-    for (index, _, _), (offset, size, checksum, packed, _, _) in zip(blocks, places, strict=True):
-        requests.append((index.number, offset, checksum, packed, memory[start : start + size]))
-        start += size
-    shards.read(requests, lambda number: blocks[number][0].id_of(blocks[number][2]))
+def _join(shards: OpenShards, blocks: Blocks, name: str, pool: BufferPool) -> NDArray[Any]:
+    spans = np.concatenate([index.spans(name, firsts) for index, firsts in blocks])
+    owners = [(index, first) for index, firsts in blocks for first in firsts.tolist()]
+    like = blocks[0][0].place(name, 0)
+    array = pool.empty((int(spans[:, 4].sum()), *like.shape[1:]), like.dtype)
+    memory, ends = bytes_of(array), spans[:, 1].cumsum().tolist()
+    requests = [
+        (index.number, offset, checksum, packed, memory[end - size : end])
+        for (index, _), (offset, size, checksum, packed, _), end in zip(
+            owners, spans.tolist(), ends, strict=True
+        )
+    ]
+    shards.read(requests, lambda number: ShardIndex.id_of(*owners[number]))
     return array

@@ -28,6 +28,8 @@ class Loader:
     """
 
     batch_sampler = None  # Lightning asks whatever has a `sampler` for this too.
+    _all_delivered: bool
+    _turn: object
 
     def __init__(
         self,
@@ -142,7 +144,14 @@ class Loader:
         stretches = order.stretches(self.rank, first_step)
         turn, key = self._turn, derive_key(self._start.seed, self.epoch)
         with closing(
-            assemble(self.dataset, stretches, self._threads, self._with_ids, key)
+            assemble(
+                self.dataset,
+                stretches,
+                self._threads,
+                self._batching.batch_size,
+                self._with_ids,
+                key,
+            )
         ) as batches:
             for batch in batches:
                 if turn is self._turn:
@@ -155,9 +164,8 @@ class Loader:
     def _move_to(self, state: State) -> None:
         self._start: State = state
         self._delivered = 0
-        self._all_delivered: bool = False
-        self._restored: bool = False
-        self._turn: object = object()  # A loop that began earlier no longer moves the state.
+        self._all_delivered = self._restored = False
+        self._turn = object()  # A loop that began earlier no longer moves the state.
 
     def _order(self, earlier: Sequence[Leg], key: int | None) -> EpochOrder | LengthOrder:
         if self._lengths is not None:

@@ -42,7 +42,7 @@ class Located:
         return self._gather("column", name, lambda index, samples: index.column(name)[samples])
 
     def spans(self, member: str) -> NDArray[np.uint64]:
-        """For each sample, the offset, size, checksum and packed size of its record's member."""
+        """For each sample, what `ShardIndex.spans` says of a member."""
         return self._gather("spans", member, lambda index, samples: index.spans(member, samples))
 
     def _gather(self, kind: str, name: str, look_up: Lookup) -> NDArray[Any]:

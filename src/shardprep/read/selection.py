@@ -46,17 +46,23 @@ class Selection:
         spans = self._located.spans(name)[self._rows].tolist()
         requests = [
             (shards[row], offset, checksum, packed, memory[row * stride : row * stride + size])
-            for row, (offset, size, checksum, packed) in enumerate(spans)
+            for row, (offset, size, checksum, packed, _) in enumerate(spans)
         ]
         self._shards.read(requests, self.id_of, then)
 
-    def fields(self, row: int) -> dict[str, Any]:
-        return dict(json.loads(self._array(row, FIELDS).tobytes().decode()))
+    def fields(self) -> list[dict[str, Any]]:
+        # Each in a row padded with spaces and ended by a comma, so that one call parses them all.
+        width = int(self._located.spans(FIELDS)[self._rows, 1].max()) + 1
+        text = np.full((len(self), width), ord(" "), np.uint8)
+        text[:-1, -1] = ord(",")
+        self.read_into(FIELDS, text)
+        return list(json.loads(b"[" + text.tobytes() + b"]"))
 
     def record(self, row: int) -> tuple[Members, int]:
         index, sample = self._located.index_of(self._start + row)
-        arrays = {name: self._array(row, name) for name in index.members if name != FIELDS}
-        return {**arrays, FIELDS: self.fields(row)}, index.record_of(sample)[1]
+        members: dict[str, Any] = {name: self._array(row, name) for name in index.members}
+        members[FIELDS] = json.loads(members[FIELDS].tobytes())
+        return members, index.record_of(sample)[1]
 
     def _array(self, row: int, name: str) -> NDArray[Any]:
         index, sample = self._located.index_of(self._start + row)

@@ -94,7 +94,7 @@ class DocsCollator(Collator):
         stored_ids = np.empty((len(stored), max(1, *lengths)), id_type)
         stored.read_into("input_ids", stored_ids)
         ids = [row[:length] for row, length in zip(stored_ids, lengths, strict=True)]
-        rows = [_row_of(stored.fields(row)) for row in range(len(stored) if self._extras else 0)]
+        rows = list(map(_row_of, stored.fields())) if self._extras else []
         return self._batch(tiles, counts, ids, stored.column("answer_start").tolist(), rows)
 
     def normalize(self, batch: Batch) -> Batch:

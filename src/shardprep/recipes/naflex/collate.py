@@ -107,7 +107,7 @@ class NaflexCollator(Collator):
         if self._stored_scores and self._wants_scores:
             batch["scores"] = torch.from_numpy(stored.column("score").astype(np.float32))
         if "metadata" in self._extras:
-            fields = map(stored.fields, range(len(stored)))
+            fields = stored.fields()
             batch["metadata"] = [json.loads(field.get("metadata", "{}")) for field in fields]
         return batch
 

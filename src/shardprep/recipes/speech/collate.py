@@ -91,7 +91,7 @@ class SpeechCollator(Collator):
             return batch
         batch = {}
         has_texts = any(field.kind == "text" for field in self._fields)
-        texts = [stored.fields(row)["texts"] for row in range(len(stored) if has_texts else 0)]
+        texts = [fields["texts"] for fields in stored.fields()] if has_texts else []
         for field in self._fields:
             if field.kind == "text":
                 batch[field.name] = [row[field.name] for row in texts]
