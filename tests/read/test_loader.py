@@ -169,10 +169,11 @@ def test_samples_per_epoch_draws_anew_each_epoch_and_resumes_exactly(out, ids):
         loader(out, shuffle=True).load_state_dict(before[0].state_dict())
 
 
-def test_a_state_saved_at_an_epochs_last_batch_goes_on_as_the_loader_does(out):
+def test_a_state_saved_at_an_epochs_last_batch_ends_that_epoch_and_goes_on(out):
     first, resumed = (loader(out, shuffle=True) for _ in range(2))
     take(first, len(first))
     resumed.load_state_dict(first.state_dict())
+    assert take(resumed, None) == []
     assert take(resumed, None) == take(first, None) != []
 
 

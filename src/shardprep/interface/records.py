@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 class Record:
     """One sample, or a block of tiny ones. Every record of a dataset has the same names.
 
-    It is stored before the encoder goes on, so its arrays may lie in reused memory.
+    It may be stored some inputs later, so the encoder must leave its arrays alone.
     """
 
     ids: Sequence[str] | NDArray[Any]

@@ -97,7 +97,6 @@ class Loader:
         """Choose the next loop's epoch. A restored place is kept if it lies in that epoch."""
         if whole_number("epoch", epoch, 0) != self.epoch or self._all_delivered:
             self._move_to(self._start.start_of(int(epoch)))
-        self._restored = False
 
     def state_dict(self) -> dict[str, Any]:
         """The place after the last batch delivered. It is small, JSON, and alike on all ranks."""
@@ -106,7 +105,6 @@ class Loader:
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Go on with exactly the unseen samples, even at another world size or batch size."""
         self._move_to(parse_state(state, self._start, self._lengths is not None))
-        self._restored = True
 
     def skip_to_batch(self, batch_idx: int, intended_batch_size: int) -> None:
         """Start the next loop `batch_idx * intended_batch_size` samples into this epoch.
@@ -126,14 +124,11 @@ class Loader:
 
     def __iter__(self) -> Iterator[Any]:
         # A generator, so that the epoch can be set until the first batch, as Lightning does.
-        order, first_step = self._rest_of_epoch()
         # A caller that counts `len(loader)` steps never asks for the one that would end the loop.
-        if self._all_delivered or (
-            self._restored and self._start.legs and first_step >= order.steps
-        ):
-            self._move_to(self._start.start_of(self.epoch + 1))
-            order, first_step = self._rest_of_epoch()
-        self._move_to(self._start)
+        self._move_to(self._start.start_of(self.epoch + 1) if self._all_delivered else self._start)
+        earlier, first_step = self._start.split_at(self._batching)
+        turn, key = self._turn, derive_key(self._start.seed, self.epoch)
+        order = self._order(earlier, key if self._start.shuffle else None)
         if order.repeats:
             warnings.warn(
                 f"{order.samples:,} samples cannot give {self.world_size} ranks the same "
@@ -142,7 +137,6 @@ class Loader:
                 stacklevel=2,
             )
         stretches = order.stretches(self.rank, first_step)
-        turn, key = self._turn, derive_key(self._start.seed, self.epoch)
         with closing(
             assemble(
                 self.dataset,
@@ -164,7 +158,7 @@ class Loader:
     def _move_to(self, state: State) -> None:
         self._start: State = state
         self._delivered = 0
-        self._all_delivered = self._restored = False
+        self._all_delivered = False
         self._turn = object()  # A loop that began earlier no longer moves the state.
 
     def _order(self, earlier: Sequence[Leg], key: int | None) -> EpochOrder | LengthOrder:
@@ -173,10 +167,3 @@ class Loader:
         manifest = self.dataset.manifest
         run = run_length(manifest.samples, manifest.records, manifest.bytes)
         return EpochOrder(manifest.samples, earlier, self._batching, key, run, self._limit)
-
-    def _rest_of_epoch(self) -> tuple[EpochOrder | LengthOrder, int]:
-        """The order that the next loop follows, and its first step."""
-        state = self._start
-        earlier, first_step = state.split_at(self._batching)
-        key = derive_key(state.seed, state.epoch) if state.shuffle else None
-        return self._order(earlier, key), first_step

@@ -57,9 +57,9 @@ def _estimate(
     )
     start = time.monotonic()
     tried = 0
-    for tried in write_inputs(writer, encoder, inputs):  # noqa: B007
-        if time.monotonic() - start > _SECONDS_TO_TRY:
-            break
+    # One at a time, so that no input is encoded that the trial then leaves out.
+    while tried < len(inputs) and (not tried or time.monotonic() - start < _SECONDS_TO_TRY):
+        tried += sum(write_inputs(writer, encoder, inputs[tried : tried + 1]))
     seconds = time.monotonic() - start
     tried_weight = sum(item.weight for item in inputs[:tried] if item.problem is None)
     scale = plan.weight / tried_weight if tried_weight else plan.input_count / tried

@@ -1,7 +1,7 @@
 """Building one shard. Doing it twice, even at once, gives the same files."""
 
 import traceback
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -9,8 +9,13 @@ from shardprep.errors import BadInputError, JobError, ShardprepError
 from shardprep.format.compression import Compression
 from shardprep.format.layout import index_name, shard_name
 from shardprep.format.shard_writer import ShardWriter
-from shardprep.interface import Encoder, Input, Recipe, Rejection, Survey
+from shardprep.interface import Encoder, Input, Recipe, Record, Rejection, Survey, Tally
 from shardprep.storage import LocalFolder
+
+Result = Record | Rejection | Tally
+
+_MOST_IN_A_GROUP = 12
+_GROUP_BYTES = 2_500_000
 
 
 @dataclass(frozen=True)
@@ -74,28 +79,59 @@ def build_shard(
 
 def write_inputs(writer: ShardWriter, encoder: Encoder, inputs: Sequence[Input]) -> Iterator[int]:
     """Encode each input into `writer`, and yield how many are done."""
-    for done, item in enumerate(inputs, 1):
-        writer.start_input()
-        try:
-            if item.problem is not None:
-                raise BadInputError(item.problem)
-            for result in encoder(item):
-                writer.add(result)
-        except BadInputError as error:
-            writer.add(Rejection(item.source, str(error)))
-        except ShardprepError:
-            raise
-        except MemoryError as error:
-            raise JobError(
-                f"{item.source}: memory ran out.\nRun the command again with fewer --workers."
-            ) from error
-        except Exception as error:
-            # Not a rejection: a fault in the recipe must not pass for bad data.
-            raise recipe_fault(item.source, error) from error
-        yield done
+    done = 0
+    for group in _groups(inputs):
+        # Decoding empties the processor's caches, so the writer's code is quicker run in bursts.
+        results: list[Iterable[Result]] = [_encode(encoder, item) for item in group]
+        if len(group) > 1:
+            results = list(map(list, results))
+        for item, own in zip(group, results, strict=True):
+            writer.start_input()
+            for result in own:
+                _store(writer, item, result)
+            done += 1
+            yield done
+
+
+def _groups(inputs: Sequence[Input]) -> Iterator[list[Input]]:
+    group: list[Input] = []
+    for item in inputs:
+        if group and (
+            len(group) == _MOST_IN_A_GROUP
+            or item.weight + sum(each.weight for each in group) > _GROUP_BYTES
+        ):
+            yield group
+            group = []
+        group.append(item)
+    yield group
+
+
+def _encode(encoder: Encoder, item: Input) -> Iterator[Result]:
+    try:
+        if item.problem is not None:
+            raise BadInputError(item.problem)
+        yield from encoder(item)
+    except BadInputError as error:
+        yield Rejection(item.source, str(error))
+    except ShardprepError:
+        raise
+    except Exception as error:
+        # Not a rejection: a fault in the recipe must not pass for bad data.
+        raise recipe_fault(item.source, error) from error
+
+
+def _store(writer: ShardWriter, item: Input, result: Result) -> None:
+    try:
+        writer.add(result)
+    except BadInputError as error:
+        writer.add(Rejection(item.source, str(error)))
+    except (ValueError, TypeError, MemoryError) as error:
+        raise recipe_fault(item.source, error) from error
 
 
 def recipe_fault(place: str, error: Exception) -> JobError:
+    if isinstance(error, MemoryError):
+        return JobError(f"{place}: memory ran out.\nRun the command again with fewer --workers.")
     fault = JobError(f"{place}: the recipe failed with {type(error).__name__}: {error}")
     fault.add_note("".join(traceback.format_exception(error)))  # A cause does not cross a pipe.
     return fault

@@ -125,7 +125,7 @@ def test_scored_n_way_rows_give_colbertv2s_batches(tmp_path):
 )
 def test_other_tokenizers_give_hugging_faces_ids(tmp_path, name, markers, warning):
     tokenizer = plain.tokenizer_of(name)
-    rows = [*ROWS, ["a", "b", tokenizer.decode([tokenizer.vocab_size - 700])]]
+    rows = [*ROWS, ["a", "b", tokenizer.decode(range(tokenizer.vocab_size)[-20_000::999])]]
     options = {"tokenizer": name, "query_marker": markers[0], "doc_marker": markers[1]}
     source = plain.write_rows(tmp_path / "rows.tsv", rows)
     _, warnings = run(source, tmp_path / "out", doc_maxlen=300, **options)

@@ -48,7 +48,7 @@ class Buffer:
     def raster(self, taken: Pixels, reduction: int = 1) -> "Raster":
         """The grey or RGBX raster in an array from `take`, which lasts until the next `take`."""
         image = self.view(taken, "L" if taken.shape[2] == 1 else "RGBX")
-        self._latest = Raster(image, taken, reduction)
+        self._latest = Raster(image, taken, reduction, self)
         return self._latest
 
     def overwrote(self, raster: "Raster") -> bool:
@@ -66,6 +66,8 @@ class Raster:
     """What `image` is a view of, if that is a `Buffer`."""
     reduction: int = 1
     """How many stored pixels one of these spans, along each side."""
+    buffer: Buffer | None = None
+    """Where `memory` lies."""
 
 
 def view(memory: Pixels, mode: str) -> Image.Image:

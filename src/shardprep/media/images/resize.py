@@ -6,7 +6,7 @@ import PIL
 from PIL import Image
 
 from shardprep.media.images.optional import optional
-from shardprep.media.images.raster import Buffer, Raster, view
+from shardprep.media.images.raster import Buffer, Raster
 
 Size = tuple[int, int]
 Resample = Literal["bilinear", "bicubic"]
@@ -77,7 +77,7 @@ class Resizer:
         if extent != source.size:
             crop = self._cykooz.CropBox(0, 0, *extent)
             options = self._cykooz.ResizeOptions(self._algorithm, crop_box=crop)
-        if raster.memory is None or source.mode == "L":
+        if raster.memory is None or raster.buffer is None or source.mode == "L":
             if source.mode == "RGBX":  # Turned upright, so no longer a view.
                 source = source.convert("RGB")
             result = Image.new(source.mode, target, None)
@@ -86,5 +86,7 @@ class Resizer:
 
         # cykooz refuses RGBX, but to it CMYK is the same thing: four channels and no alpha.
         memory = buffer.take(target[1], target[0], 4)
-        self._resizer.resize_pil(view(raster.memory, "CMYK"), buffer.view(memory, "CMYK"), options)
+        self._resizer.resize_pil(
+            raster.buffer.view(raster.memory, "CMYK"), buffer.view(memory, "CMYK"), options
+        )
         return buffer.raster(memory)

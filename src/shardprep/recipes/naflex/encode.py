@@ -49,9 +49,7 @@ def cut_patches(recipe: Naflex, picture: Picture) -> tuple[NDArray[np.uint8], Gr
         recipe.grid, picture.height, picture.width, side, recipe.max_patches
     )
     pixels = picture.resized(columns * side, rows * side)
-    # Moving a patch's line as one item is twice as quick as moving its bytes.
-    lines = pixels.reshape(rows, side, -1).view(f"V{3 * side}")
-    patches = np.ascontiguousarray(lines.swapaxes(1, 2)).view(np.uint8)
+    patches = pixels.reshape(rows, side, columns, -1).swapaxes(1, 2).copy()
     return patches.reshape(rows * columns, -1), (rows, columns)
 
 
