@@ -3,7 +3,7 @@
 import operator
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from shardprep.errors import OptionError
@@ -31,6 +31,14 @@ def whole_number(name: str, value: Any, least: int, most: int | None = None) -> 
 def one_of(name: str, value: object, choices: Sequence[object]) -> None:
     if value not in choices:
         raise OptionError(f"{name} must be one of {', '.join(map(str, choices))}, not {value!r}.")
+
+
+def some_of(name: str, values: str | Iterable[str], choices: Sequence[str]) -> list[str]:
+    """One name or several as a list, if each is among the choices."""
+    chosen = [values] if isinstance(values, str) else list(values)
+    for value in chosen:
+        one_of(f"each of {name}", value, choices)
+    return chosen
 
 
 def parse_size(name: str, value: int | str, least: int = 1) -> int:

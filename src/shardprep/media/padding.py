@@ -10,6 +10,11 @@ from shardprep import kernels
 Padded = tuple[NDArray[np.int64], NDArray[np.int64]]
 
 
+def token_dtype(vocab_size: int) -> np.dtype[Any]:
+    """The type in which a vocabulary's ids are stored."""
+    return np.dtype(np.uint16 if vocab_size <= 2**16 else np.uint32)
+
+
 class TokenTexts:
     """Texts that lie end to end in `tokens`, which is uint16 or uint32."""
 

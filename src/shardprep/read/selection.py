@@ -29,9 +29,6 @@ class Selection:
     def id_of(self, row: int) -> str:
         return self._located.id_of(self._start + row)
 
-    def ids(self) -> list[str]:
-        return self._located.ids(self._rows.start, self._rows.stop)
-
     def column(self, name: str) -> NDArray[Any]:
         rows = self._located.column(name)[self._rows]
         # The index stores the narrowest type, in which arithmetic would overflow.

@@ -40,6 +40,10 @@ class Shares:
     def sizes(self) -> Positions:
         return np.diff(self.starts())
 
+    def delivered(self, steps: int) -> int:
+        """How many samples the ranks together have had after `steps` steps."""
+        return int(self.taken(self.sizes(), steps).sum())
+
     def taken(self, size: int | Positions, step: int | Positions) -> Positions:
         """How much of a share of `size` is delivered after `step` steps.
 

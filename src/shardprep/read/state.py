@@ -42,7 +42,7 @@ class State:
         # Whole steps first, so that a shuffled epoch goes on as if they had been taken.
         per_step = batching.world_size * batching.batch_size
         steps = min(count // per_step, samples // per_step)
-        taken = int(shares.taken(shares.sizes(), steps).sum())
+        taken = shares.delivered(steps)
         one_by_one = Batching(1, 1, drop_last=False)
         return self.after(batching, steps).after(one_by_one, min(count, samples) - taken)
 
@@ -90,7 +90,7 @@ def parse_state(saved: Mapping[str, Any], own: State, by_length: bool) -> State:
     for leg in () if by_length else state.legs:
         shares = Shares(samples, leg.batching)
         whole_number("the state's count of steps", leg.steps, 1, shares.steps)
-        samples -= int(shares.taken(shares.sizes(), leg.steps).sum())
+        samples -= shares.delivered(leg.steps)
     return state
 
 

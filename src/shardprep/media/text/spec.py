@@ -28,6 +28,11 @@ class TokenizerSpec:
     splits_special_tokens: bool = False  # The library leaves this one out of its JSON.
     pads_left: bool = False
 
+    @property
+    def padding_id(self) -> int:
+        """What batches are padded with, even if there is no pad token."""
+        return next(known for known in (self.pad_id, self.eos_id, 0) if known is not None)
+
     def build(self) -> Tokenizer:
         """A new tokenizer, which the caller may change."""
         tokenizer: Tokenizer = Tokenizer.from_str(self.definition)

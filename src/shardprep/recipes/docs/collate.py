@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 from shardprep.errors import OptionError
 from shardprep.interface import Collator, Facts, Members, Sample, StoredSamples
 from shardprep.interface.buffers import BufferPool
-from shardprep.interface.options import one_of
+from shardprep.interface.options import one_of, some_of
 from shardprep.media.image_recipe import per_channel
+from shardprep.media.padding import token_dtype
 from shardprep.media.pixels import PlaneNormalizer
 from shardprep.recipes.docs.recipe import Docs
 
@@ -41,9 +42,7 @@ class DocsCollator(Collator):
         padding_side: Literal["left", "right"] | None = None,
         extras: Sequence[str] = (),
     ) -> None:
-        self._extras = [extras] if isinstance(extras, str) else list(extras)
-        for extra in self._extras:
-            one_of("each of extras", extra, list(_EXTRAS))
+        self._extras = some_of("extras", extras, list(_EXTRAS))
         self._padding_side = padding_side or facts["padding_side"]
         one_of("padding_side", self._padding_side, ["left", "right"])
         self._recipe = recipe
@@ -90,7 +89,7 @@ class DocsCollator(Collator):
         else:
             stored.read_into("pixel_values", tiles)
         lengths = stored.column("length").tolist()
-        id_type = np.uint16 if self._facts["vocab_size"] <= 2**16 else np.uint32
+        id_type = token_dtype(self._facts["vocab_size"])
         stored_ids = np.empty((len(stored), max(1, *lengths)), id_type)
         stored.read_into("input_ids", stored_ids)
         ids = [row[:length] for row, length in zip(stored_ids, lengths, strict=True)]

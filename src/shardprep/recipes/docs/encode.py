@@ -9,6 +9,7 @@ import numpy as np
 from shardprep.interface import Input, Record, Survey, Tally
 from shardprep.media.files import explain_fault, read_file
 from shardprep.media.image_manifest import images_root, naming_the_file
+from shardprep.media.padding import token_dtype
 from shardprep.media.spool import Spool, Tagged
 from shardprep.recipes.docs.prompts import Prompter
 from shardprep.recipes.docs.recipe import IMAGE_TOKEN, Docs
@@ -21,7 +22,7 @@ class DocsEncoder:
         scanned: Scanned = survey.for_workers
         self._recipe = recipe
         self._prompter = Prompter(recipe, scanned.tokenizer)
-        self._id_type = np.uint16 if survey.facts["vocab_size"] <= 2**16 else np.uint32
+        self._id_type = token_dtype(survey.facts["vocab_size"])
         self._reader = recipe.image_reader(recipe.scheme.resample)
         # The pages of one file come in a row.
         root = images_root(source, recipe.data_root)

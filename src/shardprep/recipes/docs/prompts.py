@@ -36,7 +36,7 @@ class Prompter:
             "tokenizer_fingerprint": spec.fingerprint,
             "vocab_size": max(spec.vocab_size, self._image + 1),
             "image_token_id": self._image,
-            "pad_id": next(known for known in (spec.pad_id, spec.eos_id, 0) if known is not None),
+            "pad_id": spec.padding_id,
             "eos_id": spec.eos_id,
             "padding_side": "left" if spec.pads_left else "right",
         }

@@ -5,11 +5,12 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, ClassVar
 
-from shardprep.interface import LOCATION, Collator, Encoder, Facts, Input, Sample, Survey
-from shardprep.interface.options import flag, one_of, portable_name, whole_number
+from shardprep.interface import LOCATION, Collator, Encoder, Input, Sample, Survey
+from shardprep.interface.options import flag, one_of, whole_number
 from shardprep.media.image_recipe import ImageRecipe, PerChannel, per_channel
+from shardprep.media.tokenizer_recipe import TokenizerRecipe
 from shardprep.recipes.docs.schemes import SCHEMES, Scheme, Tiling
 
 if TYPE_CHECKING:
@@ -34,7 +35,7 @@ _REMARKS = {
 
 
 @dataclass(frozen=True, kw_only=True)
-class Docs(ImageRecipe):
+class Docs(TokenizerRecipe, ImageRecipe):
     """Options that are None take their value from the tiling scheme."""
 
     name: ClassVar[str] = "docs"
@@ -53,8 +54,6 @@ class Docs(ImageRecipe):
     dpi: int = 200
     data_root: str | None = field(default=None, metadata=LOCATION)
     encoding: str | None = field(default=None, metadata=LOCATION)
-    fingerprint: str | None = field(default=None, metadata=LOCATION)
-    """Refuse any other tokenizer than the one with this fingerprint."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -81,13 +80,6 @@ class Docs(ImageRecipe):
     def side(self) -> int:
         assert self.tile_size
         return self.tile_size
-
-    def options(self) -> dict[str, Any]:
-        return {**super().options(), "tokenizer": portable_name(self.tokenizer)}
-
-    @classmethod
-    def restore(cls, options: Mapping[str, Any], facts: Facts) -> Self:
-        return cls(**options, fingerprint=facts["tokenizer_fingerprint"])
 
     def scan(self, source: str, survey: Survey) -> Iterator[Input]:
         from shardprep.recipes.docs.scan import scan

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from shardprep.errors import OptionError
 from shardprep.interface import Collator, Facts, Members, Sample, StoredSamples
 from shardprep.interface.buffers import BufferPool
-from shardprep.interface.options import one_of
+from shardprep.interface.options import one_of, some_of
 from shardprep.media.image_recipe import per_channel
 from shardprep.media.pixels import Normalizer
 from shardprep.recipes.naflex.recipe import Naflex
@@ -45,9 +45,7 @@ class NaflexCollator(Collator):
         extras: Sequence[str] = (),
     ) -> None:
         one_of("layout", layout, get_args(Layout))
-        self._extras = {extras} if isinstance(extras, str) else set(extras)
-        for extra in self._extras:
-            one_of("each of extras", extra, ["scores", "metadata"])
+        self._extras = some_of("extras", extras, ["scores", "metadata"])
         if "scores" in self._extras and not facts.get("scores"):
             raise OptionError('extras asks for "scores", but this dataset has none.')
         self._recipe = recipe

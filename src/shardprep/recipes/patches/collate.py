@@ -13,7 +13,7 @@ from shardprep.errors import OptionError
 from shardprep.interface import EPOCH_KEY, Collator, Facts, Members, Sample
 from shardprep.interface.buffers import BufferPool
 from shardprep.interface.hashing import scramble
-from shardprep.interface.options import one_of
+from shardprep.interface.options import some_of
 from shardprep.recipes.patches.grid import Numbers, Pixels, draw_offsets
 from shardprep.recipes.patches.recipe import Patches
 
@@ -31,9 +31,7 @@ class PatchesCollator(Collator):
     def __init__(
         self, recipe: Patches, facts: Facts, *, normalize: bool = True, extras: Sequence[str] = ()
     ) -> None:
-        self._extras = [extras] if isinstance(extras, str) else list(extras)
-        for extra in self._extras:
-            one_of("each of extras", extra, ["position"])
+        self._extras = some_of("extras", extras, ["position"])
         self._recipe = recipe
         self._members = {field: recipe.member_of(field) for field in facts["fields"]}
         self._normalize = normalize

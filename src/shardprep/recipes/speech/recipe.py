@@ -9,15 +9,16 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar, Self
 
 from shardprep.errors import OptionError
-from shardprep.interface import LOCATION, Collator, Encoder, Facts, Input, Recipe, Sample, Survey
-from shardprep.interface.options import flag, portable_name, whole_number
+from shardprep.interface import LOCATION, Collator, Encoder, Facts, Input, Sample, Survey
+from shardprep.interface.options import flag, whole_number
+from shardprep.media.tokenizer_recipe import TokenizerRecipe
 from shardprep.recipes.speech.user_function import UserFunction, name_of
 
 DataSource = str | tuple[str | os.PathLike[str], str, str]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Speech(Recipe):
+class Speech(TokenizerRecipe):
     name: ClassVar[str] = "speech"
     needs_source: ClassVar[bool] = False
 
@@ -37,8 +38,6 @@ class Speech(Recipe):
     allow_commands: bool = field(default=False, metadata=LOCATION)
     command_timeout: float = 600.0
     max_open_files: int = field(default=64, metadata=LOCATION)
-    fingerprint: str | None = field(default=None, metadata=LOCATION)
-    """Refuse any other tokenizer than the one with this fingerprint."""
 
     def __post_init__(self) -> None:
         self.settle("data", tuple(map(_parse_data, _listed(self.data))))
@@ -59,14 +58,15 @@ class Speech(Recipe):
             self.settle("preprocess_function", name_of(self.preprocess_function))
 
     def options(self) -> dict[str, Any]:
-        options = {**super().options(), "tokenizer": portable_name(self.tokenizer)}
+        options = super().options()
         options["preprocess"] = options.pop("preprocess_function")  # As the flag spells it.
         return options
 
     @classmethod
     def restore(cls, options: Mapping[str, Any], facts: Facts) -> Self:
-        given = {**options, "fingerprint": facts.get("tokenizer_fingerprint")}
-        return cls(preprocess_function=given.pop("preprocess"), **given)
+        given = dict(options)
+        given["preprocess_function"] = given.pop("preprocess")
+        return super().restore(given, facts)
 
     def scan(self, source: str, survey: Survey) -> Iterator[Input]:
         from shardprep.recipes.speech.encode import scan

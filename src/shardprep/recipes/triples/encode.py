@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from shardprep.interface import FileStamp, Input, Record, Rejection, Survey, Tally
 from shardprep.media.files import check_unchanged, explain_fault
+from shardprep.media.padding import token_dtype
 from shardprep.media.text import TextEncoder, gather_ragged
 from shardprep.recipes.triples.framing import Framed, Framing, make_framing
 from shardprep.recipes.triples.recipe import Triples
@@ -62,7 +63,7 @@ def scan(recipe: Triples, path: str, survey: Survey) -> Iterator[Input]:
 def _row_bytes(recipe: Triples, source: TripleSource, framing: Framing) -> int:
     query = min(recipe.query_maxlen, 4 + source.query_bytes / _BYTES_PER_TOKEN)
     passage = min(recipe.doc_maxlen, 4 + source.passage_bytes / _BYTES_PER_TOKEN)
-    return round((query + source.nway * passage) * (2 if framing.spec.vocab_size <= 2**16 else 4))
+    return round((query + source.nway * passage) * token_dtype(framing.spec.vocab_size).itemsize)
 
 
 def _stamp(path: str) -> FileStamp:

@@ -64,7 +64,7 @@ def make_framing(recipe: Triples) -> Framing:
     warnings: list[str] = []
     query_marker = _marker_id(spec, "--query-marker", recipe.query_marker, warnings)
     doc_marker = _marker_id(spec, "--doc-marker", recipe.doc_marker, warnings)
-    pad_id = next(known for known in (spec.pad_id, spec.eos_id, 0) if known is not None)
+    pad_id = spec.padding_id
     if spec.mask_id is None:
         warnings.append(f"{recipe.tokenizer} has no mask token, so id {pad_id} fills out queries.")
     facts = {

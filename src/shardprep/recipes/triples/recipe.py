@@ -5,11 +5,12 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, ClassVar
 
 from shardprep.errors import OptionError
-from shardprep.interface import LOCATION, Collator, Encoder, Facts, Input, Recipe, Sample, Survey
-from shardprep.interface.options import flag, parse_size, portable_name, whole_number
+from shardprep.interface import LOCATION, Collator, Encoder, Input, Sample, Survey
+from shardprep.interface.options import flag, parse_size, whole_number
+from shardprep.media.tokenizer_recipe import TokenizerRecipe
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -24,7 +25,7 @@ _REMARKS = {
 
 
 @dataclass(frozen=True, kw_only=True)
-class Triples(Recipe):
+class Triples(TokenizerRecipe):
     name: ClassVar[str] = "triples"
     numbered: ClassVar[bool] = True
 
@@ -42,8 +43,6 @@ class Triples(Recipe):
     queries: str | None = field(default=None, metadata=LOCATION)
     collection: str | None = field(default=None, metadata=LOCATION)
     cache_size: int | str = field(default="128MB", metadata=LOCATION)
-    fingerprint: str | None = field(default=None, metadata=LOCATION)
-    """Refuse any other tokenizer than the one with this fingerprint."""
 
     def __post_init__(self) -> None:
         for name in ("query_maxlen", "doc_maxlen"):
@@ -63,14 +62,6 @@ class Triples(Recipe):
     @property
     def blocks(self) -> bool:
         return True
-
-    def options(self) -> dict[str, Any]:
-        # The facts have the tokenizer's fingerprint, which says more than where it lay.
-        return {**super().options(), "tokenizer": portable_name(self.tokenizer)}
-
-    @classmethod
-    def restore(cls, options: Mapping[str, Any], facts: Facts) -> Self:
-        return cls(**options, fingerprint=facts["tokenizer_fingerprint"])
 
     def scan(self, source: str, survey: Survey) -> Iterator[Input]:
         from shardprep.recipes.triples.encode import scan
