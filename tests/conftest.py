@@ -1,9 +1,12 @@
 import os
+import shutil
+import sys
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
+from scripts.servers.proxy import faulty_proxy
 from shardprep import kernels
 
 EXTERNAL = Path(os.environ.get("SHARDPREP_TEST_FILES", Path(__file__).parents[2] / "shared"))
@@ -45,3 +48,35 @@ def either_kernels(request, monkeypatch):
         monkeypatch.setattr(kernels, "native", None)
     elif kernels.native is None:
         pytest.skip("the C kernels were not compiled")
+
+
+@pytest.fixture(scope="session")
+def s3(request, tmp_path_factory):
+    """An S3 server on the loopback interface."""
+    from scripts.servers.s3 import s3_server  # boto3 is slow to import.
+
+    folder = tmp_path_factory.mktemp("s3")
+    with s3_server(folder) as server:
+        if request.config.getoption("--forbid-skips") and server.kind != "seaweedfs":
+            pytest.fail("CI tests against SeaweedFS; put `weed` on the PATH")
+        yield server
+    shutil.rmtree(folder, ignore_errors=True)
+
+
+@pytest.fixture
+def bucket(s3, monkeypatch):
+    """The URL of a new bucket, which this process and its children reach with no options."""
+    for name in ("AWS_PROFILE", "AWS_DEFAULT_PROFILE"):
+        monkeypatch.delenv(name, raising=False)
+    for name, value in s3.environment().items():
+        monkeypatch.setenv(name, value)
+    if s3fs := sys.modules.get("s3fs"):  # Its instances remember an earlier test's endpoint.
+        s3fs.S3FileSystem.clear_instance_cache()
+    return s3.new_bucket()
+
+
+@pytest.fixture
+def proxy(s3):
+    """A proxy of `s3` that deals faults; reach it by `s3.options(proxy.endpoint)`."""
+    with faulty_proxy(s3.port) as proxy:
+        yield proxy

@@ -1,0 +1,1 @@
+"""Servers on the loopback interface, for tests and benchmarks."""
