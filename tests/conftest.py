@@ -65,7 +65,7 @@ def s3(request, tmp_path_factory):
 
 @pytest.fixture
 def bucket(s3, monkeypatch):
-    """The URL of a new bucket, which this process and its children reach with no options."""
+    """A new, empty S3 URL, which this process and its children reach with no options."""
     for name in ("AWS_PROFILE", "AWS_DEFAULT_PROFILE"):
         monkeypatch.delenv(name, raising=False)
     for name, value in s3.environment().items():

@@ -18,6 +18,7 @@ import botocore.exceptions
 from scripts.servers.tether import tethered
 
 HOST = "127.0.0.1"
+BUCKET = "bucket"
 KEY, SECRET, REGION = "dummy-key", "dummy-secret", "us-east-1"
 _PATIENCE = 60
 
@@ -36,9 +37,9 @@ class S3Server:
         )
 
     def new_bucket(self) -> str:
-        name = f"bucket-{secrets.token_hex(6)}"
-        self.client.create_bucket(Bucket=name)
-        return f"s3://{name}"
+        """The URL of an empty place. It is a prefix in `BUCKET`, not a bucket of its own."""
+        # For its first 15 seconds, SeaweedFS holds up writes to a second bucket.
+        return f"s3://{BUCKET}/{secrets.token_hex(6)}"
 
     def options(self, endpoint: str | None = None) -> dict:
         """The `storage_options` by which fsspec reaches this server, or a proxy of it."""
@@ -84,11 +85,11 @@ def s3_server(folder: Path) -> Iterator[S3Server]:
         kind, command = "seaweedfs", _seaweed_command(weed, folder, port, spare)
     else:
         kind, command = "moto", [sys.executable, "-m", "moto.server", "-H", HOST, "-p", str(port)]
-    # SeaweedFS would otherwise make seven volumes for each bucket.
-    variables = {"WEED_MASTER_VOLUME_GROWTH_COPY_1": "1", "AWS_EC2_METADATA_DISABLED": "true"}
+    variables = {"AWS_EC2_METADATA_DISABLED": "true"}
     variables |= {name: os.environ[name] for name in ("PATH", "TMPDIR") if name in os.environ}
     server = S3Server(kind, port)
     with (
+        _without_leftover_sockets(spare),
         open(folder / "server.log", "wb") as log,
         tethered(command, cwd=folder, env=variables, stdout=log, stderr=log) as process,
         closing(server.client),
@@ -99,6 +100,16 @@ def s3_server(folder: Path) -> Iterator[S3Server]:
                 raise RuntimeError(f"{kind} did not start; see {log.name}")
             time.sleep(0.1)
         yield server
+
+
+@contextmanager
+def _without_leftover_sockets(ports):
+    try:
+        yield
+    finally:
+        for port in ports:
+            for path in Path("/tmp").glob(f"seaweedfs-*-grpc-{port}.sock"):  # No flag moves them.
+                path.unlink(missing_ok=True)
 
 
 def _free_ports(count):
@@ -137,8 +148,9 @@ def _seaweed_command(weed, folder, port, spare):
 
 def _stores_files(server):
     try:
-        bucket = server.new_bucket().removeprefix("s3://")
-        server.client.put_object(Bucket=bucket, Key="ready", Body=b"yes")
+        if not server.client.list_buckets().get("Buckets"):
+            server.client.create_bucket(Bucket=BUCKET)
+        server.client.put_object(Bucket=BUCKET, Key="ready", Body=b"yes")
     except (botocore.exceptions.BotoCoreError, botocore.exceptions.ClientError):
         return False
     return True

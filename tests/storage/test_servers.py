@@ -33,7 +33,8 @@ def test_signed_uploads_and_downloads_pass_through_the_proxy(s3, bucket, proxy):
     ],
 )
 def test_every_nth_matching_request_meets_the_fault(s3, bucket, proxy, fault, outcome):
-    where = {"Bucket": bucket.removeprefix("s3://"), "Key": "a.tar"}
+    name, key = f"{bucket}/a.tar".removeprefix("s3://").split("/", 1)
+    where = {"Bucket": name, "Key": key}
     s3.client.put_object(Body=DATA, **where)
     url = s3.client.generate_presigned_url("get_object", where).removeprefix(s3.endpoint)
 
