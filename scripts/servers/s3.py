@@ -38,7 +38,7 @@ class S3Server:
 
     def new_bucket(self) -> str:
         """The URL of an empty place. It is a prefix in `BUCKET`, not a bucket of its own."""
-        # For its first 15 seconds, SeaweedFS holds up writes to a second bucket.
+        # SeaweedFS would take time to set up volumes for each bucket.
         return f"s3://{BUCKET}/{secrets.token_hex(6)}"
 
     def options(self, endpoint: str | None = None) -> dict:
