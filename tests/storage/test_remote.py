@@ -1,5 +1,11 @@
 import pickle
+import random
+import subprocess
+import sys
+import threading
 import uuid
+import zipfile
+from types import MappingProxyType
 
 import fsspec
 import pytest
@@ -7,13 +13,12 @@ from fsspec.implementations.memory import MemoryFileSystem
 
 import shardprep
 from shardprep.errors import MissingFileError
-from shardprep.storage import open_folder
+from shardprep.storage import RemoteOptions, open_folder, patience
 from tests.corpora import write_photos
 
 
 @pytest.fixture
-def url(monkeypatch):
-    monkeypatch.setattr("shardprep.storage.retry.PAUSES", (0, 0, 0))
+def url():
     url = f"memory://{uuid.uuid4().hex}"
     fsspec.filesystem("memory").pipe(f"{url}/a", b"0123456789")
     yield url
@@ -59,7 +64,7 @@ def test_a_passing_fault_is_retried(url, monkeypatch):
     assert open_folder(url).read("a") == b"0123456789"
 
 
-@pytest.mark.parametrize("faults", [[RuntimeError("no")] * 4, [PermissionError("no")]])
+@pytest.mark.parametrize("faults", [[RuntimeError("no")] * 7, [PermissionError("no")]])
 def test_a_lasting_fault_names_the_file(url, monkeypatch, faults):
     fail_reads(monkeypatch, list(faults))
     with pytest.raises(shardprep.StorageError, match=f"{url}/a: no"):
@@ -74,3 +79,101 @@ def test_an_unknown_protocol_is_explained():
 def test_a_url_is_refused_as_the_output(tmp_path, url):
     with pytest.raises(shardprep.OptionError, match="is a URL"):
         shardprep.prepare(shardprep.Naflex(), tmp_path, url)
+
+
+def test_a_disk_a_url_and_an_archive_give_the_same_ranges(tmp_path, url):
+    (tmp_path / "a").write_bytes(b"0123456789")
+    with zipfile.ZipFile(tmp_path / "all.zip", "w") as archive:
+        archive.write(tmp_path / "a", "in/a")
+    places = [tmp_path, url, f"zip://in::{tmp_path}/all.zip", f"asyncwrapper::{url}"]
+    folders = [open_folder(place) for place in places]
+    assert [folder.remote for folder in folders] == [False, True, True, True]
+    cancelled = threading.Event()
+    cancelled.set()
+    for folder in folders:
+        ranges = [folder.read_range("a", *span) for span in [(2, 5), (8, 20), (10, 12), (3, 3)]]
+        assert ranges == [b"234", b"89", b"", b""]
+        with pytest.raises(shardprep.StorageError, match="cancelled"):
+            folder.read_range("a", 0, 1, cancelled)
+
+
+def test_a_blocking_call_times_out_and_leaves_no_thread_once_it_returns(url, monkeypatch):
+    release, threads = threading.Event(), []
+
+    def stall(*arguments, **options):
+        threads.append(threading.current_thread())
+        release.wait()
+        return b""
+
+    monkeypatch.setattr(MemoryFileSystem, "cat_file", stall)
+    with pytest.raises(shardprep.StorageError, match=r"no complete reply within 0\.05 s"):
+        open_folder(url, RemoteOptions(timeout=0.05, retries=1)).read("a")
+    release.set()
+    for thread in threads:
+        thread.join(30)
+        assert not thread.is_alive()
+
+
+def test_storage_that_ignores_a_range_is_not_misread(url, monkeypatch):
+    monkeypatch.setattr(MemoryFileSystem, "cat_file", lambda *_, **__: b"0123456789")
+    with pytest.raises(shardprep.StorageError, match="cannot read ranges"):
+        open_folder(url).read_range("a", 2, 5)
+
+
+def test_default_pauses_grow_to_tens_of_seconds_and_spare_the_users_generator(monkeypatch):
+    monkeypatch.undo()
+    state = random.getstate()
+    pauses = [patience.pause_after(n + 1) for n in range(RemoteOptions().retries)]
+    assert pauses[:5] == sorted(pauses[:5])
+    assert 13 < sum(pauses) < 28
+    assert patience.pause_after(1) != pauses[0]
+    assert patience.pause_after(10_000) <= patience.LONGEST_PAUSE
+    assert random.getstate() == state
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        *[("timeout", value) for value in (0, float("nan"), float("inf"), "5", None, True)],
+        *[("retries", value) for value in (-1, 1.5, True)],
+        *[("storage_options", value) for value in ("key=hunter2", {1: "hunter2"})],
+    ],
+)
+def test_a_bad_option_is_named(name, value):
+    with pytest.raises(shardprep.OptionError, match=f"^{name} must") as caught:
+        RemoteOptions(**{name: value})
+    assert "hunter2" not in str(caught.value)
+
+
+def test_options_pickle_and_show_no_secret():
+    options = RemoteOptions(MappingProxyType({"secret": "hunter2"}))
+    assert pickle.loads(pickle.dumps(options)) == options
+    assert "hunter2" not in repr(options)
+
+
+@pytest.mark.parametrize(
+    ("given", "label"),
+    [
+        ("https://me:hunter2@host/data?token=hunter2", "https://***@host/data/a?***"),
+        ("https://hunter2@host:8/data/?hunter2", "https://***@host:8/data/a?***"),
+        ("sftp://me:hun@ter2@host/data", "sftp://***@host/data/a"),
+        ("s3://key:hun/ter2@bucket", "s3://***@bucket/a"),
+        ("simplecache::https://host/d?k=hunter2", "simplecache::https://host/d/a?***"),
+        ("zip://in::ftp://me:hunter2@host/x.zip", "zip://in/a::ftp://***@host/x.zip"),
+        ("abfs://container@account/data", "abfs://container@account/data/a"),
+        ("http://host:80/data@v1", "http://host:80/data@v1/a"),
+    ],
+)
+def test_a_label_shows_the_place_and_no_credentials(given, label):
+    assert open_folder(given).label("a") == label
+
+
+def test_storage_imports_no_fsspec_until_needed_and_names_the_missing_extra():
+    script = (
+        "import sys, shardprep.storage as storage\n"
+        "assert 'fsspec' not in sys.modules\n"
+        "sys.modules['s3fs'] = None\n"
+        "storage.open_folder('s3://bucket').read('a')"
+    )
+    ended = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert ended.stderr.endswith("pip install 'shardprep[s3]'\n")

@@ -3,16 +3,20 @@
 import os
 import urllib.parse
 
+from shardprep.storage.cache import DiskCache
 from shardprep.storage.folder import Folder, OpenFile, Sink
 from shardprep.storage.local import SCRATCH, WORK, LocalFolder
+from shardprep.storage.options import RemoteOptions
 
 __all__ = [
     "SCRATCH",
     "WORK",
+    "DiskCache",
     "Folder",
     "LocalFolder",
     "Location",
     "OpenFile",
+    "RemoteOptions",
     "Sink",
     "open_folder",
 ]
@@ -20,7 +24,7 @@ __all__ = [
 Location = str | os.PathLike[str]
 
 
-def open_folder(location: Location) -> Folder:
+def open_folder(location: Location, options: RemoteOptions | None = None) -> Folder:
     """The folder at a path or an fsspec URL. It need not exist."""
     text = os.fspath(location)
     if text.startswith("file://"):
@@ -30,4 +34,4 @@ def open_folder(location: Location) -> Folder:
         return LocalFolder(text)
     from shardprep.storage.remote import RemoteFolder  # fsspec takes 0.1 s to import.
 
-    return RemoteFolder(text)
+    return RemoteFolder(text, options)

@@ -1,7 +1,10 @@
 """What the rest of the package may ask of a place that holds files."""
 
+import threading
 from abc import ABC, abstractmethod
-from typing import Protocol
+from typing import ClassVar, Protocol
+
+from shardprep.errors import StorageError
 
 
 class Sink(Protocol):
@@ -25,9 +28,11 @@ class OpenFile(ABC):
 class Folder(ABC):
     """A place that holds files. Names are relative, and use `/`."""
 
+    remote: ClassVar[bool] = False
+
     @abstractmethod
     def label(self, name: str = "") -> str:
-        """The folder, or a file in it, as the user wrote it; for messages."""
+        """The folder, or a file in it, as the user wrote it but for credentials; for messages."""
 
     @abstractmethod
     def address(self, name: str) -> str:
@@ -46,6 +51,17 @@ class Folder(ABC):
     @abstractmethod
     def names(self, inside: str = "") -> list[str]:
         """What the folder or a subfolder holds, sorted; nothing if it does not exist."""
+
+    def read_range(
+        self, name: str, start: int, stop: int, cancelled: threading.Event | None = None
+    ) -> bytes:
+        """Bytes `start` to `stop`, fewer only where the file ends.
+
+        Setting `cancelled` makes the call raise StorageError, even if a server has stalled.
+        """
+        if cancelled and cancelled.is_set():
+            raise StorageError(f"reading {self.label(name)} was cancelled.")
+        return self.open(name).read(start, max(stop - start, 0))
 
     def has(self, name: str) -> bool:
         return self.size(name) is not None

@@ -1,0 +1,78 @@
+"""HTTP servers. fsspec's own methods take a whole file for a range, and any fault for absence."""
+
+import warnings
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Any
+
+import aiohttp
+
+from shardprep.errors import StorageError
+from shardprep.storage import urls
+from shardprep.storage.clients.client import PAST_THE_END, AsyncClient, checked_range, range_header
+
+_PARTIAL = 206
+_NO_LIMIT = aiohttp.ClientTimeout()  # The caller keeps the time.
+
+
+class WebClient(AsyncClient):
+    _warned = False
+
+    async def read(self, path: str) -> bytes:
+        async with self._get(path) as reply:
+            return bytes(await reply.read())
+
+    async def read_range(self, path: str, start: int, stop: int) -> bytes:
+        async with self._get(path, range_header(start, stop)) as reply:
+            if reply.status == PAST_THE_END:
+                return b""
+            if reply.status == _PARTIAL:
+                data = await reply.read()
+                return checked_range(data, reply.headers.get("Content-Range"), start, stop)
+            if start and not self._warned:
+                self._warned = True
+                warnings.warn(
+                    f"{urls.redact(self._root)} is on a server that ignores ranges, so each read "
+                    "downloads its file from the start. Use another server, or copy the files.",
+                    stacklevel=1,
+                )
+            return await _cut(reply.content, start, stop)
+
+    async def size(self, path: str) -> int:
+        async with self._get(path, range_header(0, 1)) as reply:  # A token may allow only GET.
+            if reply.status == PAST_THE_END:
+                return 0
+            total = reply.headers.get("Content-Length", "")
+            if reply.status == _PARTIAL:
+                total = reply.headers.get("Content-Range", "").rpartition("/")[2]
+                await reply.read()  # Keeps the connection open.
+            if not total.isdigit():
+                raise StorageError("the server does not tell its size.\nUse another server.")
+            return int(total)
+
+    @asynccontextmanager
+    async def _get(self, path: str, span: str | None = None) -> AsyncIterator[Any]:
+        options = {"timeout": _NO_LIMIT, **self._files.kwargs}
+        if span:
+            own = {"Range": span, "Accept-Encoding": "identity"}
+            options["headers"] = {**options.get("headers", {}), **own}
+        session = await self._files.set_session()
+        try:
+            async with session.get(self._files.encode_url(path), **options) as reply:
+                if reply.status == 404:
+                    raise FileNotFoundError(path)
+                if reply.status != PAST_THE_END or not span:
+                    reply.raise_for_status()
+                yield reply
+        except ValueError as error:  # A malformed URL, or a certificate that is not trusted.
+            raise StorageError(f"{error}\nCheck the URL and the storage options.") from error
+
+
+async def _cut(stream: aiohttp.StreamReader, start: int, stop: int) -> bytes:
+    """A range of a whole file, which is read no further than needed."""
+    pieces, position = [], 0
+    while position < stop and (piece := await stream.read(stop - position)):
+        if position + len(piece) > start:
+            pieces.append(piece[max(start - position, 0) :])
+        position += len(piece)
+    return b"".join(pieces)
