@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from shardprep.api.images import write_image
     from shardprep.api.inspecting import info, verify, write_shape_files
     from shardprep.api.lightning import PatchDataModule as PatchDataModule
-    from shardprep.api.reading import Dataset, Loader, loader, open
+    from shardprep.api.reading import Dataset, Loader, Mix, loader, mix, open
     from shardprep.api.writing import Estimate, Progress, Summary, estimate, prepare
     from shardprep.recipes import Docs, Naflex, Patches, Speech, Triples
 
@@ -39,6 +39,7 @@ __all__ = [
     "Estimate",
     "JobError",
     "Loader",
+    "Mix",
     "Naflex",
     "OptionError",
     "Patches",
@@ -53,6 +54,7 @@ __all__ = [
     "estimate",
     "info",
     "loader",
+    "mix",
     "open",
     "prepare",
     "verify",
@@ -65,7 +67,7 @@ _LAZY = {
     "shardprep.api.lightning": ("PatchDataModule",),  # Not in __all__, as it needs an extra.
     "shardprep.api.espnet": ("ESPnetDataset",),
     "shardprep.api.inspecting": ("info", "verify", "write_shape_files"),
-    "shardprep.api.reading": ("Dataset", "Loader", "loader", "open"),
+    "shardprep.api.reading": ("Dataset", "Loader", "Mix", "loader", "mix", "open"),
     "shardprep.api.writing": ("Estimate", "Progress", "Summary", "estimate", "prepare"),
     "shardprep.recipes": ("Docs", "Naflex", "Patches", "Speech", "Triples"),
 }

@@ -9,13 +9,25 @@ from hypothesis import strategies as st
 from shardprep.interface.hashing import derive_key
 from shardprep.read.order import EpochOrder, Leg
 from shardprep.read.permutation import permute
+from shardprep.read.sequences import Sequence, UniformShuffle
 from shardprep.read.shares import Batching
-from shardprep.read.shuffle import run_length
+from shardprep.read.shuffle import Shuffle, run_length, window_length
 
 sizes = st.integers(1, 60) | st.integers(1, 5000)
 batchings = st.builds(Batching, st.integers(1, 9), st.integers(1, 40), st.booleans())
 keys = st.none() | st.integers(0, 2**64 - 1)
-runs = st.integers(1, 30)
+runs = st.integers(0, 30)  # 0 stands for the full shuffle.
+
+
+def order_of(samples, earlier, batching, key, run):
+    def arrange(starts):
+        if key is None:
+            return Sequence(run)
+        return (
+            Shuffle(run, starts, key, window_length(run)) if run else UniformShuffle(samples, key)
+        )
+
+    return EpochOrder(samples, earlier, batching, arrange)
 
 
 def batches_of(order, rank, first_step=0):
@@ -35,7 +47,7 @@ def flat(ranks):
 @given(sizes, batchings, keys, runs)
 def test_ranks_take_equal_steps_and_together_see_every_sample(samples, batching, key, run):
     world, size = batching[:2]
-    ranks = epoch(EpochOrder(samples, [], Batching(world, size, False), key, run))
+    ranks = epoch(order_of(samples, [], Batching(world, size, False), key, run))
     steps = -(-samples // (world * size))
     assert [len(batches) for batches in ranks] == [steps] * world
     assert all(1 <= len(batch) <= size for batches in ranks for batch in batches)
@@ -46,14 +58,14 @@ def test_ranks_take_equal_steps_and_together_see_every_sample(samples, batching,
 @given(sizes, batchings, keys, runs)
 def test_drop_last_gives_every_full_step_and_no_repeat(samples, batching, key, run):
     world, size = batching[:2]
-    ranks = epoch(EpochOrder(samples, [], Batching(world, size, True), key, run))
+    ranks = epoch(order_of(samples, [], Batching(world, size, True), key, run))
     assert [list(map(len, rank)) for rank in ranks] == [[size] * (samples // world // size)] * world
     assert len(set(flat(ranks))) == len(flat(ranks))
 
 
 @given(sizes, batchings)
 def test_without_shuffling_ranks_take_turns(samples, batching):
-    for rank, batches in enumerate(epoch(EpochOrder(samples, [], batching, None, 1))):
+    for rank, batches in enumerate(epoch(order_of(samples, [], batching, None, 1))):
         turns = list(range(rank, samples, batching.world_size))
         shared = min(len(turns), len(flat([batches])))
         assert flat([batches])[:shared] == turns[:shared]
@@ -61,7 +73,7 @@ def test_without_shuffling_ranks_take_turns(samples, batching):
 
 @given(sizes, batchings, keys, runs, st.floats(0, 1))
 def test_starting_at_a_step_gives_the_rest_of_the_same_epoch(samples, batching, key, run, share):
-    order = EpochOrder(samples, [], batching, key, run)
+    order = order_of(samples, [], batching, key, run)
     step = int(share * order.shares.steps)
     assert epoch(order, step) == [batches[step:] for batches in epoch(order)]
 
@@ -70,20 +82,20 @@ def test_starting_at_a_step_gives_the_rest_of_the_same_epoch(samples, batching, 
 def test_after_any_resizes_the_rest_is_exactly_the_unseen(samples, stops, last, key, run):
     legs, seen = [], set()
     for batching, share in stops:
-        order = EpochOrder(samples, legs, batching, key, run)
+        order = order_of(samples, legs, batching, key, run)
         if steps := int(share * order.shares.steps):
             delivered = set(flat(batches[:steps] for batches in epoch(order)))
             assert not delivered & seen
             seen |= delivered
             legs.append(Leg(batching, steps))
-    order = EpochOrder(samples, legs, last._replace(drop_last=False), key, run)
+    order = order_of(samples, legs, last._replace(drop_last=False), key, run)
     rest = flat(epoch(order))
     assert set(rest) == set(range(samples)) - seen
     assert len(rest) == samples - len(seen) + order.shares.repeats
 
 
 def test_the_tail_is_shared_out_as_smaller_batches():
-    ranks = epoch(EpochOrder(65, [], Batching(2, 32, False), None, 1))
+    ranks = epoch(order_of(65, [], Batching(2, 32, False), None, 1))
     assert [list(map(len, batches)) for batches in ranks] == [[32, 1], [31, 1]]
 
 
@@ -103,7 +115,7 @@ def test_the_tail_is_shared_out_as_smaller_batches():
     ],
 )
 def test_the_order_never_changes_between_releases(samples, run, rank, step, expected):
-    order = EpochOrder(samples, [], Batching(4, 5, False), derive_key(7, 2), run)
+    order = order_of(samples, [], Batching(4, 5, False), derive_key(7, 2), run)
     assert next(batches_of(order, rank, step)).tolist() == expected
 
 
@@ -118,7 +130,7 @@ def test_permute_is_a_permutation(count, key):
 
 def test_every_order_of_a_tiny_dataset_is_about_as_likely():
     orders = Counter(
-        tuple(next(batches_of(EpochOrder(3, [], Batching(1, 3, False), derive_key(key), 1), 0)))
+        tuple(next(batches_of(order_of(3, [], Batching(1, 3, False), derive_key(key), 1), 0)))
         for key in range(300)
     )
     assert len(orders) == 6
@@ -128,7 +140,7 @@ def test_every_order_of_a_tiny_dataset_is_about_as_likely():
 def test_batches_of_a_corpus_sorted_by_class_hold_nearly_as_many_classes_as_uniform_ones():
     samples, classes, size = 1_000_000, 1000, 64
     run = run_length(samples, samples, samples * 200_000)
-    order = EpochOrder(samples, [], Batching(8, size, False), derive_key(0, 0), run)
+    order = order_of(samples, [], Batching(8, size, False), derive_key(0, 0), run)
     batches = itertools.islice(batches_of(order, 3), 200)
     found = np.mean([len(set(batch * classes // samples)) for batch in batches])
     uniform = classes * (1 - (1 - 1 / classes) ** size)
@@ -138,6 +150,18 @@ def test_batches_of_a_corpus_sorted_by_class_hold_nearly_as_many_classes_as_unif
 def test_a_shuffled_stretch_touches_few_blocks_beyond_those_it_needs():
     samples, block = 3_000_000, 128
     run = run_length(samples, samples // block, samples * 350)
-    order = EpochOrder(samples, [], Batching(8, 32, False), derive_key(0, 0), run)
+    order = order_of(samples, [], Batching(8, 32, False), derive_key(0, 0), run)
     fetched = sum(len(np.unique(stretch.samples // block)) for stretch in order.stretches(5))
     assert fetched * block < 1.2 * samples / 8
+
+
+@pytest.mark.parametrize("samples", [60, 5000])
+def test_the_full_shuffle_puts_any_pair_of_neighbours_anywhere_with_equal_chance(samples):
+    pair, bins, trials = np.array([7, 8]), 5, 2500
+    places = np.array(
+        [UniformShuffle(samples, derive_key(n)).samples_at(pair) for n in range(trials)]
+    )
+    found = np.histogram2d(*places.T, bins, [(0, samples)] * 2)[0]
+    width = samples // bins
+    expected = trials * (width**2 - width * np.eye(bins)) / (samples * (samples - 1))
+    assert ((found - expected) ** 2 / expected).sum() < 51  # Chi-squared's 0.999 point, at 24.

@@ -1,46 +1,108 @@
-"""`shardprep.open` and `shardprep.loader`."""
+"""`shardprep.open`, `shardprep.mix` and `shardprep.loader`."""
 
-import inspect
+import math
+import numbers
+import os
+from collections.abc import Mapping, Sequence
+from fractions import Fraction
 from typing import Any
 
 from shardprep.api.recipes import recipe_of
 from shardprep.errors import OptionError
-from shardprep.interface.options import whole_number
+from shardprep.interface.options import parse_size, whole_number
 from shardprep.read.catalog import Catalog
 from shardprep.read.dataset import Dataset
-from shardprep.read.loader import Loader
-from shardprep.storage import Location, open_folder
+from shardprep.read.devices import Device
+from shardprep.read.loader import Loader, OnError
+from shardprep.read.state import Shuffling
+from shardprep.read.view import Mix
+from shardprep.storage import DiskCache, Location, RemoteOptions, open_folder
 
-__all__ = ["Dataset", "Loader", "loader", "open"]
+__all__ = ["Dataset", "Loader", "Mix", "loader", "mix", "open"]
 
 
-def open(path: Location, *, max_open_files: int | None = None, **options: Any) -> Dataset:
+def open(
+    path: Location,
+    *,
+    storage_options: Mapping[str, Any] | None = None,
+    timeout: float = RemoteOptions.timeout,
+    retries: int = RemoteOptions.retries,
+    cache_dir: Location | None = None,
+    cache_size: int | str | None = None,
+    max_open_files: int | None = None,
+    **options: Any,
+) -> Dataset:
     """The finished dataset at a path or an fsspec URL.
 
-    `options` shape its samples and batches, and depend on the recipe: `normalize=False` is one.
-    `max_open_files` is by default 512, or a quarter of what the process may have if that is less.
+    Args:
+        storage_options: For the URL's file system, such as `endpoint_url`.
+        timeout: Seconds for one request.
+        retries: Further tries of a request that fails, with growing pauses.
+        cache_dir: Keeps what is fetched from a URL. Processes on one machine can share it.
+        cache_size: That folder's limit, by default 50GB.
+        max_open_files: By default 512, or a quarter of what the process may have if that is less.
+        options: These shape samples and batches, and depend on the recipe: `normalize` is one.
     """
     if max_open_files is not None:
         max_open_files = whole_number("max_open_files", max_open_files, 1)
-    folder = open_folder(path)
-    catalog = Catalog(folder)
-    recipe = recipe_of(catalog.manifest, folder.label())
-    collator = recipe.collator()
-    parameters = inspect.signature(collator).parameters.values()
-    known = [parameter.name for parameter in parameters if parameter.kind is parameter.KEYWORD_ONLY]
-    if unknown := [name for name in options if name not in known]:
+    cache = None
+    if cache_dir is not None:
+        limit = parse_size("cache_size", "50GB" if cache_size is None else cache_size)
+        cache = DiskCache(os.fspath(cache_dir), limit)
+    elif cache_size is not None:
+        raise OptionError("cache_size needs cache_dir, the folder to keep the cache in.")
+    folder = open_folder(path, RemoteOptions(storage_options, timeout, retries))
+    catalog = Catalog(folder, cache)
+    return Dataset(catalog, recipe_of(catalog.manifest, folder.label()), options, max_open_files)
+
+
+def mix(
+    datasets: Sequence[Location | Dataset] | Mapping[str, Location | Dataset],
+    weights: Sequence[float] | Mapping[str, float] | None = None,
+    **options: Any,
+) -> Mix:
+    """Datasets of one recipe, drawn from by weight, for `loader`.
+
+    None of a dataset's samples comes again until all have come, from epoch to epoch too. An epoch
+    is as long as the datasets together, unless the loader has `samples_per_epoch`.
+
+    Args:
+        datasets: Ids become `NAME:id`, with a dict's key or a list's position as the name.
+        weights: Their shares of the samples, in any unit. By default, their sizes.
+        options: As for `open`.
+    """
+    if not isinstance(datasets, Mapping | Sequence) or isinstance(datasets, str) or not datasets:
+        raise OptionError(f"mix takes a list or a dict of datasets, not {datasets!r}.")
+    pairs = datasets.items() if isinstance(datasets, Mapping) else enumerate(datasets)
+    opened = {str(name): _opened(each, options) for name, each in pairs}
+    if weights is None:
+        weights = list(map(len, opened.values()))
+    elif isinstance(weights, Mapping):
+        named = {str(name): weight for name, weight in weights.items()}
+        weights = [named.get(name, math.nan) for name in {**opened, **named}]
+    usable = all(isinstance(each, numbers.Real) and 0 <= each < math.inf for each in weights)
+    if len(weights) != len(opened) or not usable or not any(weights):
         raise OptionError(
-            f"a {recipe.name} dataset has no option {unknown[0]!r}; it has: {', '.join(known)}."
+            f"weights must give each of the {len(opened)} datasets a number, with none below 0 "
+            f"and some above, not {weights!r}."
         )
-    return Dataset(
-        catalog, recipe, collator(recipe, catalog.manifest.facts, **options), max_open_files
-    )
+    return Mix(opened, [Fraction(str(weight)) for weight in weights])
+
+
+def _opened(path: Location | Dataset, options: Mapping[str, Any]) -> Dataset:
+    if isinstance(path, str | os.PathLike):
+        return open(path, **options)
+    if not isinstance(path, Dataset):
+        raise OptionError(f"give a path, a URL or a dataset from shardprep.open, not {path!r}.")
+    if options:
+        raise OptionError(f"this dataset is open already; pass {min(options)} to shardprep.open.")
+    return path
 
 
 def loader(
-    path: Location | Dataset,
+    path: Location | Dataset | Mix,
     batch_size: int | None = None,
-    shuffle: bool = False,
+    shuffle: Shuffling = False,
     seed: int = 0,
     drop_last: bool = False,
     rank: int | None = None,
@@ -50,14 +112,17 @@ def loader(
     *,
     max_batch_length: int | None = None,
     samples_per_epoch: int | None = None,
+    device: Device | None = None,
+    on_error: OnError = "fail",
     **options: Any,
 ) -> Loader:
     """Batches of a dataset for one rank.
 
     Args:
-        path: A path, an fsspec URL, or a dataset that is already open.
+        path: A path, an fsspec URL, a dataset that is already open, or a mix.
         batch_size: Samples per rank and step, by default 64. An epoch's last may be smaller.
-        shuffle: Give each epoch its own order, which follows from `seed` and the epoch.
+        shuffle: Give each epoch its own order, which follows from `seed` and the epoch. "full" is
+            uniform over the whole dataset, and meant for local disks.
         seed: Must be the same on every rank.
         drop_last: Give full batches only.
         rank: By default from torch.distributed, and then from RANK.
@@ -67,12 +132,14 @@ def loader(
         max_batch_length: Form batches of similar length that hold at most this many padded
             frames, patches or tokens. `batch_size` then limits their count only if it is given.
         samples_per_epoch: End each epoch after this many samples, counted over all ranks.
+        device: Deliver batches there. Pixels travel as uint8, and are normalised on arrival.
+        on_error: "skip" leaves damaged samples out, with a warning, and takes as many steps.
         options: As for `open`.
     """
-    if isinstance(path, Dataset) and options:
-        raise OptionError(f"this dataset is open already; pass {min(options)} to shardprep.open.")
+    if isinstance(path, Mix) and options:
+        raise OptionError(f"this mix is open already; pass {min(options)} to shardprep.mix.")
     return Loader(
-        path if isinstance(path, Dataset) else open(path, **options),
+        path if isinstance(path, Mix) else _opened(path, options),
         batch_size=batch_size,
         shuffle=shuffle,
         seed=seed,
@@ -83,4 +150,6 @@ def loader(
         with_ids=with_ids,
         max_batch_length=max_batch_length,
         samples_per_epoch=samples_per_epoch,
+        device=device,
+        on_error=on_error,
     )

@@ -3,20 +3,21 @@
 import json
 import math
 import struct
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from xxhash import xxh3_64_intdigest as checksum
 
-from shardprep.errors import DatasetError, MissingFileError
+from shardprep.errors import DamagedDataError, DatasetError, MissingFileError
 from shardprep.format.damage import damaged, missing
 from shardprep.storage import Folder
 
 MAGIC = b"SHRDPRP1"
 _PREFIX = struct.Struct("<8sIQ")  # The magic, then the header's size and checksum.
-_FIRST_READ = 4096
+_FIRST_READ, _FIRST_REQUEST = 4096, 32768  # A request costs more than the bytes that it brings.
+_REMOTE_TRIES = 3
 _LARGEST_HEADER = 1 << 26
 
 Columns = Mapping[str, NDArray[Any]]
@@ -75,7 +76,19 @@ class ColumnFile:
         self._folder = folder
         self._name = name
         self._loaded: dict[str, NDArray[Any]] = {}
-        self._first_bytes = self._read(0, _FIRST_READ)
+        self._patiently(lambda: self._read_header(expected_checksum))
+
+    def _patiently(self, read: Callable[[], None]) -> None:
+        """Bytes from a network may have come to harm on the way."""
+        for _ in range(_REMOTE_TRIES - 1 if self._folder.remote else 0):
+            try:
+                return read()
+            except DamagedDataError:
+                self._first_bytes = b""
+        return read()
+
+    def _read_header(self, expected_checksum: int | None) -> None:
+        self._first_bytes = self._read(0, _FIRST_REQUEST if self._folder.remote else _FIRST_READ)
         if len(self._first_bytes) < _PREFIX.size or not self._first_bytes.startswith(MAGIC):
             raise damaged(self.label, "it does not begin as an index does")
         _, size, stored_checksum = _PREFIX.unpack_from(self._first_bytes)
@@ -116,11 +129,15 @@ class ColumnFile:
     def load(self, names: Iterable[str]) -> None:
         """Fetch several columns in one read, which is cheap if they are neighbours."""
         try:
-            wanted = {name: self._columns[name] for name in names}
+            wanted = {name: self._columns[name] for name in names if name not in self._loaded}
         except KeyError as error:
             raise damaged(self.label, f"it has no column {error}") from error
-        start = min((column.start for column in wanted.values()), default=0)
-        stop = max((column.stop for column in wanted.values()), default=0)
+        if wanted:
+            self._patiently(lambda: self._read_columns(wanted))
+
+    def _read_columns(self, wanted: dict[str, _Column]) -> None:
+        start = min(column.start for column in wanted.values())
+        stop = max(column.stop for column in wanted.values())
         data = memoryview(self._range(start, stop))
         for name, column in wanted.items():
             stored = data[column.start - start : column.stop - start]
@@ -129,9 +146,9 @@ class ColumnFile:
             self._loaded[name] = np.frombuffer(stored, column.dtype).reshape(column.shape)
 
     def _range(self, start: int, stop: int) -> bytes:
-        if stop <= len(self._first_bytes):
-            return self._first_bytes[start:stop]
-        return self._read(start, stop - start)
+        known = self._first_bytes[start:stop]
+        rest = start + len(known)
+        return known + self._read(rest, stop - rest) if rest < stop else known
 
     def _read(self, offset: int, size: int) -> bytes:
         try:

@@ -67,6 +67,9 @@ class ShardIndex:
         needed = _NEEDED_BY_BATCHES if self._blocks else (*_NEEDED_BY_BATCHES, "sample.")
         self._file.load(name for name in self._file.names if name.startswith(needed))
 
+    def load_ids(self) -> None:
+        self._file.load(["skipped_rows"] if self.numbered else ["id_bounds", "id_bytes"])
+
     def check(self) -> None:
         """Read every column, so that damage to any of them raises."""
         self._file.load(self._file.names)
@@ -78,6 +81,16 @@ class ShardIndex:
         firsts = self._file["first_sample"]
         record = int(firsts.searchsorted(sample, "right")) - 1
         return record, sample - int(firsts[record])
+
+    def records_of(self, samples: NDArray[np.int64]) -> NDArray[np.int64]:
+        if not self._blocks:
+            return samples
+        return self._file["first_sample"].searchsorted(samples, "right") - 1
+
+    def extents(self, records: NDArray[np.int64]) -> list[list[int]]:
+        """Where each record's first payload starts, and its last, the fields, ends."""
+        first, last = (self._file["place." + self.members[end]][records] for end in (0, -1))
+        return list(np.column_stack([first[:, 0], last[:, :2].sum(1, dtype=np.uint64)]).tolist())
 
     def first_samples(self) -> NDArray[np.int64]:
         """Where each block starts, and then the count of samples."""
@@ -94,9 +107,7 @@ class ShardIndex:
 
         A fifth is the member's length along its first axis.
         """
-        records = samples
-        if self._blocks:
-            records = self._file["first_sample"].searchsorted(samples, "right") - 1
+        records = self.records_of(samples)
         places = self._file["place." + member][records]
         spans = np.zeros((len(records), 5), np.uint64)
         spans[:, :2] = places[:, :2]

@@ -6,7 +6,7 @@ import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal, get_args
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, get_args
 
 from shardprep.errors import OptionError
 from shardprep.interface import Recipe
@@ -23,6 +23,14 @@ _NAMED_COLORS = {"white": (255, 255, 255), "black": (0, 0, 0), "none": None}
 
 @dataclass(frozen=True, kw_only=True)
 class ImageRecipe(Recipe):
+    incidental: ClassVar[tuple[str, ...]] = (
+        "resize",
+        "exif_rotate",
+        "background",
+        "scale_16bit",
+        "max_pixels",
+    )
+
     resize: ResizeMode = "fast"
     exif_rotate: bool = True
     background: str | Sequence[int] | None = "white"

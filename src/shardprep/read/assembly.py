@@ -4,17 +4,25 @@ import functools
 import itertools
 import operator
 from collections.abc import Callable, Generator, Iterator
-from contextlib import closing
-from typing import Any
+from contextlib import ExitStack, closing
+from typing import Any, NamedTuple
 
-from shardprep.interface import EPOCH_KEY
+import numpy as np
+
+from shardprep.errors import DamagedDataError
+from shardprep.format.shard_index import ShardIndex
+from shardprep.interface import EPOCH_KEY, Collator
 from shardprep.read.blocks import load_blocks
-from shardprep.read.dataset import Dataset
-from shardprep.read.fetch import OpenShards
+from shardprep.read.downloads import Downloads
+from shardprep.read.fetch import OpenShards, ShardReader
 from shardprep.read.located import Located
 from shardprep.read.order import Stretch
+from shardprep.read.permutation import Positions
+from shardprep.read.pieces import Holders, Piece, cut_pieces, reader_of
 from shardprep.read.prefetch import prefetched
+from shardprep.read.salvage import Salvage
 from shardprep.read.selection import Selection
+from shardprep.read.view import View
 
 # A smaller batch is gathered from its blocks by the caller's thread. That takes microseconds, and
 # on another thread it would cost as much again in passing the GIL back and forth.
@@ -23,39 +31,149 @@ _SMALLEST_HANDED_OVER = 100_000
 Task = Callable[[], Any]
 
 
-def assemble(
-    dataset: Dataset,
-    stretches: Iterator[Stretch],
-    threads: int,
-    batch_size: int,
-    with_ids: bool,
-    epoch_key: int,
-) -> Generator[Any, None, None]:
-    """The batches in order. Closing this ends its threads and closes its files."""
-    shards = OpenShards(dataset.catalog.folder, dataset.max_open_files)
-    batch_bytes = batch_size * dataset.manifest.bytes // len(dataset)
-    plan = functools.partial(_tasks_for, dataset, shards, with_ids, epoch_key)
-    with closing(shards), closing(prefetched(plan, stretches, threads=1, ahead=1)) as planned:
-        tasks = itertools.chain.from_iterable(planned)
-        if dataset.recipe.blocks and batch_bytes < _SMALLEST_HANDED_OVER:
-            yield from map(operator.call, tasks)
-        else:
-            yield from prefetched(operator.call, tasks, threads, ahead=threads + 1)
+class _Planned(NamedTuple):
+    stretch: Stretch
+    located: Located
+    pieces: list[Piece]
+    piece_of_row: Positions
 
 
-def _tasks_for(
-    dataset: Dataset, shards: OpenShards, with_ids: bool, epoch_key: int, stretch: Stretch
-) -> list[Task]:
-    located = Located(dataset.catalog, stretch.samples)
-    if dataset.recipe.blocks:
-        blocks, slots = load_blocks(shards, located, dataset.block_memory)
-        gather = dataset.collate.gatherer({**blocks, EPOCH_KEY: epoch_key})
+class Assembly:
+    """One loop's work. `finish` is the last thing that a background thread does to a batch."""
 
-    def batch_at(start: int, stop: int) -> Any:
-        if dataset.recipe.blocks:
-            batch = gather(slots[start:stop])
-        else:
-            batch = dataset.collate.assemble(Selection(shards, located, start, stop))
-        return (located.ids(start, stop), batch) if with_ids else batch
+    def __init__(
+        self,
+        view: View,
+        collator: Collator,
+        *,
+        with_ids: bool,
+        epoch_key: int,
+        salvage: Salvage | None,
+        finish: Callable[[Any], Any] | None,
+    ) -> None:
+        self._view, self._dataset = view, view.datasets[0]
+        self._collator = collator
+        self._with_ids = with_ids
+        self._epoch_key = epoch_key
+        self._salvage = salvage
+        self._finish = finish
+        self._shards = OpenShards(view.catalog, self._dataset.max_open_files)
+        self._last_blocks: Holders = {}
 
-    return [functools.partial(batch_at, *span) for span in itertools.pairwise(stretch.bounds)]
+    def batches(
+        self, stretches: Iterator[Stretch], threads: int, batch_size: int
+    ) -> Generator[Any, None, None]:
+        """The batches in order. Closing this ends its threads and closes its files."""
+        with ExitStack() as stack:
+
+            def stage(work: Any, items: Iterator[Any], threads: int = 1, ahead: int = 1) -> Any:
+                return stack.enter_context(closing(prefetched(work, items, threads, ahead)))
+
+            stack.callback(self._shards.close)
+            downloads = Downloads() if self._view.catalog.remote else None
+            planned = stage(functools.partial(self._plan, downloads), stretches)
+            if self._dataset.recipe.blocks:
+                loaded = stage(self._block_tasks, _started(planned, downloads))
+                tasks: Iterator[Task] = itertools.chain.from_iterable(loaded)
+            else:
+                needs = itertools.chain.from_iterable(map(self._record_tasks, planned))
+                tasks = downloads.ahead_of(needs) if downloads else (task for task, _ in needs)
+            manifest = self._dataset.manifest
+            tiny = batch_size * manifest.bytes < _SMALLEST_HANDED_OVER * manifest.samples
+            if tiny and self._dataset.recipe.blocks:
+                batches = map(operator.call, tasks)
+            else:
+                batches = stage(operator.call, tasks, threads, ahead=threads + 1)
+            if downloads:
+                stack.callback(
+                    downloads.close
+                )  # First, as the other threads may be waiting for it.
+            for batch in batches:  # noqa: UP028 - `yield from` would close the stages first.
+                yield batch
+
+    def _plan(self, downloads: Downloads | None, stretch: Stretch) -> _Planned:
+        if downloads:
+            shards, _ = self._view.catalog.locate(self._view.positions(stretch.samples))
+            downloads.load_indexes(self._index, np.unique(shards).tolist())
+        try:
+            located = self._locate(stretch)
+        except DamagedDataError as error:
+            stretch = self._mend(error, stretch, None)
+            located = self._locate(stretch)
+        if not downloads:
+            return _Planned(stretch, located, [], located.within[:0])
+        holders, pieces, piece_of_row = cut_pieces(located, self._last_blocks)
+        if self._dataset.recipe.blocks:
+            self._last_blocks = holders  # A stretch's last batch reaches into the next window.
+        return _Planned(stretch, located, pieces, piece_of_row)
+
+    def _block_tasks(self, planned: _Planned) -> list[Task]:
+        stretch, located, pieces, _ = planned
+        reader = reader_of(pieces, self._shards)
+        try:
+            blocks, slots = load_blocks(reader, located, self._dataset.block_memory)
+        except DamagedDataError as error:
+            stretch = self._mend(error, stretch, reader)
+            located = self._locate(stretch)
+            blocks, slots = load_blocks(reader, located, self._dataset.block_memory)
+        gather = self._collator.gatherer({**blocks, EPOCH_KEY: self._epoch_key})
+
+        def batch_at(start: int, stop: int) -> Any:
+            return self._deliver(gather(slots[start:stop]), located, start, stop)
+
+        return [functools.partial(batch_at, *span) for span in itertools.pairwise(stretch.bounds)]
+
+    def _record_tasks(self, planned: _Planned) -> Iterator[tuple[Task, list[Piece]]]:
+        """Only the tasks refer to pieces, so each is freed after the last batch that needs it."""
+        stretch, located, pieces, piece_of_row = planned
+        needs = []
+        for start, stop in itertools.pairwise(stretch.bounds):
+            numbers = dict.fromkeys(piece_of_row[start:stop].tolist())
+            own = [pieces[number] for number in numbers if number >= 0]
+            needs.append(
+                (functools.partial(self._assemble, stretch, located, own, start, stop), own)
+            )
+        pieces.clear()
+        needs.reverse()
+        while needs:
+            yield needs.pop()
+
+    def _assemble(
+        self, stretch: Stretch, located: Located, pieces: list[Piece], start: int, stop: int
+    ) -> Any:
+        reader = reader_of(pieces, self._shards)
+        try:
+            batch = self._collator.assemble(Selection(reader, located, start, stop))
+        except DamagedDataError as error:
+            alone = Stretch(stretch.samples[start:stop], [0, stop - start])
+            mended = self._mend(error, alone, reader)
+            located, (start, stop) = self._locate(mended), mended.bounds
+            batch = self._collator.assemble(Selection(reader, located, start, stop))
+        return self._deliver(batch, located, start, stop)
+
+    def _deliver(self, batch: Any, located: Located, start: int, stop: int) -> Any:
+        batch = self._finish(batch) if self._finish else batch
+        if not self._with_ids:
+            return batch
+        return self._view.qualified(located.ids(start, stop), located.shards[start:stop]), batch
+
+    def _mend(self, error: Exception, stretch: Stretch, reader: ShardReader | None) -> Stretch:
+        if self._salvage is None:
+            raise error
+        return self._salvage.mend(stretch, self._index, reader)
+
+    def _locate(self, stretch: Stretch) -> Located:
+        return Located(self._view.catalog, self._view.positions(stretch.samples), self._index)
+
+    def _index(self, shard: int) -> ShardIndex:
+        index = self._view.catalog.index(shard)
+        if self._with_ids:
+            index.load_ids()
+        return index
+
+
+def _started(planned: Iterator[_Planned], downloads: Downloads | None) -> Iterator[_Planned]:
+    for each in planned:
+        if downloads:
+            downloads.start(each.pieces)
+        yield each

@@ -9,22 +9,22 @@ from shardprep.format.members import FIELDS, bytes_of
 from shardprep.format.shard_index import ShardIndex
 from shardprep.interface import Members
 from shardprep.interface.buffers import BufferPool
-from shardprep.read.fetch import OpenShards
+from shardprep.read.fetch import ShardReader
 from shardprep.read.located import Located
 from shardprep.read.permutation import Positions
 
-Blocks = list[tuple[ShardIndex, Positions]]
-"""Shards, each with the first samples of some of its blocks."""
+Blocks = list[tuple[int, ShardIndex, Positions]]
+"""Shards, each with its index and the first samples of some of its blocks."""
 
 
 def load_blocks(
-    shards: OpenShards, located: Located, pool: BufferPool
+    shards: ShardReader, located: Located, pool: BufferPool
 ) -> tuple[Members, Positions]:
     """The joined arrays, and each sample's slot in them."""
     blocks: Blocks = []
     slots = np.empty(len(located.within), np.int64)
     joined = 0
-    for index, rows in located.groups:
+    for shard, index, rows in located.groups:
         firsts, within = index.first_samples(), located.within[rows]
         records = firsts.searchsorted(within, "right") - 1
         needed = np.flatnonzero(np.bincount(records))
@@ -33,22 +33,22 @@ def load_blocks(
         shifts[needed] = joined + np.cumsum(sizes) - sizes - firsts[needed]
         slots[rows] = within + shifts[records]
         joined += int(sizes.sum())
-        blocks.append((index, firsts[needed]))
-    names = (name for name in blocks[0][0].members if name != FIELDS)
+        blocks.append((shard, index, firsts[needed]))
+    names = (name for name in blocks[0][1].members if name != FIELDS)
     return {name: _join(shards, blocks, name, pool) for name in names}, slots
 
 
-def _join(shards: OpenShards, blocks: Blocks, name: str, pool: BufferPool) -> NDArray[Any]:
-    spans = np.concatenate([index.spans(name, firsts) for index, firsts in blocks])
-    owners = [(index, first) for index, firsts in blocks for first in firsts.tolist()]
-    like = blocks[0][0].place(name, 0)
+def _join(shards: ShardReader, blocks: Blocks, name: str, pool: BufferPool) -> NDArray[Any]:
+    spans = np.concatenate([index.spans(name, firsts) for _, index, firsts in blocks])
+    owners = [(shard, index, first) for shard, index, firsts in blocks for first in firsts.tolist()]
+    like = blocks[0][1].place(name, 0)
     array = pool.empty((int(spans[:, 4].sum()), *like.shape[1:]), like.dtype)
     memory, ends = bytes_of(array), spans[:, 1].cumsum().tolist()
     requests = [
-        (index.number, offset, checksum, packed, memory[end - size : end])
-        for (index, _), (offset, size, checksum, packed, _), end in zip(
+        (shard, offset, checksum, packed, memory[end - size : end])
+        for (shard, _, _), (offset, size, checksum, packed, _), end in zip(
             owners, spans.tolist(), ends, strict=True
         )
     ]
-    shards.read(requests, lambda number: ShardIndex.id_of(*owners[number]))
+    shards.read(requests, lambda number: ShardIndex.id_of(*owners[number][1:]))
     return array

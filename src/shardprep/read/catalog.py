@@ -2,7 +2,8 @@
 
 import functools
 import re
-from typing import Any
+from collections.abc import Callable
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,36 +11,61 @@ from xxhash import xxh3_64_intdigest
 
 from shardprep.errors import OptionError
 from shardprep.format.ids import encode_id
+from shardprep.format.layout import shard_name
 from shardprep.format.manifest import read_manifest
 from shardprep.format.shard_index import ShardIndex
 from shardprep.format.shard_table import ShardTable
 from shardprep.read.permutation import Positions
-from shardprep.storage import Folder
+from shardprep.read.prefetch import prefetched
+from shardprep.read.shard_file import ShardFile
+from shardprep.storage import DiskCache, Folder
 
 _KEPT_INDEXES = 1024
+_INDEXES_IN_FLIGHT = 16
 _ROW_NUMBER = re.compile(r"0|[1-9][0-9]{0,17}")
+
+
+class Locator(Protocol):
+    """What reading needs of a catalog, or of several that are joined."""
+
+    remote: bool
+
+    def locate(self, samples: Positions) -> tuple[Positions, Positions]: ...
+
+    def index(self, shard: int, /) -> ShardIndex: ...
+
+    def shard_file(self, shard: int) -> ShardFile: ...
 
 
 class Catalog:
     """It loads an index when first needed, and holds no open file."""
 
-    def __init__(self, folder: Folder) -> None:
+    def __init__(self, folder: Folder, cache: DiskCache | None = None) -> None:
         self.folder = folder
+        self.remote = folder.remote
+        self._cache = cache if folder.remote else None
         self.manifest = read_manifest(folder)
         self.table = ShardTable(folder, self.manifest)
         self._start_caches()
 
     def _start_caches(self) -> None:
         # lru_cache is safe among threads without a lock, which a fork could leave held.
-        self.index = functools.lru_cache(_KEPT_INDEXES)(functools.partial(_load_index, self.table))
+        self._kept = functools.lru_cache(_KEPT_INDEXES)(functools.partial(_load_index, self.table))
         self._by_hash: tuple[NDArray[np.uint64], Positions] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"folder": self.folder, "manifest": self.manifest, "table": self.table}
+        return {**vars(self), "_kept": None, "_by_hash": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         self._start_caches()
+
+    def index(self, shard: int, /) -> ShardIndex:
+        return self._kept(shard)
+
+    def shard_file(self, shard: int) -> ShardFile:
+        totals = self.table.totals(shard)
+        return ShardFile(self.folder, shard_name(shard), totals.bytes, totals.checksum, self._cache)
 
     def locate(self, samples: Positions) -> tuple[Positions, Positions]:
         """The samples' shards, and their numbers in those."""
@@ -48,11 +74,14 @@ class Catalog:
 
     def lengths(self) -> Positions:
         """Every sample's length, from one pass over the indexes."""
-        shards = self.table.with_samples()
-        if "length" not in self.index(shards[0]).column_names:
+        if "length" not in self.index(self.table.with_samples()[0]).column_names:
             raise OptionError(f"{self.folder.label()} has no lengths, so pass only batch_size.")
-        columns = [self.table.index(number).column("length") for number in shards]
-        return np.concatenate(columns).astype(np.int64)
+        return np.concatenate(self._from_every_index(_lengths_in)).astype(np.int64)
+
+    def _from_every_index(self, take: Callable[[ShardIndex], NDArray[Any]]) -> list[NDArray[Any]]:
+        threads = _INDEXES_IN_FLIGHT if self.remote else 1
+        shards = iter(self.table.with_samples())
+        return list(prefetched(lambda n: take(self.table.index(n)), shards, threads, 2 * threads))
 
     def find(self, sample_id: str) -> int | None:
         """The sample with this id."""
@@ -68,8 +97,7 @@ class Catalog:
     def _find_name(self, sample_id: str) -> int | None:
         """The first call reads every index, and keeps 16 bytes a sample."""
         if self._by_hash is None:
-            shards = self.table.with_samples()
-            hashes = np.concatenate([self.table.index(number).id_hashes() for number in shards])
+            hashes = np.concatenate(self._from_every_index(ShardIndex.id_hashes))
             order = np.argsort(hashes)
             self._by_hash = hashes[order], order
         hashes, order = self._by_hash
@@ -79,6 +107,10 @@ class Catalog:
             if self.index(int(shard)).id_of(int(within)) == sample_id:
                 return int(sample)
         return None
+
+
+def _lengths_in(index: ShardIndex) -> NDArray[Any]:
+    return index.column("length")
 
 
 def _load_index(table: ShardTable, number: int) -> ShardIndex:

@@ -1,5 +1,7 @@
 """A prepared dataset, by position or id."""
 
+import copy
+import inspect
 import operator
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
@@ -7,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch.utils.data
 
-from shardprep.errors import UnknownSampleError
+from shardprep.errors import OptionError, UnknownSampleError
 from shardprep.format.ids import ids_in
 from shardprep.format.layout import shard_name, shard_of_key
 from shardprep.format.members import FIELDS, decode_members
@@ -18,48 +20,99 @@ from shardprep.interface.options import whole_number
 from shardprep.read.catalog import Catalog
 from shardprep.read.fetch import OpenShards
 from shardprep.read.located import Located
+from shardprep.read.permutation import Positions
 from shardprep.read.selection import Selection
+from shardprep.read.subset import Subset, split_sides
+
+_IDS_AT_ONCE = 1 << 16
 
 
 class Dataset(torch.utils.data.Dataset[Sample]):
     """A map-style dataset, safe to use from threads and from forked or spawned workers."""
 
     def __init__(
-        self, catalog: Catalog, recipe: Recipe, collator: Collator, max_open_files: int | None
+        self,
+        catalog: Catalog,
+        recipe: Recipe,
+        options: Mapping[str, Any],
+        max_open_files: int | None,
     ) -> None:
         self.catalog = catalog
         self.manifest = catalog.manifest
         self.recipe = recipe
         """The recipe with the options that made this dataset."""
-        self.collate = collator
+        self._options = _with_defaults(recipe, options)
+        self.collate = recipe.collator()(recipe, self.manifest.facts, **options)
         """Makes a batch of a list of samples; a DataLoader's `collate_fn`."""
+        self.subsets: tuple[Subset, ...] = ()
+        """The splits that led here from the whole dataset."""
         self.set_epoch(0)
         self.block_memory = BufferPool()
         self.max_open_files = max_open_files
-        self._shards = OpenShards(catalog.folder, max_open_files)
+        self._length = self.manifest.samples
+        self._shards = OpenShards(catalog, max_open_files)
+        self._raw_collator: Collator | None = None
 
     def __repr__(self) -> str:
         return f"<{self.recipe.name} dataset of {len(self):,} samples at {self._label}>"
 
     def __len__(self) -> int:
-        return self.manifest.samples
+        return self._length
 
     def __getitem__(self, key: int | str) -> Sample:
         """The sample at a position, or with an id."""
-        located = Located(self.catalog, np.array([self._position(key)]))
-        selection = Selection(self._shards, located, 0, 1)
+        position = self.positions(np.array([self._number(key)]))
+        selection = Selection(
+            self._shards, Located(self.catalog, position, self.catalog.index), 0, 1
+        )
         return self._sample(*selection.record(0), selection.id_of(0))
 
     def __iter__(self) -> Iterator[Sample]:
         return map(self.__getitem__, range(len(self)))
 
     def __contains__(self, sample_id: object) -> bool:
-        return isinstance(sample_id, str) and self.catalog.find(sample_id) is not None
+        return isinstance(sample_id, str) and self._find(sample_id) is not None
 
     def ids(self) -> Iterator[str]:
         """Every id in order, from the indexes alone."""
-        for index in map(self.catalog.table.index, self.catalog.table.with_samples()):
-            yield from map(index.id_of, range(index.totals.samples))
+        for start in range(0, len(self), _IDS_AT_ONCE):
+            positions = self.positions(np.arange(start, min(start + _IDS_AT_ONCE, len(self))))
+            yield from Located(self.catalog, positions, self.catalog.index).ids(0, len(positions))
+
+    def split(self, validation: float | int = 0.1, seed: int = 0) -> tuple["Dataset", "Dataset"]:
+        """Datasets for training and validation, the second with this share or count of samples.
+
+        A sample's side follows from its position, the share and the seed, and from nothing else.
+        """
+        sides = split_sides(validation, len(self), whole_number("seed", seed, -(2**63)))
+        train, held_out = (copy.copy(self) for _ in sides)
+        for dataset, subset in zip((train, held_out), sides, strict=True):
+            dataset.subsets, dataset._length = (*self.subsets, subset), subset.count(len(self))
+        return train, held_out
+
+    def positions(self, numbers: Positions) -> Positions:
+        """Where these samples stand in the whole dataset, if this is one side of a split."""
+        for subset in reversed(self.subsets):
+            numbers = subset.positions(numbers)
+        return numbers
+
+    def lengths(self) -> Positions:
+        """Every sample's length, from one pass over the indexes."""
+        lengths = self.catalog.lengths()
+        return lengths[self.positions(np.arange(len(self)))] if self.subsets else lengths
+
+    def batch_terms(self) -> dict[str, Any]:
+        """What datasets must agree on to share a batch."""
+        terms = {**self.manifest.options, **self.manifest.facts}
+        kept = {name: value for name, value in terms.items() if name not in self.recipe.incidental}
+        return {"the recipe": self.recipe.name, **kept, **self._options}
+
+    def raw_collator(self) -> Collator | None:
+        """A collator that leaves normalising to `normalize`, if this dataset's does it itself."""
+        if self._raw_collator is None and self._options.get("normalize"):
+            options = {**self._options, "normalize": False}
+            self._raw_collator = self.recipe.collator()(self.recipe, self.manifest.facts, **options)
+        return self._raw_collator
 
     def names(self) -> tuple[str, ...]:
         """The fields of a sample."""
@@ -75,6 +128,8 @@ class Dataset(torch.utils.data.Dataset[Sample]):
     @property
     def shard_urls(self) -> list[str]:
         """The shards in order, for `webdataset.WebDataset`."""
+        if self.subsets:
+            raise OptionError("both sides of a split share every shard; use shardprep.loader.")
         numbers = self.catalog.table.with_samples()
         return [self.catalog.folder.address(shard_name(number)) for number in numbers]
 
@@ -102,9 +157,15 @@ class Dataset(torch.utils.data.Dataset[Sample]):
         sample = self.collate.sample({**members, EPOCH_KEY: self._epoch_key}, slot)
         return {**sample, "__id__": sample_id}
 
-    def _position(self, key: int | str) -> int:
+    def _find(self, sample_id: str) -> int | None:
+        number = self.catalog.find(sample_id)
+        for subset in self.subsets:
+            number = None if number is None else subset.number_of(number)
+        return number
+
+    def _number(self, key: int | str) -> int:
         if isinstance(key, str):
-            if (found := self.catalog.find(key)) is None:
+            if (found := self._find(key)) is None:
                 raise UnknownSampleError(f"{self._label} has no sample with the id {key!r}.")
             return found
         position = operator.index(key)
@@ -113,3 +174,13 @@ class Dataset(torch.utils.data.Dataset[Sample]):
                 f"{self._label} has {len(self):,} samples, so none at position {position}."
             )
         return position % len(self)
+
+
+def _with_defaults(recipe: Recipe, options: Mapping[str, Any]) -> dict[str, Any]:
+    parameters = inspect.signature(recipe.collator()).parameters.values()
+    known = {each.name: each.default for each in parameters if each.kind is each.KEYWORD_ONLY}
+    if unknown := [name for name in options if name not in known]:
+        raise OptionError(
+            f"a {recipe.name} dataset has no option {unknown[0]!r}; it has: {', '.join(known)}."
+        )
+    return {**known, **options}

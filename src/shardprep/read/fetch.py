@@ -10,30 +10,20 @@ from xxhash import xxh3_64_intdigest as checksum
 from shardprep.errors import MissingFileError
 from shardprep.format.compression import decompress_payload
 from shardprep.format.damage import damaged, missing
-from shardprep.format.layout import shard_name
-from shardprep.storage import Folder, OpenFile
+from shardprep.read.catalog import Locator
+from shardprep.storage import OpenFile
 
 _MOST_OPEN_SHARDS = 512
+_FRESH_TRIES = 2
 
 Request = tuple[int, int, int, int, memoryview]
 """A shard's number, a member's offset, checksum and packed size, and the memory that it fills."""
 
 
-class OpenShards:
-    """A bounded set of open shards. One that is dropped closes once no thread is reading it."""
-
-    def __init__(self, folder: Folder, most: int | None) -> None:
-        self._folder = folder
-        self._most = most
-        allowed = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-        kept = _MOST_OPEN_SHARDS if allowed < 0 else min(_MOST_OPEN_SHARDS, allowed // 4)
-        self._open = functools.lru_cache(most or kept)(functools.partial(_open_shard, folder))
-
-    def __reduce__(self) -> tuple[type["OpenShards"], tuple[Folder, int | None]]:
-        return OpenShards, (self._folder, self._most)
-
-    def close(self) -> None:
-        self._open.cache_clear()
+class ShardReader:
+    def __init__(self, catalog: Locator, open_shard: Callable[[int], OpenFile]) -> None:
+        self.catalog = catalog
+        self.open = open_shard
 
     def read(
         self,
@@ -46,18 +36,47 @@ class OpenShards:
         for number, (shard, offset, expected, packed, out) in enumerate(requests):
             stored = np.empty(packed, np.uint8).data if packed else out
             try:
-                count = self._open(shard).read_into(offset, stored)
+                count = self.open(shard).read_into(offset, stored)
+                fault = None
+                if count < len(stored) or checksum(stored) != expected:
+                    fault = self._try_again(shard, offset, stored, expected, count)
             except MissingFileError as error:
-                label = self._folder.label(shard_name(shard))
+                label = self.catalog.shard_file(shard).label
                 raise missing(f"{label}, which holds {id_of(number)!r},") from error
-            sound = count == len(stored) and checksum(stored) == expected
-            if not sound or (packed and not decompress_payload(stored, out)):
-                fault = "it ends too early" if count < len(stored) else "the checksum fails"
-                label = self._folder.label(shard_name(shard))
-                raise damaged(label, f"{fault} for sample {id_of(number)!r}")
+            if fault or (packed and not decompress_payload(stored, out)):
+                label = self.catalog.shard_file(shard).label
+                raise damaged(label, f"{fault or 'zstd fails'} for sample {id_of(number)!r}")
             if then:
                 then(number)
 
+    def _try_again(
+        self, shard: int, offset: int, stored: memoryview, expected: int, count: int
+    ) -> str | None:
+        """What is wrong with a member, unless it only came to harm on its way here."""
+        file = self.catalog.shard_file(shard)
+        for _ in range(_FRESH_TRIES if file.folder.remote else 0):
+            count = file.read_afresh(offset, stored)
+            if count == len(stored) and checksum(stored) == expected:
+                return None
+        return "it ends too early" if count < len(stored) else "the checksum fails"
 
-def _open_shard(folder: Folder, number: int) -> OpenFile:
-    return folder.open(shard_name(number))
+
+class OpenShards(ShardReader):
+    """A bounded set of open shards. One that is dropped closes once no thread is reading it."""
+
+    def __init__(self, catalog: Locator, most: int | None) -> None:
+        self._most = most
+        allowed = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+        kept = _MOST_OPEN_SHARDS if allowed < 0 else min(_MOST_OPEN_SHARDS, allowed // 4)
+        self._kept = functools.lru_cache(most or kept)(functools.partial(_open_shard, catalog))
+        super().__init__(catalog, self._kept)
+
+    def __reduce__(self) -> tuple[type["OpenShards"], tuple[Locator, int | None]]:
+        return OpenShards, (self.catalog, self._most)
+
+    def close(self) -> None:
+        self._kept.cache_clear()
+
+
+def _open_shard(catalog: Locator, number: int) -> OpenFile:
+    return catalog.shard_file(number).open()

@@ -16,11 +16,20 @@ _SAMPLES_IN_A_STRETCH = 1024
 
 
 class LengthOrder:
-    """What is left of an epoch after the `earlier` legs. Its count of steps ignores `key`."""
+    """What is left of an epoch after the `earlier` legs. Its count of steps ignores `key`.
+
+    The epoch holds the samples in `drawn`, or else each once.
+    """
 
     def __init__(
-        self, lengths: Positions, earlier: Sequence[Leg], batching: Batching, key: int | None
+        self,
+        lengths: Positions,
+        earlier: Sequence[Leg],
+        batching: Batching,
+        key: int | None,
+        drawn: Positions | None = None,
     ) -> None:
+        lengths = lengths if drawn is None else lengths[drawn]
         self._world_size = batching.world_size
         left = np.arange(len(lengths))
         for leg in earlier:
@@ -32,6 +41,7 @@ class LengthOrder:
             left = np.sort(samples[np.cumsum(edges[:-1]) == 0])
         self.samples = len(left)
         self._samples, self._batches = _form_batches(lengths, left, batching, key)
+        self._samples = self._samples if drawn is None else drawn[self._samples]
         self.steps = -(-len(self._batches) // batching.world_size)
         self.repeats = self.steps * batching.world_size - len(self._batches)
 

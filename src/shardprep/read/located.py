@@ -1,40 +1,50 @@
 """What the indexes say of many samples at once."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from shardprep.format.shard_index import ShardIndex
-from shardprep.read.catalog import Catalog
+from shardprep.read.catalog import Locator
 from shardprep.read.permutation import Positions
 
 Lookup = Callable[[ShardIndex, Positions], NDArray[Any]]
 
 
+class Group(NamedTuple):
+    shard: int
+    shard_index: ShardIndex
+    rows: Positions
+    """Which of the samples are in that shard."""
+
+
 class Located:
     """Samples in any order. Each shard's index is asked once for all of its own."""
 
-    def __init__(self, catalog: Catalog, samples: Positions) -> None:
-        self._catalog = catalog
+    def __init__(
+        self, catalog: Locator, samples: Positions, index_of: Callable[[int], ShardIndex]
+    ) -> None:
+        self.catalog = catalog
         self.shards, self.within = catalog.locate(samples)
         order = np.argsort(self.shards, kind="stable")
         groups = np.split(order, np.flatnonzero(np.diff(self.shards[order])) + 1)
-        self.groups = [(catalog.index(self.shards.item(rows[0])), rows) for rows in groups]
-        """Each shard's index, and which of the samples are in it."""
+        shards = [self.shards.item(rows[0]) for rows in groups]
+        self._indexes = {shard: index_of(shard) for shard in shards}
+        self.groups = list(map(Group, shards, self._indexes.values(), groups))
         self._known: dict[tuple[str, str], NDArray[Any]] = {}
 
     def index_of(self, row: int) -> tuple[ShardIndex, int]:
         """A sample's shard, and its number there."""
-        return self._catalog.index(self.shards.item(row)), self.within.item(row)
+        return self._indexes[self.shards.item(row)], self.within.item(row)
 
     def id_of(self, row: int) -> str:
         index, sample = self.index_of(row)
         return index.id_of(sample)
 
     def ids(self, start: int, stop: int) -> list[str]:
-        if self.groups[0][0].numbered:
+        if self.groups[0].shard_index.numbered:
             return list(map(str, self._gather("rows", "", ShardIndex.rows_of)[start:stop].tolist()))
         return list(map(self.id_of, range(start, stop)))
 
@@ -48,9 +58,9 @@ class Located:
     def _gather(self, kind: str, name: str, look_up: Lookup) -> NDArray[Any]:
         if (kind, name) not in self._known:
             found = np.concatenate(
-                [look_up(index, self.within[rows]) for index, rows in self.groups]
+                [look_up(index, self.within[rows]) for _, index, rows in self.groups]
             )
             ordered = np.empty_like(found)
-            ordered[np.concatenate([rows for _, rows in self.groups])] = found
+            ordered[np.concatenate([group.rows for group in self.groups])] = found
             self._known[kind, name] = ordered
         return self._known[kind, name]

@@ -6,11 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from shardprep.read.permutation import Positions
+from shardprep.read.sequences import Arrange
 from shardprep.read.shares import Batching, Shares
-from shardprep.read.shuffle import Shuffle
-
-_RUNS_IN_AN_ORDERED_STRETCH = 16
-_SHORTEST_ORDERED_STRETCH = 1024
 
 
 class Leg(NamedTuple):
@@ -29,28 +26,14 @@ class Stretch(NamedTuple):
 
 
 class EpochOrder:
-    """What is left of an epoch after the `earlier` legs, shared out by `batching`.
-
-    `key` seeds the shuffle, whose runs hold `run` samples. With no key, order is input order.
-    With a `limit`, the epoch is the first so many samples of the whole sequence.
-    """
+    """What is left of an epoch of `samples` after the `earlier` legs, shared out by `batching`."""
 
     def __init__(
-        self,
-        samples: int,
-        earlier: Sequence[Leg],
-        batching: Batching,
-        key: int | None,
-        run: int,
-        limit: int | None = None,
+        self, samples: int, earlier: Sequence[Leg], batching: Batching, arrange: Arrange
     ) -> None:
-        self._run = run
-        self._shuffle = None
-        if key is not None:
-            # A limited epoch is not shared out first, or it would come from one rank's share.
-            first = Batching(1, 1, False) if limit else earlier[0].batching if earlier else batching
-            self._shuffle = Shuffle(run, Shares(samples, first).starts(), key)
-        self._samples = samples = min(samples, limit or samples)
+        self._samples = samples
+        first = earlier[0].batching if earlier else batching
+        self._sequence = arrange(Shares(samples, first).starts())
         # Each leg leaves a suffix of each rank's share; end to end, those are the next leg's list.
         self._leftovers: list[tuple[Positions, Positions]] = []
         for leg in earlier:
@@ -71,25 +54,23 @@ class EpochOrder:
             bounds = self.shares.taken(size, steps)
             places = self._places(rank, np.arange(bounds[0], bounds[-1]))
             bounds = bounds - bounds[0]
-            if self._shuffle:
-                inside = places.searchsorted(self._shuffle.window_end(int(places[0])))
-                bounds = bounds[: bounds.searchsorted(inside) + 1]
-            yield Stretch(self._samples_at(places[: bounds[-1]]), bounds.tolist())
+            inside = places.searchsorted(self._sequence.window_end(int(places[0])))
+            bounds = bounds[: bounds.searchsorted(inside) + 1]
+            yield Stretch(self._sequence.samples_at(places[: bounds[-1]]), bounds.tolist())
             step += len(bounds) - 1
         if step < self.shares.steps:
             owner = rank if size else rank % self.shares.samples
-            yield Stretch(self._samples_at(self._places(owner, np.zeros(1, np.int64))), [0, 1])
+            first_place = self._places(owner, np.zeros(1, np.int64))
+            yield Stretch(self._sequence.samples_at(first_place), [0, 1])
 
     def _most_steps(self) -> int:
         world_size, batch_size = self.shares.batching[:2]
-        if self._shuffle:
-            return -(-self._shuffle.widest_window // batch_size)
-        span = max(_SHORTEST_ORDERED_STRETCH, _RUNS_IN_AN_ORDERED_STRETCH * self._run)
-        return -(-span // (batch_size * world_size))
+        places_per_step = batch_size * world_size if self._sequence.dealt else batch_size
+        return -(-self._sequence.widest_window // places_per_step)
 
     def _places(self, rank: int, turns: Positions) -> Positions:
         """Where a rank's samples with these numbers stand in the sequence of the whole epoch."""
-        if self._shuffle is None:
+        if self._sequence.dealt:
             # Ranks take turns, so what earlier legs delivered is a prefix of the dataset.
             seen = self._samples - self.shares.samples
             return seen + rank + turns * self.shares.batching.world_size
@@ -97,6 +78,3 @@ class EpochOrder:
         for ends, taken_so_far in reversed(self._leftovers):
             places = places + taken_so_far[ends.searchsorted(places, "right")]
         return np.asarray(places)
-
-    def _samples_at(self, places: Positions) -> Positions:
-        return self._shuffle.samples_at(places) if self._shuffle else places

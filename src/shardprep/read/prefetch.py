@@ -8,6 +8,7 @@ import atexit
 import itertools
 import os
 import threading
+import time
 import weakref
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
@@ -20,19 +21,18 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 Box = SimpleQueue[tuple[Any, BaseException | None]]
 
+_NAME = "shardprep"
 _SECONDS_TO_STOP = 5.0
 
 
-class _Crew(Generic[Item]):
+class Crew(Generic[Item]):
     def __init__(self, work: Callable[[Item], object], threads: int) -> None:
         self._work = work
         self._tasks: SimpleQueue[tuple[Item, Box] | None] = SimpleQueue()
         self._stopping = False
         self._process = os.getpid()
-        self._caller = threading.get_ident()
         self._threads = [
-            threading.Thread(target=self._serve, name="shardprep", daemon=True)
-            for _ in range(threads)
+            threading.Thread(target=self._serve, name=_NAME, daemon=True) for _ in range(threads)
         ]
         _crews.add(self)
         for thread in self._threads:
@@ -40,13 +40,15 @@ class _Crew(Generic[Item]):
 
     def submit(self, item: Item) -> Box:
         box: Box = SimpleQueue()
-        self._tasks.put((item, box))
+        if self._stopping:
+            box.put((None, OptionError("this loop was closed.")))
+        else:
+            self._tasks.put((item, box))
         return box
 
     def result(self, box: Box) -> Any:
         if os.getpid() != self._process:
             raise OptionError("this loop began before a fork.\nStart a new one in this process.")
-        self._caller = threading.get_ident()
         result, error = box.get()
         if error is not None:
             raise error
@@ -56,19 +58,22 @@ class _Crew(Generic[Item]):
         self._stopping = True
         for _ in self._threads:
             self._tasks.put(None)
-        for thread in self._threads if wait or threading.get_ident() == self._caller else ():
-            thread.join(_SECONDS_TO_STOP)
+        deadline = time.monotonic() + _SECONDS_TO_STOP
+        for thread in self._threads if wait or threading.current_thread().name != _NAME else ():
+            thread.join(max(0.0, deadline - time.monotonic()))
 
     def _serve(self) -> None:
-        while (task := self._tasks.get()) and not self._stopping:
+        while task := self._tasks.get():
             try:
+                if self._stopping:  # Another thread may be waiting for this.
+                    raise OptionError("this loop was closed.")
                 task[1].put((self._work(task[0]), None))
             except BaseException as error:
                 task[1].put((None, error))
             del task  # Or the batch would outlive its last user.
 
 
-_crews: weakref.WeakSet[_Crew[Any]] = weakref.WeakSet()
+_crews: weakref.WeakSet[Crew[Any]] = weakref.WeakSet()
 
 
 @atexit.register
@@ -82,7 +87,7 @@ def prefetched(
     work: Callable[[Item], Result], items: Iterator[Item], threads: int, ahead: int
 ) -> Generator[Result, None, None]:
     """`map(work, items)`, in order. A failure is raised in its turn; closing ends the threads."""
-    crew = _Crew(work, threads)
+    crew = Crew(work, threads)
     try:
         pending = deque(map(crew.submit, itertools.islice(items, ahead)))
         for item in items:

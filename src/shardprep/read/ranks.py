@@ -8,9 +8,35 @@ from shardprep.errors import OptionError
 from shardprep.interface.options import whole_number
 
 
+class Ranks:
+    """Looked up when needed, as a loader is often made before its trainer starts the ranks."""
+
+    def __init__(self, rank: int | None, world_size: int | None) -> None:
+        self._given = rank, world_size
+        if self.known:
+            self.find()
+
+    def __reduce__(self) -> tuple[type["Ranks"], tuple[int | None, int | None]]:
+        # A spawned DataLoader worker has no process group to ask.
+        return Ranks, self.find() if _in_a_group() else self._given
+
+    @property
+    def known(self) -> bool:
+        """Not so in a process that Lightning has launched, and will tell its rank later."""
+        launched = "LOCAL_RANK" in os.environ and "RANK" not in os.environ
+        return self._given[0] is not None or _in_a_group() or not launched
+
+    def find(self) -> tuple[int, int]:
+        return find_rank(*self._given)
+
+
+def _in_a_group() -> bool:
+    return torch.distributed.is_available() and torch.distributed.is_initialized()
+
+
 def find_rank(rank: int | None, world_size: int | None) -> tuple[int, int]:
     """The rank and world size: as given, else torch.distributed's, else RANK and WORLD_SIZE."""
-    if torch.distributed.is_available() and torch.distributed.is_initialized():
+    if _in_a_group():
         rank = torch.distributed.get_rank() if rank is None and world_size != 1 else rank
         world_size = torch.distributed.get_world_size() if world_size is None else world_size
     if world_size is None:

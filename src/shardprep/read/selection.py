@@ -9,14 +9,14 @@ from numpy.typing import NDArray
 
 from shardprep.format.members import FIELDS, bytes_of
 from shardprep.interface import Members
-from shardprep.read.fetch import OpenShards
+from shardprep.read.fetch import ShardReader
 from shardprep.read.located import Located
 
 
 class Selection:
     """Rows `start` to `stop` of some located samples. It is the collator's `StoredSamples`."""
 
-    def __init__(self, shards: OpenShards, located: Located, start: int, stop: int) -> None:
+    def __init__(self, shards: ShardReader, located: Located, start: int, stop: int) -> None:
         self._shards = shards
         self._located = located
         self._rows = slice(start, stop)
@@ -65,6 +65,7 @@ class Selection:
         index, sample = self._located.index_of(self._start + row)
         place = index.place(name, index.record_of(sample)[0])
         array = np.empty(place.shape, place.dtype)
-        request = (index.number, place.offset, place.checksum, place.packed, bytes_of(array))
+        shard = self._located.shards.item(self._start + row)
+        request = (shard, place.offset, place.checksum, place.packed, bytes_of(array))
         self._shards.read([request], lambda _: self.id_of(row))
         return array

@@ -16,6 +16,13 @@ class Batching(NamedTuple):
     """If set, batches are formed by length, and `batch_size` is only a limit."""
 
 
+def share_starts(samples: int, world_size: int) -> Positions:
+    """Where each rank's share begins if they lie end to end, and then their total."""
+    each, larger = divmod(samples, world_size)
+    ranks = np.arange(world_size + 1)
+    return ranks * each + np.minimum(ranks, larger)
+
+
 @dataclass(frozen=True)
 class Shares:
     samples: int
@@ -32,10 +39,7 @@ class Shares:
         return max(0, self.steps * self.batching.world_size - self.samples)
 
     def starts(self) -> Positions:
-        """Where each rank's share begins if they lie end to end, and then their total."""
-        each, larger = divmod(self.samples, self.batching.world_size)
-        ranks = np.arange(self.batching.world_size + 1)
-        return ranks * each + np.minimum(ranks, larger)
+        return share_starts(self.samples, self.batching.world_size)
 
     def sizes(self) -> Positions:
         return np.diff(self.starts())

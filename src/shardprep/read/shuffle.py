@@ -9,6 +9,7 @@ import numpy as np
 
 from shardprep.interface.hashing import derive_key
 from shardprep.read.permutation import Positions, permute, shuffled_range
+from shardprep.read.sequences import Sequence
 
 WINDOW_RUNS = 128
 _RUN_BYTES = 1 << 20
@@ -26,6 +27,10 @@ def run_length(samples: int, records: int, size: int) -> int:
     return max(1, length)
 
 
+def window_length(run: int) -> int:
+    return max(_SMALLEST_WINDOW, WINDOW_RUNS * run)
+
+
 class Window(NamedTuple):
     start: int
     """Its place in the epoch's sequence."""
@@ -33,23 +38,24 @@ class Window(NamedTuple):
     """In the order of delivery."""
 
 
-class Shuffle:
+class Shuffle(Sequence):
     """One epoch's sequence of all samples. No window crosses from one rank's share to the next."""
 
-    def __init__(self, run: int, share_starts: Positions, key: int) -> None:
+    dealt = False
+
+    def __init__(self, run: int, share_starts: Positions, key: int, window: int) -> None:
         self._run = run
         self._share_starts = share_starts
         self._samples = int(share_starts[-1])
         self._key = key
         self._last: Window | None = None
-        self.widest_window = max(_SMALLEST_WINDOW, WINDOW_RUNS * run)
+        self.widest_window = window
 
     def window_end(self, place: int) -> int:
         window = self._window(place)
         return window.start + len(window.samples)
 
     def samples_at(self, places: Positions) -> Positions:
-        """The samples at these ascending places of the sequence."""
         pieces = []
         while len(places):
             window = self._window(int(places[0]))

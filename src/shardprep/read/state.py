@@ -2,14 +2,17 @@
 
 import dataclasses
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Literal
 
 from shardprep.errors import OptionError
+from shardprep.interface.hashing import derive_key
 from shardprep.interface.options import one_of, whole_number
 from shardprep.read.order import Leg
 from shardprep.read.shares import Batching, Shares
 
 _VERSION = 1
+
+Shuffling = bool | Literal["full"]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -17,11 +20,17 @@ class State:
     """It names no rank, so any rank's state restores them all."""
 
     dataset: str
-    shuffle: bool
+    view: str
+    """The split, or the weights of a mix."""
+    shuffle: Shuffling
     seed: int
     samples_per_epoch: int
     epoch: int
     legs: tuple[Leg, ...] = ()
+
+    @property
+    def key(self) -> int:
+        return derive_key(self.seed, self.epoch)
 
     def split_at(self, batching: Batching) -> tuple[tuple[Leg, ...], int]:
         """The legs that are over, and the steps already taken with `batching`."""
@@ -60,6 +69,7 @@ def parse_state(saved: Mapping[str, Any], own: State, by_length: bool) -> State:
         one_of("its version", saved["version"], [_VERSION])
         state = State(
             dataset=saved["dataset"],
+            view=saved["view"],
             shuffle=saved["shuffle"],
             seed=saved["seed"],
             samples_per_epoch=saved["samples_per_epoch"],
@@ -74,6 +84,11 @@ def parse_state(saved: Mapping[str, Any], own: State, by_length: bool) -> State:
         raise OptionError(
             f"the state was saved for another dataset (fingerprint {state.dataset}, not "
             f"{own.dataset}).\nOpen that dataset, or start this one without the state."
+        )
+    if state.view != own.view:
+        raise OptionError(
+            f"the state was saved for another split or mix ({state.view}, not {own.view}).\n"
+            "Split or mix the datasets as before, or start without the state."
         )
     for name in ("shuffle", "seed", "samples_per_epoch"):
         if getattr(state, name) != getattr(own, name):

@@ -39,6 +39,10 @@ class Docs(TokenizerRecipe, ImageRecipe):
     """Options that are None take their value from the tiling scheme."""
 
     name: ClassVar[str] = "docs"
+    incidental = (
+        *ImageRecipe.incidental,
+        *("tokenizer", "max_length", "answer", "max_tiles", "overview", "dpi"),
+    )
 
     tokenizer: str = "HuggingFaceTB/SmolLM2-135M-Instruct"
     max_length: int = 2048

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 @dataclass(frozen=True, kw_only=True)
 class Naflex(ImageRecipe):
     name: ClassVar[str] = "naflex"
+    incidental = (*ImageRecipe.incidental, "grid", "metadata")
 
     patch_size: int = 16
     max_patches: int = 256

@@ -28,6 +28,10 @@ _TAKEN = ("input", "target", "mask", "frame", "position", "name", "json", "offse
 @dataclass(frozen=True, kw_only=True)
 class Patches(ImageRecipe):
     name: ClassVar[str] = "patches"
+    incidental = (
+        *ImageRecipe.incidental,
+        *("threshold", "draws", "seed", "target_folder", "input_folder", "mask_folder"),
+    )
 
     patch_size: int = 32
     jitter: int = 8

@@ -21,6 +21,18 @@ DataSource = str | tuple[str | os.PathLike[str], str, str]
 class Speech(TokenizerRecipe):
     name: ClassVar[str] = "speech"
     needs_source: ClassVar[bool] = False
+    incidental = (
+        *(
+            "resample",
+            "mono",
+            "min_duration",
+            "max_duration",
+            "seed",
+            "encoding",
+            "command_timeout",
+        ),
+        *("tokenizer", "sources", "preprocess", "preprocess_module"),
+    )
 
     data: Sequence[DataSource] = field(default=(), metadata=LOCATION)
     """Each a (path, name, type), or the three joined by commas."""

@@ -28,6 +28,10 @@ _REMARKS = {
 class Triples(TokenizerRecipe):
     name: ClassVar[str] = "triples"
     numbered: ClassVar[bool] = True
+    incidental = (
+        *("tokenizer", "query_marker", "doc_marker", "doc_maxlen"),
+        *("columns", "unquote", "encoding"),
+    )
 
     tokenizer: str = "google-bert/bert-base-uncased"
     query_maxlen: int = 32

@@ -1,0 +1,153 @@
+"""What a loader reads: one dataset, or several that are mixed by weight."""
+
+import functools
+import itertools
+import math
+from fractions import Fraction
+
+import numpy as np
+
+from shardprep.errors import OptionError
+from shardprep.interface.hashing import derive_key
+from shardprep.read.catalog import Locator
+from shardprep.read.dataset import Dataset
+from shardprep.read.joined import JoinedCatalog
+from shardprep.read.mixture import Mixture, Stream
+from shardprep.read.permutation import Positions
+from shardprep.read.sequences import Sequence, UniformShuffle
+from shardprep.read.shares import share_starts
+from shardprep.read.shuffle import Shuffle, run_length, window_length
+from shardprep.read.state import Shuffling, State
+
+
+class View:
+    """A dataset, or one side of its split. The order numbers its samples from 0."""
+
+    def __init__(self, dataset: Dataset) -> None:
+        self.datasets = [dataset]
+        self.catalog: Locator = dataset.catalog
+
+    def __len__(self) -> int:
+        return sum(map(len, self.datasets))
+
+    @property
+    def fingerprint(self) -> str:
+        return "+".join(dataset.manifest.fingerprint for dataset in self.datasets)
+
+    @property
+    def description(self) -> str:
+        """What a state must agree on, besides the datasets."""
+        return _splits_of(self.datasets[0])
+
+    def epoch_length(self, wanted: int | None) -> int:
+        return min(len(self), wanted or len(self))
+
+    def is_whole(self, state: State) -> bool:
+        """Whether every epoch holds each sample once."""
+        return state.samples_per_epoch == len(self)
+
+    def sequence(self, state: State, starts: Positions) -> Sequence:
+        if not self.is_whole(state):
+            # Not shared out first, or a short epoch would come from one rank's share.
+            starts = share_starts(len(self), 1)
+        return _arrange(self.datasets[0], state.shuffle, state.key, starts)
+
+    def positions(self, samples: Positions) -> Positions:
+        """Where the catalog has them."""
+        return self.datasets[0].positions(samples)
+
+    def lengths(self) -> Positions:
+        return np.concatenate([dataset.lengths() for dataset in self.datasets])
+
+    def qualified(self, ids: list[str], shards: Positions) -> list[str]:
+        return ids
+
+
+class Mix(View):
+    """Several datasets, drawn from by weight. Give it to `shardprep.loader`."""
+
+    catalog: JoinedCatalog
+
+    def __init__(self, datasets: dict[str, Dataset], weights: list[Fraction]) -> None:
+        self.names, self.datasets = list(datasets), list(datasets.values())
+        self.weights = [weight / sum(weights) for weight in weights]
+        self.catalog = JoinedCatalog([dataset.catalog for dataset in self.datasets])
+        self._bases = np.cumsum([0, *map(len, self.datasets)])
+        for dataset in self.datasets[1:]:
+            _check_alike(self.datasets[0], dataset)
+
+    def __repr__(self) -> str:
+        parts = zip(self.weights, self.datasets, strict=True)
+        return f"<mix of {', '.join(f'{float(share):.1%} {each!r}' for share, each in parts)}>"
+
+    @property
+    def description(self) -> str:
+        parts = zip(self.weights, map(_splits_of, self.datasets), strict=True)
+        return " + ".join(f"{weight} x {splits}" for weight, splits in parts)
+
+    def epoch_length(self, wanted: int | None) -> int:
+        return wanted or len(self)
+
+    def is_whole(self, state: State) -> bool:
+        return False
+
+    def sequence(self, state: State, starts: Positions) -> Sequence:
+        def arrange(source: int, number: int, shares: Positions) -> Sequence:
+            key = derive_key(state.seed, "source", source, number)
+            return _arrange(self.datasets[source], state.shuffle, key, shares, self.weights[source])
+
+        streams = [
+            Stream(len(dataset), weight, functools.partial(arrange, source))
+            for source, (dataset, weight) in enumerate(
+                zip(self.datasets, self.weights, strict=True)
+            )
+        ]
+        first = self.datasets[0]
+        like = _arrange(first, state.shuffle, 0, share_starts(len(first), 1))
+        return Mixture(streams, state.epoch, starts, like.widest_window, like.dealt)
+
+    def positions(self, samples: Positions) -> Positions:
+        positions = np.empty_like(samples)
+        for source, (start, stop) in enumerate(itertools.pairwise(self._bases)):
+            own = (start <= samples) & (samples < stop)
+            within = self.datasets[source].positions(samples[own] - start)
+            positions[own] = self.catalog.first_samples[source] + within
+        return positions
+
+    def qualified(self, ids: list[str], shards: Positions) -> list[str]:
+        """An id is unique only in its dataset, so that dataset's name goes before it."""
+        sources = self.catalog.sources_of(shards).tolist()
+        return [f"{self.names[source]}:{each}" for source, each in zip(sources, ids, strict=True)]
+
+
+def _arrange(
+    dataset: Dataset,
+    shuffle: Shuffling,
+    key: int,
+    starts: Positions,
+    weight: Fraction = Fraction(1),
+) -> Sequence:
+    if shuffle == "full":
+        return UniformShuffle(len(dataset), key)
+    manifest = dataset.manifest
+    run = run_length(manifest.samples, manifest.records, manifest.bytes)
+    run = max(1, round(run * len(dataset) / manifest.samples))  # A split's runs span as many bytes.
+    if not shuffle:
+        return Sequence(run)
+    # The windows of a mix's sources add up to one, so that it holds no more than a dataset does.
+    return Shuffle(run, starts, key, max(4 * run, math.ceil(weight * window_length(run))))
+
+
+def _splits_of(dataset: Dataset) -> str:
+    return ", then ".join(map(str, dataset.subsets)) or "all"
+
+
+def _check_alike(first: Dataset, other: Dataset) -> None:
+    terms, others = first.batch_terms(), other.batch_terms()
+    for name in {**terms, **others}:
+        if terms.get(name) != others.get(name):
+            raise OptionError(
+                f"{first.catalog.folder.label()} and {other.catalog.folder.label()} cannot share "
+                f"a batch: {name} is {terms.get(name)!r} in one and {others.get(name)!r} in the "
+                "other.\nPrepare and open them alike."
+            )
