@@ -26,6 +26,8 @@ class Input(NamedTuple):
     """Anything else that the encoder needs, as JSON values."""
     problem: str | None = None
     """The reason to reject it, if the scan can already tell."""
+    row: int | None = None
+    """The row number with which `id` begins, if it has no other. An append renumbers it."""
 
 
 @dataclass
@@ -48,6 +50,12 @@ class Survey:
     """About how many rows there are, if each input holds many."""
     sequential: bool = False
     """Whether reaching an input means reading all before it, as in a compressed file."""
+    earlier: list[Any] = field(default_factory=list)
+    """With `--append`, the `mark` of each job so far. A numbered scan lists only what they lack."""
+    mark: Any = None
+    """JSON values by which a later, numbered scan knows how far into which file this one read."""
+    continues: int | None = None
+    """Which of `earlier` stopped where this scan starts, if it starts inside a file."""
     passed_over: int = 0
     """Files that are neither inputs nor rejections, such as notes beside images."""
     warnings: list[str] = field(default_factory=list)

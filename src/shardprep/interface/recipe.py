@@ -31,6 +31,8 @@ class Recipe(ABC):
     """Whether ids are row numbers that no scan has counted. Each row is a sample or a rejection."""
     needs_source: ClassVar[bool] = True
     """If not, its options can name the inputs, and the source is then the empty string."""
+    reuses_plan: ClassVar[bool] = False
+    """Whether encoders need only the scan's first input, so that a part can skip the rest of it."""
     incidental: ClassVar[tuple[str, ...]] = ()
     """Options and facts that may differ between datasets that are mixed into the same batches."""
 

@@ -66,13 +66,14 @@ def scan_image_manifest(
             try:
                 if row.problem:
                     raise BadInputError(row.problem)
+                number = None if "id" in row.fields else row.number
                 input_id = _as_text("id", row.fields.pop("id", row.number))
                 stamp = stamp_listed_file(
                     root, _as_text("image_path", row.fields.pop("image_path"))
                 )
-                yield Input(input_id, source, weight, (stamp,), row.fields)
+                yield Input(input_id, source, weight, (stamp,), row.fields, row=number)
             except BadInputError as error:
-                yield Input(str(row.number), source, problem=str(error))
+                yield Input(str(row.number), source, problem=str(error), row=row.number)
     except OSError as error:
         raise explain_fault(manifest, error) from error
 

@@ -5,11 +5,10 @@ import urllib.parse
 
 from shardprep.storage.cache import DiskCache
 from shardprep.storage.folder import Folder, OpenFile, Sink
-from shardprep.storage.local import SCRATCH, WORK, LocalFolder
+from shardprep.storage.local import WORK, LocalFolder
 from shardprep.storage.options import RemoteOptions
 
 __all__ = [
-    "SCRATCH",
     "WORK",
     "DiskCache",
     "Folder",

@@ -1,7 +1,9 @@
 """What the rest of the package may ask of a place that holds files."""
 
+import posixpath
 import threading
 from abc import ABC, abstractmethod
+from contextlib import AbstractContextManager
 from typing import ClassVar, Protocol
 
 from shardprep.errors import StorageError
@@ -51,6 +53,23 @@ class Folder(ABC):
     @abstractmethod
     def names(self, inside: str = "") -> list[str]:
         """What the folder or a subfolder holds, sorted; nothing if it does not exist."""
+
+    def sizes(self, inside: str = "") -> dict[str, int]:
+        """The same for its files alone, with their bytes."""
+        found = ((name, self.size(posixpath.join(inside, name))) for name in self.names(inside))
+        return {name: size for name, size in found if size is not None}
+
+    def create(self, name: str) -> AbstractContextManager[Sink]:
+        """Write a file that appears under `name` whole and durable, or not at all."""
+        raise NotImplementedError
+
+    def remove(self, name: str) -> None:
+        """It is no fault if there is no such file."""
+        raise NotImplementedError
+
+    def write(self, name: str, data: bytes) -> None:
+        with self.create(name) as sink:
+            sink.write(data)
 
     def read_range(
         self, name: str, start: int, stop: int, cancelled: threading.Event | None = None

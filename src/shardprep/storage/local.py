@@ -16,7 +16,6 @@ from shardprep.errors import JobError, MissingFileError, StorageError
 from shardprep.storage.folder import Folder, OpenFile, Sink
 
 WORK = ".work"
-SCRATCH = f"{WORK}/shardprep-scratch"
 
 # Hex digits cannot spell "tar", by which other libraries would take a leftover for a shard.
 _TEMPORARY_NAME = re.compile(r"[0-9a-f]{32}\.part")
@@ -80,7 +79,9 @@ class _LocalSink:
 
 
 class LocalFolder(Folder):
-    def __init__(self, path: str, label: str | None = None) -> None:
+    def __init__(self, path: str, label: str | None = None, work: str = WORK) -> None:
+        self.work = work
+        """The subfolder of unfinished files. Writers that share the folder each have their own."""
         # Absolute, so that the folder stays the same if the process changes directory.
         self.path = os.path.realpath(os.path.expanduser(path))
         self._label = path if label is None else label
@@ -118,11 +119,10 @@ class LocalFolder(Folder):
 
     @contextmanager
     def create(self, name: str) -> Iterator[Sink]:
-        """Write a file that appears under `name` whole and durable, or not at all."""
         label = self.label(name)
-        temporary = f"{WORK}/{secrets.token_hex(16)}.part"
+        temporary = f"{self.work}/{secrets.token_hex(16)}.part"
         with _explained(label):
-            os.makedirs(self.address(WORK), exist_ok=True)
+            os.makedirs(self.address(self.work), exist_ok=True)
             file = open(self.address(temporary), "xb")  # noqa: SIM115
         try:
             yield _LocalSink(file, label)
@@ -137,10 +137,6 @@ class LocalFolder(Folder):
             with suppress(OSError):
                 os.unlink(self.address(temporary))
             raise
-
-    def write(self, name: str, data: bytes) -> None:
-        with self.create(name) as sink:
-            sink.write(data)
 
     def move(self, name: str, target: "LocalFolder", new_name: str) -> None:
         """Rename a file durably, so that no later file can outlive it in a power cut."""
@@ -161,18 +157,22 @@ class LocalFolder(Folder):
         with suppress(OSError):
             os.rmdir(self.address(subfolder))
 
+    @property
+    def scratch(self) -> str:
+        return self.address(f"{self.work}/shardprep-scratch")
+
     def remove_scratch(self) -> None:
-        shutil.rmtree(self.address(SCRATCH), ignore_errors=True)
+        shutil.rmtree(self.scratch, ignore_errors=True)
 
     def remove_temporary_files(self) -> None:
-        for name in self.names(WORK):
+        for name in self.names(self.work):
             if _TEMPORARY_NAME.fullmatch(name):
-                self.remove(f"{WORK}/{name}")
-        self.remove_if_empty(WORK)
+                self.remove(f"{self.work}/{name}")
+        self.remove_if_empty(self.work)
 
     @contextmanager
-    def lock(self) -> Iterator[int]:
-        """Make the folder and be its only writer. Children that inherit the result share the lock.
+    def lock(self, *, shared: bool = False) -> Iterator[int]:
+        """Make the folder, and keep other writers out. Children that inherit the result do too.
 
         The kernel drops the lock with the last process that holds it, so it is never stale.
         """
@@ -184,7 +184,7 @@ class LocalFolder(Folder):
             descriptor = os.open(self.path, os.O_RDONLY)
         try:
             deadline = time.monotonic() + _LOCK_PATIENCE
-            while not _try_to_lock(descriptor):
+            while not _try_to_lock(descriptor, fcntl.LOCK_SH if shared else fcntl.LOCK_EX):
                 if time.monotonic() > deadline:
                     raise JobError(
                         f"another process is writing {self.label()}.\n"
@@ -196,9 +196,9 @@ class LocalFolder(Folder):
             os.close(descriptor)
 
 
-def _try_to_lock(descriptor: int) -> bool:
+def _try_to_lock(descriptor: int, kind: int) -> bool:
     try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
     except BlockingIOError:
         return False
     except OSError:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from shardprep.errors import DatasetError, JobError, OptionError, StorageError
 from shardprep.format.layout import MANIFEST, PLAN
 from shardprep.interface import Recipe, Survey
-from shardprep.storage import SCRATCH, Folder, LocalFolder
+from shardprep.storage import Folder, LocalFolder
 from shardprep.write import output
 from shardprep.write.build import allowed_rejections, build_unfinished
 from shardprep.write.changes import describe_changes, describe_library_changes, same_job
@@ -39,7 +39,7 @@ def run_job(
         output.refuse_foreign_folder(out)
         try:
             out.remove_scratch()
-            survey = Survey(output=out.path, scratch=out.address(SCRATCH))
+            survey = Survey(output=out.path, scratch=out.scratch)
             plan = make_plan(recipe, source, settings, survey, progress.scanned)
             if swapped and read_terms(out) == plan.terms:
                 settings = replace(settings, overwrite=False)  # That swap was this overwrite.

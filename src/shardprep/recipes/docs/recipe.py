@@ -39,6 +39,7 @@ class Docs(TokenizerRecipe, ImageRecipe):
     """Options that are None take their value from the tiling scheme."""
 
     name: ClassVar[str] = "docs"
+    reuses_plan = True
     incidental = (
         *ImageRecipe.incidental,
         *("tokenizer", "max_length", "answer", "max_tiles", "overview", "dpi"),

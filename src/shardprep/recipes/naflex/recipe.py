@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 @dataclass(frozen=True, kw_only=True)
 class Naflex(ImageRecipe):
     name: ClassVar[str] = "naflex"
+    reuses_plan = True
     incidental = (*ImageRecipe.incidental, "grid", "metadata")
 
     patch_size: int = 16
