@@ -1,12 +1,23 @@
 """Where bytes live. Every failure here leaves as a StorageError that names the file."""
 
 import os
-import urllib.parse
 
 from shardprep.storage.cache import DiskCache
 from shardprep.storage.folder import Folder, OpenFile, Sink
 from shardprep.storage.local import WORK, LocalFolder
 from shardprep.storage.options import RemoteOptions
+from shardprep.storage.source_stat import SourceStat
+from shardprep.storage.sources import (
+    join_source,
+    list_source,
+    local_copy,
+    open_source,
+    parent_source,
+    read_source,
+    stat_source,
+    use_options,
+)
+from shardprep.storage.urls import base_name, is_url, local_path, redact
 
 __all__ = [
     "WORK",
@@ -17,7 +28,20 @@ __all__ = [
     "OpenFile",
     "RemoteOptions",
     "Sink",
+    "SourceStat",
+    "base_name",
+    "is_url",
+    "join_source",
+    "list_source",
+    "local_copy",
+    "local_path",
     "open_folder",
+    "open_source",
+    "parent_source",
+    "read_source",
+    "redact",
+    "stat_source",
+    "use_options",
 ]
 
 Location = str | os.PathLike[str]
@@ -27,8 +51,7 @@ def open_folder(location: Location, options: RemoteOptions | None = None) -> Fol
     """The folder at a path or an fsspec URL. It need not exist."""
     text = os.fspath(location)
     if text.startswith("file://"):
-        path = text.removeprefix("file://")  # fsspec leaves these unescaped, and pathlib does not.
-        return LocalFolder(path if os.path.lexists(path) else urllib.parse.unquote(path))
+        return LocalFolder(local_path(text))
     if "://" not in text:
         return LocalFolder(text)
     from shardprep.storage.remote import RemoteFolder  # fsspec takes 0.1 s to import.

@@ -59,13 +59,13 @@ class Folder(ABC):
         found = ((name, self.size(posixpath.join(inside, name))) for name in self.names(inside))
         return {name: size for name, size in found if size is not None}
 
+    @abstractmethod
     def create(self, name: str) -> AbstractContextManager[Sink]:
         """Write a file that appears under `name` whole and durable, or not at all."""
-        raise NotImplementedError
 
+    @abstractmethod
     def remove(self, name: str) -> None:
         """It is no fault if there is no such file."""
-        raise NotImplementedError
 
     def write(self, name: str, data: bytes) -> None:
         with self.create(name) as sink:

@@ -1,5 +1,6 @@
 """Naming files under a URL, and keeping its credentials out of messages."""
 
+import os
 import posixpath
 import re
 import urllib.parse
@@ -11,6 +12,24 @@ _LOGIN = re.compile(r"(?<=://)[^/:\s]*:(?!\d+/|:)(?:[^/]*|[^@\s]*)(?=@)")
 _WEB_LOGIN = re.compile(r"(?:(?<=http://)|(?<=https://))[^/\s]+(?=@)")
 _QUERY = re.compile(r"(?<=\w\?)(?:(?!::)[^\s'\"])+|(?<=/\?)(?:(?!::)[^\s'\"])+")
 _SECRETS = (_LOGIN, _WEB_LOGIN, _QUERY)
+_SCHEME = re.compile(r"(?:\w+::)*[A-Za-z][\w+.-]*://")
+
+
+def is_url(path: str) -> bool:
+    """Whether fsspec is needed to reach it. `file://` starts a local path."""
+    return "://" in path and not path.startswith("file://") and bool(_SCHEME.match(path))
+
+
+def is_web(url: str) -> bool:
+    return url.startswith(_WEB)
+
+
+def local_path(path: str) -> str:
+    """A `file://` URL as a path, and anything else as it is."""
+    if not path.startswith("file://"):
+        return path
+    path = path.removeprefix("file://")  # fsspec leaves these unescaped, and pathlib does not.
+    return path if os.path.lexists(path) else urllib.parse.unquote(path)
 
 
 def join(url: str, name: str) -> str:
@@ -21,7 +40,63 @@ def join(url: str, name: str) -> str:
     if chained and "://" not in first:  # As in simplecache::s3://bucket, where the path is last.
         return first + chained + join(rest, name)
     path, mark, query = first.partition("?") if first.startswith(_WEB) else (first, "", "")
-    return posixpath.join(path, name) + mark + query + chained + rest
+    slash = "/" if path and not path.endswith("/") else ""
+    return path + slash + name + mark + query + chained + rest
+
+
+def _split(url: str) -> tuple[str, str, str, str]:
+    """What comes before the path, the path, a web URL's query, and the rest of a chain."""
+    scheme = _SCHEME.match(url)
+    assert scheme
+    at, login = scheme.end(), _LOGIN.match(url, scheme.end())
+    inner, chained, rest = url[at:].partition("::")
+    if chained and not is_web(url):  # As in zip://a.jpg::all.zip.
+        return url[:at], inner, "", chained + rest
+    after_login = login.end() if login else at
+    place, mark, query = (url, "", "")
+    if scheme[0].endswith(_WEB):
+        place, mark, query = url[after_login:].partition("?")
+        place = url[:after_login] + place
+    host, _, path = place[after_login:].partition("/")
+    return f"{place[:after_login]}{host}/", path, mark + query, ""
+
+
+def split_server(url: str) -> tuple[str, str]:
+    """The URL of the server's or the bucket's root, and the name that `join` adds to it."""
+    start, path, query, chain = _split(url)
+    if "?versionId=" in path:  # s3fs heeds it only if it sees it when it connects.
+        return url, ""
+    return start + chain, path + query
+
+
+def resolve(url: str, relative: str) -> str:
+    """The URL that a relative path leads to from a folder. Servers know nothing of `..`."""
+    start, path, query, chain = _split(url)
+    steps = path.removesuffix("/").split("/") if path else []
+    for step in (urllib.parse.quote(os.fsencode(relative)) if is_web(url) else relative).split("/"):
+        if step == "..":
+            del steps[-1:]
+        elif step != ".":
+            steps.append(step)
+    return start + "/".join(steps) + query + chain
+
+
+def parent(url: str) -> str:
+    start, path, query, chain = _split(url)
+    return start + posixpath.dirname(path) + query + chain
+
+
+def base_name(path: str) -> str:
+    """The last part of a path, or of a URL's path."""
+    if not is_url(path):
+        return os.path.basename(local_path(path))
+    name = posixpath.basename(_split(path)[1])
+    return urllib.parse.unquote(name) if is_web(path) else name
+
+
+def extension(path: str) -> str:
+    found = re.search(r"(\.\w{1,8}){1,2}$", base_name(path))
+    return found[0] if found else ""
 
 
 def redact(text: str) -> str:

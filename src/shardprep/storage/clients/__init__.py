@@ -46,7 +46,7 @@ def connect(url: str, options: RemoteOptions) -> Client:
     if not files.async_impl or "::" in url.partition("://")[0]:  # A cache poses as its target.
         client = BlockingClient(files, root, lambda: make()[0])
     elif "s3" in protocols:
-        from shardprep.storage.clients.s3 import S3Client
+        from shardprep.storage.clients.s3_objects import S3Client
 
         client = S3Client(files, root, options.timeout)
     elif protocols & {"http", "https"}:

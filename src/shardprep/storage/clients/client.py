@@ -1,23 +1,35 @@
 """What a client does, and how it does so on any asynchronous file system."""
 
 import asyncio
+import posixpath
 import re
 from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping
 from concurrent.futures import Future
-from typing import Any, Literal
+from typing import IO, Any, Literal
 
 from shardprep.storage import urls
+from shardprep.storage.source_stat import SourceStat, stat_of
 
-# read(name) and read_range(name, start, stop) give bytes, size(name) an int, names(name) paths.
-Request = Literal["read", "read_range", "size", "names"]
+# Each is a method of the asynchronous clients. Only the first line is common to all.
+Request = (
+    Literal["read", "read_range", "size", "stat", "entries", "put", "remove"]
+    | Literal["links"]
+    | Literal["page", "begin_upload", "put_piece", "finish_upload", "abort_upload"]
+    | Literal["unfinished_uploads"]
+)
 
+READ_ONLY = "this kind of storage can only be read.\nWrite to a disk or a bucket."
 PAST_THE_END = 416
 _CONTENT_RANGE = re.compile(r"bytes (\d+)-(\d+)/(\d+|\*)")
 
 
 class Client(ABC):
+    is_s3 = False
+    writable = True
+
     @abstractmethod
-    def submit(self, request: Request, name: str, *span: int) -> Future[Any]:
+    def submit(self, request: Request, name: str, *details: Any) -> Future[Any]:
         """Start one request, from any thread."""
 
 
@@ -28,8 +40,8 @@ class AsyncClient(Client):
         self._files = files
         self._root = root
 
-    def submit(self, request: Request, name: str, *span: int) -> Future[Any]:
-        coroutine = getattr(self, request)(urls.join(self._root, name), *span)
+    def submit(self, request: Request, name: str, *details: Any) -> Future[Any]:
+        coroutine = getattr(self, request)(urls.join(self._root, name), *details)
         return asyncio.run_coroutine_threadsafe(coroutine, self._files.loop)
 
     async def read(self, path: str) -> bytes:
@@ -42,9 +54,31 @@ class AsyncClient(Client):
         self._files.invalidate_cache(path)
         return int(await self._files._size(path))
 
-    async def names(self, path: str) -> list[str]:
+    async def stat(self, path: str) -> SourceStat:
         self._files.invalidate_cache(path)
-        return list(await self._files._ls(path, detail=False))
+        return stat_of(await self._files._info(path))
+
+    async def entries(self, path: str) -> list[tuple[str, SourceStat]]:
+        self._files.invalidate_cache(path)
+        return entries_of(path, await self._files._ls(path, detail=True))
+
+    async def put(self, path: str, file: IO[bytes], size: int) -> None:
+        """These are object stores, in which an upload appears only when it is complete."""
+        file.seek(0)  # On macOS, opening the path below shares this position.
+        await self._files._put_file(f"/dev/fd/{file.fileno()}", path)
+
+    async def remove(self, path: str) -> None:
+        await self._files._rm_file(path)
+
+
+def entries_of(folder: str, infos: Iterable[Mapping[str, Any]]) -> list[tuple[str, SourceStat]]:
+    """From fsspec's listing, which can include the folder's own marker."""
+    found = {
+        posixpath.basename(info["name"].rstrip("/")): stat_of(info)
+        for info in infos
+        if info["name"].strip("/") != folder.strip("/")
+    }
+    return [(name + "/" * stat.is_folder, stat) for name, stat in found.items()]
 
 
 def range_header(start: int, stop: int) -> str:

@@ -1,4 +1,4 @@
-"""S3 through s3fs, with one request for each call and little work for each request."""
+"""Reading S3 through s3fs, with one request for each call and little work for each request."""
 
 import copy
 import time
@@ -48,7 +48,9 @@ def _add_range(request: Any, **_: object) -> None:
         get.request = request
 
 
-class S3Client(AsyncClient):
+class S3Reader(AsyncClient):
+    is_s3 = True
+
     def __init__(self, files: Any, root: str, timeout: float) -> None:
         super().__init__(files, root)
         self._signed: dict[str, _RangedGet] = {}
@@ -68,13 +70,6 @@ class S3Client(AsyncClient):
 
     async def size(self, path: str) -> int:
         return int((await self._call("head_object", path))["ContentLength"])
-
-    async def names(self, path: str) -> list[str]:
-        await self._client(path)
-        try:
-            return await super().names(path)
-        except _NO_CREDENTIALS as error:
-            raise _explain(error) from error
 
     async def read_range(self, path: str, start: int, stop: int) -> bytes:
         get = self._signed.get(path)
@@ -121,12 +116,13 @@ class S3Client(AsyncClient):
             raise _explain(error) from error
         return await self._files.get_s3(self._files.split_path(path)[0])
 
-    async def _call(self, operation: str, path: str) -> Any:
+    async def _call(self, operation: str, path: str, **details: Any) -> Any:
+        """s3fs drops the arguments that an operation does not take."""
         await self._client(path)
         bucket, key, _ = self._files.split_path(path)
         try:
             return await self._files._call_s3(
-                operation, Bucket=bucket, Key=key, **self._files.req_kw
+                operation, Bucket=bucket, Key=key, **self._files.req_kw, **details
             )
         except (*_NO_CREDENTIALS, botocore.exceptions.ParamValidationError) as error:
             raise _explain(error) from error

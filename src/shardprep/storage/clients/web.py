@@ -9,13 +9,21 @@ import aiohttp
 
 from shardprep.errors import StorageError
 from shardprep.storage import urls
-from shardprep.storage.clients.client import PAST_THE_END, AsyncClient, checked_range, range_header
+from shardprep.storage.clients.client import (
+    PAST_THE_END,
+    READ_ONLY,
+    AsyncClient,
+    checked_range,
+    range_header,
+)
+from shardprep.storage.source_stat import SourceStat, whole_seconds_ns
 
 _PARTIAL = 206
 _NO_LIMIT = aiohttp.ClientTimeout()  # The caller keeps the time.
 
 
 class WebClient(AsyncClient):
+    writable = False
     _warned = False
 
     async def read(self, path: str) -> bytes:
@@ -39,16 +47,30 @@ class WebClient(AsyncClient):
             return await _cut(reply.content, start, stop)
 
     async def size(self, path: str) -> int:
+        return (await self.stat(path)).size
+
+    async def links(self, path: str) -> list[str]:
+        self._files.invalidate_cache(path)
+        return list(await self._files._ls(path, detail=False))
+
+    async def entries(self, path: str) -> list[tuple[str, SourceStat]]:
+        raise StorageError("a web server cannot list its files.\nName them in a manifest.")
+
+    async def remove(self, path: str) -> None:
+        raise StorageError(READ_ONLY)
+
+    async def stat(self, path: str) -> SourceStat:
         async with self._get(path, range_header(0, 1)) as reply:  # A token may allow only GET.
+            modified = whole_seconds_ns(reply.headers.get("Last-Modified"))
             if reply.status == PAST_THE_END:
-                return 0
+                return SourceStat(0, modified)
             total = reply.headers.get("Content-Length", "")
             if reply.status == _PARTIAL:
                 total = reply.headers.get("Content-Range", "").rpartition("/")[2]
                 await reply.read()  # Keeps the connection open.
             if not total.isdigit():
                 raise StorageError("the server does not tell its size.\nUse another server.")
-            return int(total)
+            return SourceStat(int(total), modified)
 
     @asynccontextmanager
     async def _get(self, path: str, span: str | None = None) -> AsyncIterator[Any]:
@@ -59,7 +81,7 @@ class WebClient(AsyncClient):
         session = await self._files.set_session()
         try:
             async with session.get(self._files.encode_url(path), **options) as reply:
-                if reply.status == 404:
+                if reply.status in (404, 410):
                     raise FileNotFoundError(path)
                 if reply.status != PAST_THE_END or not span:
                     reply.raise_for_status()

@@ -1,0 +1,72 @@
+"""Listing, writing and removing on S3. Each method is a request that can be made again."""
+
+import os
+from contextlib import suppress
+from typing import IO, Any
+
+from shardprep.storage.clients.s3 import S3Reader
+from shardprep.storage.source_stat import FOLDER, SourceStat, whole_seconds_ns
+
+_FOLDER_TYPES = ("httpd/unix-directory", "application/x-directory")
+
+
+class S3Client(S3Reader):
+    async def stat(self, path: str) -> SourceStat:
+        if self._key(path) and not path.endswith("/"):
+            with suppress(FileNotFoundError):
+                reply = await self._call("head_object", path)
+                size = int(reply["ContentLength"])
+                if not size and reply.get("ContentType", "").startswith(_FOLDER_TYPES):
+                    return FOLDER
+                return SourceStat(size, whole_seconds_ns(reply["LastModified"]))
+        found, token = await self.page(path, "", False, 1, None)
+        if found or token or not self._key(path).rstrip("/"):
+            return FOLDER
+        raise FileNotFoundError(path)
+
+    async def page(
+        self, folder: str, prefix: str, deep: bool, length: int, token: str | None
+    ) -> tuple[list[tuple[str, SourceStat]], str | None]:
+        """Keys from the folder on, and the token of the next page."""
+        start = key + "/" if (key := self._key(folder).removesuffix("/")) else ""
+        details = {"Prefix": start + prefix, "MaxKeys": length}
+        details |= {} if deep else {"Delimiter": "/"}
+        details |= {"ContinuationToken": token} if token else {}
+        reply = await self._call("list_objects_v2", folder, **details)
+        found = [(each["Prefix"], FOLDER) for each in reply.get("CommonPrefixes", ())] + [
+            (each["Key"], SourceStat(each["Size"], whole_seconds_ns(each["LastModified"])))
+            for each in reply.get("Contents", ())
+        ]
+        following = reply["NextContinuationToken"] if reply.get("IsTruncated") else None
+        return [(key[len(start) :], stat) for key, stat in found], following
+
+    async def put(self, path: str, file: IO[bytes], size: int) -> None:
+        await self._call("put_object", path, Body=os.pread(file.fileno(), size, 0))
+
+    async def remove(self, path: str) -> None:
+        await self._call("delete_object", path)
+
+    async def begin_upload(self, path: str) -> str:
+        return str((await self._call("create_multipart_upload", path))["UploadId"])
+
+    async def put_piece(self, path: str, upload: str, number: int, data: bytes) -> str:
+        reply = await self._call("upload_part", path, UploadId=upload, PartNumber=number, Body=data)
+        return str(reply["ETag"])
+
+    async def finish_upload(self, path: str, upload: str, tags: list[str]) -> None:
+        pieces = [{"PartNumber": number, "ETag": tag} for number, tag in enumerate(tags, 1)]
+        await self._call(
+            "complete_multipart_upload", path, UploadId=upload, MultipartUpload={"Parts": pieces}
+        )
+
+    async def abort_upload(self, path: str, upload: str) -> None:
+        with suppress(FileNotFoundError):
+            await self._call("abort_multipart_upload", path, UploadId=upload)
+
+    async def unfinished_uploads(self, path: str) -> list[str]:
+        key = self._key(path)
+        reply: Any = await self._call("list_multipart_uploads", path, Prefix=key)
+        return [each["UploadId"] for each in reply.get("Uploads", ()) if each["Key"] == key]
+
+    def _key(self, path: str) -> str:
+        return str(self._files.split_path(path)[1])

@@ -1,0 +1,109 @@
+"""Listing what lies under a URL, in the order of the paths."""
+
+import heapq
+from collections.abc import Iterator
+
+from shardprep.errors import MissingFileError, StorageError
+from shardprep.storage.connection import Connection
+from shardprep.storage.source_stat import SourceStat
+
+Entry = tuple[str, SourceStat]
+
+PAGE = 1000
+_DEEPEST = 64  # Ends a circle of links, as on SFTP.
+
+
+def entries(connection: Connection, folder: str) -> Iterator[Entry]:
+    """One level in no set order, or nothing if it does not exist. Folders' names end in `/`."""
+    if connection.client().is_s3:
+        for page, _ in _pages(connection, folder, "", deep=False):
+            yield from (entry for entry in page if entry[0])
+        return
+    try:
+        yield from connection.ask("entries", folder)
+    except MissingFileError:
+        return
+
+
+def files_under(connection: Connection, folder: str) -> Iterator[Entry]:
+    if connection.client().is_s3:
+        found = _sorted_keys(connection, folder, "")
+        return (entry for entry in found if entry[0] and not entry[0].endswith("/"))
+    return _walk(connection, folder.rstrip("/") + "/" if folder else "", "")
+
+
+def _walk(connection: Connection, folder: str, prefix: str) -> Iterator[Entry]:
+    if prefix.count("/") > _DEEPEST:
+        raise StorageError(f"{connection.label(folder + prefix)} is too deep.\nCheck its links.")
+    for name, stat in sorted(entries(connection, folder + prefix)):
+        if stat.is_folder:
+            yield from _walk(connection, folder, prefix + name)
+        else:
+            yield prefix + name, stat
+
+
+def _pages(
+    connection: Connection, folder: str, prefix: str, *, deep: bool
+) -> Iterator[tuple[list[Entry], bool]]:
+    """Each page of the keys that start with `prefix`, and whether more follow."""
+    token = None
+    while True:
+        try:
+            page, token = connection.ask("page", folder, prefix, deep, PAGE, token)
+        except MissingFileError:
+            if token:
+                raise
+            return
+        yield page, bool(token)
+        if not token:
+            return
+
+
+def _sorted_keys(connection: Connection, folder: str, prefix: str) -> Iterator[Entry]:
+    """S3 lists `a.jpg` before `a/b.jpg`, and servers with real folders, like SeaweedFS, after it.
+
+    So where a page ends inside a folder, the keys that such a server still owes are asked for.
+    """
+    done, waiting = "", list[Entry]()
+    asked: list[str] = []
+    taken_early: tuple[str, ...] = ()
+    for page, more in _pages(connection, folder, prefix, deep=True):
+        if any("" < key <= done and not key.startswith(taken_early) for key, _ in page):
+            raise StorageError(
+                f"{connection.label(folder)} is on a server that lists its files in no order.\n"
+                "Name them in a manifest."
+            )
+        waiting = sorted(waiting + [entry for entry in page if entry[0] > done])
+        if not more or not page:
+            continue
+        last = page[-1][0]
+        outer = [last[:at] for at in range(len(prefix), len(last)) if last[at] == "/"]
+        owed = [
+            (key, stat)
+            for name in outer
+            if name not in asked
+            for key, stat in _before_folder(connection, folder, name)
+            if key > done and not _has(page, key)
+        ]
+        asked, taken_early = outer, taken_early + tuple(key for key, _ in owed)
+        streams = (
+            _sorted_keys(connection, folder, key) if stat.is_folder else [(key, stat)]
+            for key, stat in owed
+        )
+        for entry in heapq.merge([entry for entry in waiting if entry[0] <= last], *streams):
+            done = entry[0]
+            yield entry
+        waiting = [entry for entry in waiting if entry[0] > last]
+    yield from waiting
+
+
+def _before_folder(connection: Connection, folder: str, name: str) -> Iterator[Entry]:
+    """The files and folders beside the folder `name` that start with it and sort before it."""
+    for page, _ in _pages(connection, folder, name, deep=False):
+        yield from (entry for entry in page if entry[0] < name + "/")
+        if any(key > name + "/" for key, _ in page):
+            return
+
+
+def _has(page: list[Entry], name: str) -> bool:
+    return any(key == name or (name.endswith("/") and key.startswith(name)) for key, _ in page)
