@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from shardprep.errors import MissingFileError, StorageError
 from shardprep.storage.connection import Connection
-from shardprep.storage.source_stat import SourceStat
+from shardprep.storage.source_stat import FOLDER, SourceStat
 
 Entry = tuple[str, SourceStat]
 
@@ -16,7 +16,7 @@ _DEEPEST = 64  # Ends a circle of links, as on SFTP.
 def entries(connection: Connection, folder: str) -> Iterator[Entry]:
     """One level in no set order, or nothing if it does not exist. Folders' names end in `/`."""
     if connection.client().is_s3:
-        for page, _ in _pages(connection, folder, "", deep=False):
+        for page in _level(connection, folder, ""):
             yield from (entry for entry in page if entry[0])
         return
     try:
@@ -43,20 +43,34 @@ def _walk(connection: Connection, folder: str, prefix: str) -> Iterator[Entry]:
 
 
 def _pages(
-    connection: Connection, folder: str, prefix: str, *, deep: bool
+    connection: Connection, folder: str, prefix: str, *, deep: bool = True
 ) -> Iterator[tuple[list[Entry], bool]]:
     """Each page of the keys that start with `prefix`, and whether more follow."""
-    token = None
+    after: dict[str, str] = {}
     while True:
         try:
-            page, token = connection.ask("page", folder, prefix, deep, PAGE, token)
+            page, after = connection.ask("page", folder, prefix, deep, PAGE, after)
         except MissingFileError:
-            if token:
+            if after:
                 raise
+            after, page = {}, []
+        yield page, bool(after)
+        if not after:
             return
-        yield page, bool(token)
-        if not token:
-            return
+
+
+def _level(connection: Connection, folder: str, prefix: str) -> Iterator[list[Entry]]:
+    """Servers disagree on how to go on after a folder, so further pages come from all the keys."""
+    page, more = next(_pages(connection, folder, prefix, deep=False))
+    yield page
+    seen = {name for name, _ in page}
+    for page, _ in _pages(connection, folder, prefix) if more else ():
+        level = {}
+        for key, stat in page:
+            inner, slash, _ = key[len(prefix) :].partition("/")
+            level[prefix + inner + slash] = FOLDER if slash else stat
+        yield [entry for entry in level.items() if entry[0] not in seen]
+        seen |= {name for name in level if name.endswith("/")}
 
 
 def _sorted_keys(connection: Connection, folder: str, prefix: str) -> Iterator[Entry]:
@@ -67,7 +81,7 @@ def _sorted_keys(connection: Connection, folder: str, prefix: str) -> Iterator[E
     done, waiting = "", list[Entry]()
     asked: list[str] = []
     taken_early: tuple[str, ...] = ()
-    for page, more in _pages(connection, folder, prefix, deep=True):
+    for page, more in _pages(connection, folder, prefix):
         if any("" < key <= done and not key.startswith(taken_early) for key, _ in page):
             raise StorageError(
                 f"{connection.label(folder)} is on a server that lists its files in no order.\n"
@@ -99,7 +113,7 @@ def _sorted_keys(connection: Connection, folder: str, prefix: str) -> Iterator[E
 
 def _before_folder(connection: Connection, folder: str, name: str) -> Iterator[Entry]:
     """The files and folders beside the folder `name` that start with it and sort before it."""
-    for page, _ in _pages(connection, folder, name, deep=False):
+    for page in _level(connection, folder, name):
         yield from (entry for entry in page if entry[0] < name + "/")
         if any(key > name + "/" for key, _ in page):
             return

@@ -7,6 +7,8 @@ from typing import IO, Any
 from shardprep.storage.clients.s3 import S3Reader
 from shardprep.storage.source_stat import FOLDER, SourceStat, whole_seconds_ns
 
+Cursor = dict[str, str]
+
 _FOLDER_TYPES = ("httpd/unix-directory", "application/x-directory")
 
 
@@ -19,25 +21,28 @@ class S3Client(S3Reader):
                 if not size and reply.get("ContentType", "").startswith(_FOLDER_TYPES):
                     return FOLDER
                 return SourceStat(size, whole_seconds_ns(reply["LastModified"]))
-        found, token = await self.page(path, "", False, 1, None)
-        if found or token or not self._key(path).rstrip("/"):
+        found, more = await self.page(path, "", False, 1, {})
+        if found or more or not self._key(path).rstrip("/"):
             return FOLDER
         raise FileNotFoundError(path)
 
     async def page(
-        self, folder: str, prefix: str, deep: bool, length: int, token: str | None
-    ) -> tuple[list[tuple[str, SourceStat]], str | None]:
-        """Keys from the folder on, and the token of the next page."""
+        self, folder: str, prefix: str, deep: bool, length: int, after: Cursor
+    ) -> tuple[list[tuple[str, SourceStat]], Cursor]:
+        """Keys from the folder on, and where the next page starts, if there is one."""
         start = key + "/" if (key := self._key(folder).removesuffix("/")) else ""
-        details = {"Prefix": start + prefix, "MaxKeys": length}
+        details = {"Prefix": start + prefix, "MaxKeys": length, **after}
         details |= {} if deep else {"Delimiter": "/"}
-        details |= {"ContinuationToken": token} if token else {}
         reply = await self._call("list_objects_v2", folder, **details)
         found = [(each["Prefix"], FOLDER) for each in reply.get("CommonPrefixes", ())] + [
             (each["Key"], SourceStat(each["Size"], whole_seconds_ns(each["LastModified"])))
             for each in reply.get("Contents", ())
         ]
-        following = reply["NextContinuationToken"] if reply.get("IsTruncated") else None
+        following: Cursor = {}
+        if reply.get("IsTruncated"):
+            # Under a nested prefix, the tokens of SeaweedFS end a listing after its first page.
+            token = {"ContinuationToken": reply.get("NextContinuationToken", "")}
+            following = {"StartAfter": found[-1][0]} if found else token
         return [(key[len(start) :], stat) for key, stat in found], following
 
     async def put(self, path: str, file: IO[bytes], size: int) -> None:
