@@ -40,7 +40,7 @@ class Spool:
         """Serve one of `uses` calls. Only the first runs `decode`; a rejection is kept too."""
         name = hashlib.sha256(key.encode(errors="surrogatepass")).hexdigest()[:32]
         path = os.path.join(self._folder, name)
-        with _locked(path) as file:
+        with locked(path) as file:
             header = _read_header(file)
             served = header[0] + 1 if header else 1
             try:
@@ -63,7 +63,8 @@ class Spool:
 
 
 @contextmanager
-def _locked(path: str) -> Iterator[BinaryIO]:
+def locked(path: str) -> Iterator[BinaryIO]:
+    """The file, which one process holds at a time. It and its folder are made if need be."""
     os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
     while True:
         with open(os.open(path, os.O_RDWR | os.O_CREAT, 0o666), "r+b") as file:

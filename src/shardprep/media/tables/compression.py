@@ -17,7 +17,7 @@ import zstandard
 
 from shardprep.errors import SourceError
 
-_CHUNK_BYTES = 1 << 16
+CHUNK_BYTES = 1 << 16
 _PIECE_BYTES = 1 << 10  # Small, as zstd can turn one piece of repetitive text into 32 MiB.
 _LARGEST_WINDOW = 1 << 31  # What `zstd --long=31` writes.
 
@@ -55,8 +55,8 @@ def compression_of(start: bytes) -> str | None:
 def read_chunks(path: str | Path) -> Iterator[bytes]:
     """The content, in chunks of which all but the last hold at least 64 KiB."""
     with open_bytes(path) as file:
-        start = file.read(_CHUNK_BYTES)
-        chunks = chain([start], iter(partial(file.read, _CHUNK_BYTES), b""))
+        start = file.read(CHUNK_BYTES)
+        chunks = chain([start], iter(partial(file.read, CHUNK_BYTES), b""))
         if kind := compression_of(start):
             pieces = (
                 chunk[at : at + _PIECE_BYTES]
@@ -92,7 +92,7 @@ def _gathered(pieces: Iterator[bytes]) -> Iterator[bytes]:
     held = bytearray()
     for piece in pieces:
         held += piece
-        if len(held) >= _CHUNK_BYTES:
+        if len(held) >= CHUNK_BYTES:
             yield bytes(held)
             held.clear()
     if held:

@@ -1,54 +1,49 @@
-"""Reading a text file at any offset, through an anonymous copy if it can only be streamed."""
+"""Reading a text file at any offset, through a copy if it can only be streamed."""
 
 import os
-import tempfile
 import weakref
-from contextlib import suppress
+from collections.abc import Iterator
+from functools import partial
 from typing import Any, BinaryIO
 
+from xxhash import xxh3_128_hexdigest
+
+from shardprep.media.spool import locked
+from shardprep.media.tables.compression import CHUNK_BYTES
 from shardprep.media.tables.text_file import TextFile
 
 
 class RandomAccess:
-    """Picklable. Another process borrows the copy where Linux lets it, or else makes its own."""
+    """Picklable. Processes with one scratch folder share a copy, which the first of them makes."""
 
-    def __init__(self, file: TextFile) -> None:
+    def __init__(self, file: TextFile, scratch: str) -> None:
         self._file = file
+        self.scratch = scratch
         self._opened: BinaryIO | None = None
-        self._lent: tuple[str, tuple[int, ...]] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_opened": None}
 
     def descriptor(self) -> int:
         """For `os.pread`. It stays open as long as this object lives."""
-        if self._opened is None:
-            self._opened = (
-                (self._borrow() or self._copy()) if self._file.streamed else self._file.open()
-            )
-            weakref.finalize(self, self._opened.close)
-        return self._opened.fileno()
+        return self._open().fileno()
 
-    def _borrow(self) -> BinaryIO | None:
-        if self._lent:
-            link, identity = self._lent
-            with suppress(OSError):
-                if _identity(link) == identity:
-                    return open(link, "rb")
-        return None
+    def chunks(self) -> Iterator[bytes]:
+        self._open().seek(0)
+        return iter(partial(self._open().read, CHUNK_BYTES), b"")
+
+    def _open(self) -> BinaryIO:
+        if self._opened is None:
+            self._opened = self._copy() if self._file.streamed else self._file.open()
+            weakref.finalize(self, self._opened.close)
+        return self._opened
 
     def _copy(self) -> BinaryIO:
-        copy = tempfile.TemporaryFile()  # noqa: SIM115
-        try:
-            copy.writelines(self._file.chunks())
-            copy.flush()
-        except BaseException:
-            copy.close()
-            raise
-        self._lent = f"/proc/{os.getpid()}/fd/{copy.fileno()}", _identity(copy.fileno())
-        return copy
-
-
-def _identity(file: str | int) -> tuple[int, ...]:
-    status = os.stat(file)
-    return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns
+        key = ascii((self._file.stamp, self._file.encoding)).encode()
+        path = os.path.join(self.scratch, f"text-{xxh3_128_hexdigest(key)}")
+        with locked(f"{path}.lock"):
+            if not os.path.exists(path):
+                with open(f"{path}.unfinished", "wb") as copy:
+                    copy.writelines(self._file.chunks())
+                os.replace(copy.name, path)
+        return open(path, "rb")

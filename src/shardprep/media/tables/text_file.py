@@ -2,15 +2,15 @@
 
 import os
 import stat
-from collections.abc import Iterator
-from functools import cached_property
+from collections.abc import Iterable, Iterator
+from functools import partial
 from itertools import islice
 from typing import BinaryIO
 
 from shardprep.errors import BadInputError, SourceError
 from shardprep.interface import FileStamp
 from shardprep.media.files import check_unchanged
-from shardprep.media.tables.compression import compression_of, open_bytes, read_chunks
+from shardprep.media.tables.compression import CHUNK_BYTES, compression_of, open_bytes, read_chunks
 from shardprep.media.tables.decoding import codec_of, decode_chunks, decode_marked, decoding_problem
 from shardprep.media.tables.lines import LONGEST_WAIT_FOR_LF, with_lf_endings
 
@@ -26,39 +26,42 @@ class TextFile:
     def __init__(self, path: str, encoding: str | None) -> None:
         self.name = path
         self.stamp = stamp_table(path)
-        self._encoding = encoding
+        self.encoding = encoding
         with open_bytes(path) as file:
             compressed = compression_of(file.read(16)) is not None
         self._transcoded = _needs_transcoding(path, encoding)
         self.streamed = compressed or self._transcoded
 
-    @cached_property
-    def size(self) -> int:
-        """Takes one pass over a streamed file."""
-        return sum(map(len, self.chunks())) if self.streamed else self.stamp.size
-
     def open(self) -> BinaryIO:
         """The file as it is stored, which must be the one that was examined."""
         return reopen_table(self.stamp)
 
-    def chunks(self) -> Iterator[bytes]:
+    def read_ranges(self, ranges: Iterable[tuple[int, int]]) -> list[bytes]:
+        """The bytes from each start to its stop, in a file that is not streamed."""
+        with self.open() as file:
+            return [os.pread(file.fileno(), stop - start, start) for start, stop in ranges]
+
+    def chunks(self, start: int = 0) -> Iterator[bytes]:
+        """Only a streamed file is read before `start`."""
+        if self.streamed:
+            return _without_first(start, self._stream())
+        return self._stored_from(start)
+
+    def _stored_from(self, start: int) -> Iterator[bytes]:
+        with self.open() as file:
+            file.seek(start)
+            yield from iter(partial(file.read, CHUNK_BYTES), b"")
+
+    def _stream(self) -> Iterator[bytes]:
         self.open().close()
         if not self._transcoded:
             return read_chunks(self.stamp.path)
-        texts = with_lf_endings(decode_chunks(self.stamp.path, self._encoding))
+        texts = with_lf_endings(decode_chunks(self.stamp.path, self.encoding))
         return (text.encode("utf-8", "surrogatepass") for text in texts if text)
 
-    def lines(self) -> Iterator[tuple[int, bytes]]:
+    def lines(self, start: int = 0) -> Iterator[tuple[int, bytes]]:
         """Every line, blank ones too, with the offset at which it stops."""
-        stop = 0
-        for block in whole_lines(self.chunks()):
-            lines = block.split(b"\n")
-            last = lines.pop()
-            for line in lines:
-                stop += len(line) + 1
-                yield stop, trim(line)
-            if last:
-                yield stop + len(last), trim(last)
+        return lines_of(self.chunks(start), start)
 
     def decode(self, line: bytes) -> str:
         """Raises `BadInputError`, naming the byte, if the line is not valid in the encoding."""
@@ -69,6 +72,18 @@ class TextFile:
                 line.decode("utf-8", "surrogatepass") if self._transcoded else decode_marked(line)
             )
             raise BadInputError(decoding_problem(text) or "it holds half of a character") from None
+
+
+def lines_of(chunks: Iterator[bytes], start: int = 0) -> Iterator[tuple[int, bytes]]:
+    stop = start
+    for block in whole_lines(chunks):
+        lines = block.split(b"\n")
+        last = lines.pop()
+        for line in lines:
+            stop += len(line) + 1
+            yield stop, trim(line)
+        if last:
+            yield stop + len(last), trim(last)
 
 
 def trim(line: bytes) -> bytes:
@@ -87,6 +102,13 @@ def whole_lines(chunks: Iterator[bytes]) -> Iterator[bytes]:
         unfinished.append(chunk[end:])
     if last := b"".join(unfinished):
         yield last
+
+
+def _without_first(count: int, chunks: Iterator[bytes]) -> Iterator[bytes]:
+    for chunk in chunks:
+        if count < len(chunk):
+            yield chunk[count:]
+        count = max(count - len(chunk), 0)
 
 
 def stamp_table(path: str) -> FileStamp:

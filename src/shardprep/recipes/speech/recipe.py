@@ -90,6 +90,11 @@ class Speech(TokenizerRecipe):
 
         return SpeechEncoder(self, survey)
 
+    def content_of(self, item: Input) -> object:
+        from shardprep.recipes.speech.sources import content_of
+
+        return content_of(item)
+
     def collator(self) -> Callable[..., Collator]:
         from shardprep.recipes.speech.collate import SpeechCollator
 

@@ -15,7 +15,7 @@ from shardprep.media.padding import token_dtype
 from shardprep.media.text import TextEncoder, gather_ragged
 from shardprep.recipes.triples.framing import Framed, Framing, make_framing
 from shardprep.recipes.triples.recipe import Triples
-from shardprep.recipes.triples.sources import Span, TripleSource, examine
+from shardprep.recipes.triples.sources import Span, TripleSource, examine, find_remainder
 
 # Large enough that tar's headers are a few per cent, small enough that one sample is cheap to get.
 _BLOCK_BYTES = 48_000
@@ -31,7 +31,7 @@ class Scanned(NamedTuple):
 
 
 def scan(recipe: Triples, path: str, survey: Survey) -> Iterator[Input]:
-    """An input for each span of about a thousand rows."""
+    """An input for each span of about a thousand rows that no earlier job took."""
     framing = make_framing(recipe)
     with _reading(path):
         source = examine(
@@ -42,6 +42,7 @@ def scan(recipe: Triples, path: str, survey: Survey) -> Iterator[Input]:
             nway=recipe.nway,
             unquote=recipe.unquote,
             encoding=recipe.encoding,
+            scratch=survey.scratch,
         )
         stamps = tuple(map(_stamp, source.files))
         row_bytes = _row_bytes(recipe, source, framing)
@@ -53,7 +54,11 @@ def scan(recipe: Triples, path: str, survey: Survey) -> Iterator[Input]:
         survey.warnings += framing.warnings + source.warnings
         survey.for_workers = Scanned(source, framing, source.files, block_rows)
         survey.sequential, survey.rows = source.sequential, 0
-        for span in source.spans(span_rows, survey.limit):
+        start, stop, survey.mark, survey.continues = find_remainder(
+            path, source, survey.earlier, survey.limit
+        )
+        # The writer applies --limit to inputs too, so more spans than that would lose rows.
+        for span in source.spans(start, stop, span_rows, survey.limit):
             survey.rows += span.rows
             yield Input(
                 str(span.start), os.path.basename(path), span.rows * row_bytes, stamps, span
@@ -84,7 +89,7 @@ class TriplesEncoder:
         self._scanned: Scanned = survey.for_workers
         self._texts = TextEncoder(self._scanned.framing.spec, int(recipe.cache_size))
         with _reading(self._scanned.paths[0]):
-            self._read = self._scanned.source.reader()
+            self._read = self._scanned.source.reader(survey.scratch)
 
     def __call__(self, item: Input) -> Iterator[Record | Rejection | Tally]:
         source, framing, paths, block_rows = self._scanned

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from shardprep.recipes.triples.sources import examine
+from shardprep.recipes.triples.sources import examine, find_remainder
 
 DEFAULTS = dict.fromkeys(["queries", "collection", "columns", "nway", "encoding"]) | {
     "unquote": False
@@ -12,7 +12,12 @@ DEFAULTS = dict.fromkeys(["queries", "collection", "columns", "nway", "encoding"
 
 
 @pytest.fixture(scope="module")
-def source(tmp_path_factory):
+def scratch(tmp_path_factory):
+    return str(tmp_path_factory.mktemp("run") / "scratch")
+
+
+@pytest.fixture(scope="module")
+def source(tmp_path_factory, scratch):
     """Examines text, bytes, a list of JSON rows or a path; likewise `queries` and `collection`."""
     folder = tmp_path_factory.mktemp("sources")
 
@@ -29,7 +34,7 @@ def source(tmp_path_factory):
     def source(content, **options):
         for name in options.keys() & {"queries", "collection"}:
             options[name] = save(name, options[name])
-        return examine(save("triples", content), **DEFAULTS | options)
+        return examine(save("triples", content), **DEFAULTS | options, scratch=scratch)
 
     return source
 
@@ -58,10 +63,19 @@ def gather():
 
 
 @pytest.fixture(scope="module")
-def read(source, gather):
+def plan():
+    def plan(examined, rows_per_span, limit=None):
+        start, stop, _, _ = find_remainder("triples", examined, [], limit)
+        return list(examined.spans(start, stop, rows_per_span, limit))
+
+    return plan
+
+
+@pytest.fixture(scope="module")
+def read(source, gather, plan, scratch):
     def read(content, rows_per_span=2, limit=None, **options):
         examined = source(content, **options)
-        whole = gather(map(examined.reader(), examined.spans(rows_per_span, limit)))
+        whole = gather(map(examined.reader(scratch), plan(examined, rows_per_span, limit)))
         whole.source = examined
         return whole
 

@@ -1,8 +1,8 @@
 import gzip
 import os
 import pickle
-import subprocess
-import sys
+import shutil
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -145,26 +145,28 @@ def test_the_index_holds_no_text(source):
     assert len(pickle.dumps(source([[-7, 1, 2]], queries=QUERIES, collection=collection))) < 110_000
 
 
-def test_a_compressed_collection_serves_a_worker_with_or_without_the_driver(source, gather):
+def test_a_compressed_collection_is_unpacked_once_for_workers_without_the_drivers_copy(
+    source, gather, plan, scratch, tmp_path
+):
     examined = source(IDS, queries=QUERIES, collection=gzip.compress(COLLECTION.encode()))
-    sent = pickle.dumps(examined)
-    script = (
-        "import pickle, sys; source = pickle.load(sys.stdin.buffer);"
-        "pickle.dump(list(map(source.reader(), source.spans(1, None))), sys.stdout.buffer)"
-    )
-    worker = subprocess.run([sys.executable, "-c", script], input=sent, capture_output=True)
-    assert gather(pickle.loads(worker.stdout)).rows == ROWS
-    del examined
-    alone = pickle.loads(sent)
-    assert gather(map(alone.reader(), alone.spans(1, None))).rows == ROWS
+    shutil.rmtree(scratch)
+
+    def work(_):
+        read = pickle.loads(pickle.dumps(examined)).reader(str(tmp_path / "elsewhere"))
+        return gather(map(read, plan(examined, 1))).rows
+
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(work, range(4))) == [ROWS] * 4
+    copies = [path.read_text() for path in (tmp_path / "elsewhere").iterdir()]
+    assert list(filter(None, copies)) == [COLLECTION]
 
 
-def test_a_collection_that_changes_never_gives_another_text(source):
+def test_a_collection_that_changes_never_gives_another_text(source, plan, scratch):
     examined = source(IDS, **FILES)
     with open(examined.files[2], "r+b") as file:
         file.write(b"6")
     with pytest.raises(JobError, match="collection changed"):
-        examined.reader()(next(examined.spans(9, None)))
+        examined.reader(scratch)(plan(examined, 9)[0])
 
 
 @pytest.mark.parametrize(

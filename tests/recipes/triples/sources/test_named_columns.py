@@ -99,12 +99,12 @@ def test_a_fault_in_the_whole_file_is_refused(source, content, message):
         source(content)
 
 
-def test_parquet_spans_cross_row_groups_in_any_order(read, gather):
+def test_parquet_spans_cross_row_groups_in_any_order(plan, read, gather):
     rows = [[f"q{number}", "p", "n"] for number in range(1500)]
     content = parquet([dict(zip(GOOD, row, strict=True)) for row in rows], row_group_size=700)
     found = read(content, 333, 1450)
     assert (found.rows, found.lines) == (rows[:1450], 1450)
-    backwards = list(map(found.source.reader(), reversed(list(found.source.spans(300, None)))))
+    backwards = list(map(found.source.reader(""), reversed(plan(found.source, 300))))
     assert gather(reversed(backwards)).rows == rows
 
 

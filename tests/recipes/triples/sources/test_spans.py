@@ -33,7 +33,7 @@ def test_results_depend_on_neither_the_cuts_nor_their_order(
     content = "\n".join(["title", HEADER, *["q\tp\tn"] * 12, "\udcff", *lines])
     content = content.encode(errors="surrogateescape")
     examined = source(pack(content), unquote=unquote)
-    read = examined.reader()
+    read = examined.reader("")
     # The invalid byte makes a span that holds it go line by line, so both ways are compared.
     spans = [Span(*edges, 1) for edges in pairwise([0, *sorted(cuts | {94}), 10_000])]
     backwards = [read(span) for span in reversed(spans)]
@@ -49,23 +49,23 @@ def test_a_limit_covers_exactly_the_first_rows_good_or_bad(read, pack, limit):
 
 
 @pytest.mark.parametrize("pack", [bytes, gzip.compress])
-def test_workers_that_take_turns_read_every_row_once(source, gather, pack):
+def test_workers_that_take_turns_read_every_row_once(source, gather, plan, pack):
     rows = [[f"q{n}", "p" * (1 + n % 300), "n" * (90_000 if n == 7 else 1)] for n in range(3000)]
     examined = source(pack("\n".join(map("\t".join, rows)).encode()))
-    readers = [pickle.loads(pickle.dumps(examined)).reader() for _ in range(3)]
-    spans = list(examined.spans(100, None))
+    readers = [pickle.loads(pickle.dumps(examined)).reader("") for _ in range(3)]
+    spans = plan(examined, 100)
     assert gather(readers[at % 3](span) for at, span in enumerate(spans)).rows == rows
     assert 2000 < sum(span.rows for span in spans) < 4000
     assert examined.sequential == (pack is not bytes)
 
 
-def test_a_plain_file_is_planned_from_its_size(source, tmp_path):
+def test_a_plain_file_is_planned_from_its_size(source, plan, tmp_path):
     with open(tmp_path / "huge", "wb") as file:
         file.write(b"query one\tpositive\tnegative\n" * 5000)
         file.truncate(30 << 30)
     tracemalloc.start()
     try:
-        *_, last = source(tmp_path / "huge").spans(1 << 20, None)
+        *_, last = plan(source(tmp_path / "huge"), 1 << 20)
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
@@ -73,16 +73,16 @@ def test_a_plain_file_is_planned_from_its_size(source, tmp_path):
     assert peak < 10 << 20
 
 
-def test_a_truncated_file_fails_while_planning(source):
+def test_a_truncated_file_fails_while_planning(source, plan):
     text = "".join(f"q\tp\t{random.Random(n).random()}\n" for n in range(20_000))
     examined = source(gzip.compress(text.encode())[:-100])
     with pytest.raises(SourceError, match="cut short"):
-        list(examined.spans(100, None))
+        plan(examined, 100)
 
 
 def test_a_file_that_changes_fails_the_job(source):
     examined = source("q\tp\tn\n")
-    read = examined.reader()
+    read = examined.reader("")
     with open(examined.files[0], "a") as file:
         file.write("more")
     with pytest.raises(JobError, match="changed"):

@@ -24,7 +24,8 @@ class Commands:
         self._kept: dict[str, Path] = {}
 
     def value(self, entry: str, kind: str, keep: bool = False) -> Audio | NDArray[Any]:
-        if kept := self._kept.get(entry):
+        kept = self._kept.get(entry)
+        if kept and os.path.exists(kept):  # On another machine it does not.
             output = with_faults_explained(str(kept), kept.read_bytes)
         else:
             command = entry.removesuffix("|").rstrip()

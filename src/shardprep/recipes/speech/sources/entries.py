@@ -1,8 +1,11 @@
 """What the scan tells the loader."""
 
+import os
 import re
 from typing import Any, NamedTuple, NotRequired, TypedDict
 
+from shardprep.interface import Input
+from shardprep.media.arrays import parse_ark_entry
 from shardprep.recipes.speech.sources.commands import Commands
 from shardprep.recipes.speech.sources.fields import Field
 from shardprep.recipes.speech.sources.rates import Rates
@@ -16,7 +19,6 @@ class Sources(NamedTuple):
     fields: tuple[Field, ...]
     rates: Rates
     commands: Commands
-    scratch: str
 
 
 class Entry(TypedDict):
@@ -27,6 +29,8 @@ class Entry(TypedDict):
     line: int
     file: NotRequired[int]
     """A position in `Input.files`. A command has none."""
+    size: NotRequired[int]
+    """Of the decoded value, if it shares its file with others."""
     segment: NotRequired[list[Any]]
     """The start, the end and the channel."""
     uses: NotRequired[int]
@@ -36,3 +40,21 @@ class Entry(TypedDict):
 def is_in_ark(field: Field, text: str) -> bool:
     # ESPnet's recipes also write a wav.scp that points into arks.
     return field.type == "kaldi_ark" or (field.type == "sound" and bool(_INSIDE_ARK.search(text)))
+
+
+def content_of(item: Input) -> list[Any]:
+    """An utterance's values, less what shifts when others are added: lines, offsets, ark sizes."""
+    return [_content(entry, item) for entry in item.payload or ()]
+
+
+def _content(entry: Any, item: Input) -> Any:
+    if isinstance(entry, str) or "text" not in entry:
+        return entry
+    if "size" in entry:
+        value = [entry["size"], parse_ark_entry(entry["text"]).ranges]
+    elif "file" in entry:
+        stamp = item.files[entry["file"]]
+        value = [os.path.basename(stamp.path), stamp.size]
+    else:
+        value = [entry["text"]]
+    return [*value, entry.get("segment")]

@@ -29,7 +29,8 @@ class UtteranceLoader:
     def __init__(self, options: SourceOptions, survey: Survey) -> None:
         self._options = options
         self._sources: Sources = survey.for_workers
-        self._spool = Spool(self._sources.scratch)
+        self._scratch = survey.scratch
+        self._spool = Spool(survey.scratch)
         # The two readers share the allowance if both are needed.
         kinds = {field.type for field in self._sources.fields}
         both = "hdf5" in kinds and bool(kinds & {"kaldi_ark", "sound"})
@@ -102,7 +103,7 @@ class UtteranceLoader:
             return cut(decode(), segment)
         key = f"{entry['line']} {entry['text']}"
         return with_faults_explained(
-            self._sources.scratch, lambda: self._spool.cut(key, decode, segment, entry["uses"])
+            self._scratch, lambda: self._spool.cut(key, decode, segment, entry["uses"])
         )
 
     def _converted(self, audio: Audio) -> Audio:

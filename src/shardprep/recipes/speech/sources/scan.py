@@ -10,7 +10,7 @@ from shardprep.errors import BadInputError, OptionError, SourceError, StorageErr
 from shardprep.interface import FileStamp, Input, Survey
 from shardprep.recipes.speech.sources.audio_folder import TRANSCRIPT_SUFFIXES
 from shardprep.recipes.speech.sources.commands import Commands
-from shardprep.recipes.speech.sources.entries import Entry, Sources
+from shardprep.recipes.speech.sources.entries import Entry, Sources, is_in_ark
 from shardprep.recipes.speech.sources.fields import AUDIO_TYPES, FILE_TYPES, Field
 from shardprep.recipes.speech.sources.listings import Listing, list_sources
 from shardprep.recipes.speech.sources.options import SourceOptions
@@ -34,7 +34,7 @@ def scan_utterances(folder: str | None, options: SourceOptions, survey: Survey) 
             if not any(field.type in AUDIO_TYPES for field in fields):
                 _refuse_without_audio(listings, options)
             commands = Commands(survey.scratch, options.command_timeout)
-            sources = Sources(fields, Rates(options.resample), commands, survey.scratch)
+            sources = Sources(fields, Rates(options.resample), commands)
             survey.facts["sources"] = [[field.name, field.type] for field in fields]
             survey.facts["sample_rates"] = sources.rates.by_field
             survey.for_workers = sources
@@ -135,6 +135,8 @@ def _file_entry(
     if probe.stamp:
         entry["file"] = len(files)
         files.append(probe.stamp)
+        if listing.field.type == "hdf5" or is_in_ark(listing.field, row.value):
+            entry["size"] = probe.size
     if stretch and listing.segments:
         entry["segment"] = [stretch.start, stretch.end, stretch.channel]
         if not probe.seekable:

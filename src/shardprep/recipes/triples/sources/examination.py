@@ -11,6 +11,7 @@ from shardprep.media.tables.tab_fields import looks_quoted
 from shardprep.media.tables.text_file import TextFile, stamp_table
 from shardprep.recipes.triples.sources.checking import Checker
 from shardprep.recipes.triples.sources.id_index import IdIndex
+from shardprep.recipes.triples.sources.marks import digest_rows
 from shardprep.recipes.triples.sources.rows import RawRow, Rows, RowsBuilder
 from shardprep.recipes.triples.sources.sniffing import (
     Request,
@@ -33,6 +34,7 @@ def examine(
     nway: int | None,
     unquote: bool,
     encoding: str | None,
+    scratch: str,
 ) -> TripleSource:
     """Sniffs the first rows, and indexes any queries and collection.
 
@@ -53,8 +55,8 @@ def examine(
     indexes = None
     if queries and collection:
         indexes = (
-            IdIndex(os.fspath(queries), "query", unquote, encoding),
-            IdIndex(os.fspath(collection), "passage", unquote, encoding),
+            IdIndex(os.fspath(queries), "query", unquote, encoding, scratch),
+            IdIndex(os.fspath(collection), "passage", unquote, encoding, scratch),
         )
         warnings += indexes[0].warnings + indexes[1].warnings
     else:
@@ -78,7 +80,8 @@ def examine(
         warnings += _doubt_texts(path, first)
     sizes = fmean(map(len, first.queries)), fmean(map(len, first.passages))
     streamed = bool(file and file.streamed)
-    return TripleSource(nway, scored, streamed, files, warnings, *sizes, table, checker)
+    opening = digest_rows(first, nway)
+    return TripleSource(nway, scored, streamed, files, warnings, *sizes, opening, table, checker)
 
 
 def _check_options(

@@ -10,7 +10,7 @@ from xxhash import xxh3_64_intdigest as hash_id
 
 from shardprep.errors import BadInputError, JobError, SourceError
 from shardprep.media.tables.random_access import RandomAccess
-from shardprep.media.tables.text_file import TextFile, trim
+from shardprep.media.tables.text_file import TextFile, lines_of, trim
 from shardprep.recipes.triples.sources.id_lines import examine_id_lines
 from shardprep.recipes.triples.sources.values import describe
 
@@ -24,14 +24,15 @@ class Found(NamedTuple):
 class IdIndex:
     """Picklable. A bad line is found when it is looked up, and costs only its own id."""
 
-    def __init__(self, path: str, kind: str, unquote: bool, encoding: str | None) -> None:
+    def __init__(
+        self, path: str, kind: str, unquote: bool, encoding: str | None, scratch: str
+    ) -> None:
         self.file = TextFile(path, encoding)
         self._kind = kind
         self._form, skipped, self.first_id, self.warnings = examine_id_lines(
             self.file, kind, unquote
         )
-        self._access = RandomAccess(self.file)
-        self._access.descriptor()  # Any copy is made now, for the workers to share.
+        self.access = RandomAccess(self.file, scratch)
         self._build(skipped)
         self._settle_repeats()
 
@@ -44,7 +45,7 @@ class IdIndex:
         places[order] = self._hashes.searchsorted(hashes[order]).clip(max=len(self._hashes) - 1)
         lines = self._lines[places].astype(np.int64)
         starts, stops = self._offsets[lines].tolist(), self._offsets[lines + 1].tolist()
-        file, plain_text = self._access.descriptor(), self._form.plain_text
+        file, plain_text = self.access.descriptor(), self._form.plain_text
         for key, start, stop in zip(keys, starts, stops, strict=True):
             line = os.pread(file, stop - start, start)
             if not (text := plain_text(key, line)):
@@ -89,13 +90,13 @@ class IdIndex:
 
     def _read(self, index: int) -> bytes:
         start, stop = self._offsets[index : index + 2].tolist()
-        return trim(os.pread(self._access.descriptor(), stop - start, start))
+        return trim(os.pread(self.access.descriptor(), stop - start, start))
 
     def _build(self, skipped: int) -> None:
         hashes, lines, offsets = array("Q"), array("I"), array("q", [0])
         id_of, header = self._form.id_of, self._form.header
         nameless = first_nameless = 0
-        for index, (stop, line) in enumerate(self.file.lines()):
+        for index, (stop, line) in enumerate(lines_of(self.access.chunks())):
             offsets.append(stop)
             if index < skipped or line == header:
                 continue

@@ -1,16 +1,20 @@
 """Planning and reading a file that has one row on each line."""
 
-from collections.abc import Callable, Iterable, Iterator
+import sys
+from bisect import bisect_right
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import islice
+from typing import ClassVar
 
 from shardprep.errors import BadInputError
 from shardprep.media.tables.line_ranges import LineRanges
+from shardprep.media.tables.prefixes import Prefix, prefixes
 from shardprep.media.tables.text_file import trim
 from shardprep.recipes.triples.sources.checking import Checker
 from shardprep.recipes.triples.sources.json_form import JsonForm
 from shardprep.recipes.triples.sources.plain_rows import PlainRows
-from shardprep.recipes.triples.sources.rows import Entry, Rows, RowsBuilder, Span, cut_spans
+from shardprep.recipes.triples.sources.rows import Entry, Rows, RowsBuilder, Span
 from shardprep.recipes.triples.sources.tsv_form import TsvForm
 
 _VALIDATED_BYTES = 1 << 15  # Decoding is several times faster in pieces that fit the cache.
@@ -20,11 +24,22 @@ _VALIDATED_BYTES = 1 << 15  # Decoding is several times faster in pieces that fi
 class LineTable:
     form: TsvForm | JsonForm
     body: int  # The offset below any titles, comments and header.
-    row_bytes: float
+    row_size: float
+    first_stops: Sequence[int]  # Where each sniffed row ends.
+    unit: ClassVar[str] = "bytes"
 
-    def spans(self, rows_per_span: int, limit: int | None) -> Iterator[Span]:
-        size = self.form.file.size if limit is None else self._end_of_row(limit)
-        return cut_spans(size, rows_per_span, self.row_bytes)
+    def end_of_rows(self, start: int, count: int) -> int:
+        """Where the first `count` rows after `start` end; `start` itself if there are none."""
+        lines = self.form.file.lines(start)
+        stops = (stop for stop, line in lines if stop > self.body and self._is_row(line))
+        return max(islice(stops, min(count, sys.maxsize)), default=start)
+
+    def first_rows_before(self, end: int) -> int:
+        """How many of the sniffed rows lie before `end`."""
+        return bisect_right(self.first_stops, end)
+
+    def prefixes(self, ends: Iterable[int]) -> dict[int, Prefix]:
+        return prefixes(self.form.file, ends)
 
     def reader(self, checker: Checker) -> Callable[[Span], Rows]:
         ranges = LineRanges(self.form.file)
@@ -44,11 +59,6 @@ class LineTable:
     def _is_row(self, line: bytes) -> bool:
         # Files joined with `cat` repeat their header.
         return bool(line) and not line.isspace() and line != self.form.header
-
-    def _end_of_row(self, limit: int) -> int:
-        lines = self.form.file.lines()
-        stops = (stop for stop, line in lines if stop > self.body and self._is_row(line))
-        return max(islice(stops, limit), default=0)
 
     def _rows(self, offset: int, data: bytes, checker: Checker) -> Rows:
         if data and not data.endswith(b"\n"):

@@ -72,9 +72,11 @@ class RowsBuilder:
         self.rows.problems.append((line, reason))
 
 
-def cut_spans(size: int, rows_per_span: int, row_size: float) -> Iterator[Span]:
-    """Equal ranges that cover `size` units, of which a row takes about `row_size`."""
-    step = max(round(rows_per_span * row_size), 1)
-    for start in range(0, size, step):
-        stop = min(start + step, size)
+def cut_spans(
+    first: int, end: int, rows_per_span: int, row_size: float, most: int | None
+) -> Iterator[Span]:
+    """At most `most` equal ranges from `first` to `end`. A row takes about `row_size` of them."""
+    step = max(round(rows_per_span * row_size), 1, -((first - end) // most) if most else 0)
+    for start in range(first, end, step):
+        stop = min(start + step, end)
         yield Span(start, stop, max(round((stop - start) / row_size), 1))

@@ -62,7 +62,8 @@ def sniff_lines(request: Request, file: TextFile) -> Sniffed:
         form, rows, warnings = _sniff_tsv(request, file, lines)
     above = lines[: len(lines) - len(rows)]
     body = above[-1].stop if above else 0
-    table = LineTable(form, body, max((lines[-1].stop - body) / max(len(rows), 1), 1))
+    row_size = max((lines[-1].stop - body) / max(len(rows), 1), 1)
+    table = LineTable(form, body, row_size, [row.stop for row in rows if row.text != form.header])
     return Sniffed(table, table.entries((row.number, row.text) for row in rows), warnings)
 
 

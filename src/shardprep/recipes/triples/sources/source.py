@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from shardprep.recipes.triples.sources.checking import Checker
 from shardprep.recipes.triples.sources.line_table import LineTable
 from shardprep.recipes.triples.sources.parquet_table import ParquetTable
-from shardprep.recipes.triples.sources.rows import Rows, Span
+from shardprep.recipes.triples.sources.rows import Rows, Span, cut_spans
 
 
 @dataclass(frozen=True)
@@ -20,21 +20,20 @@ class TripleSource:
     warnings: list[str]
     query_bytes: float  # The mean size of one text in the first rows.
     passage_bytes: float
-    _table: LineTable | ParquetTable
+    opening: list[tuple[int, str]]  # The number of each of the first good rows, and a digest.
+    table: LineTable | ParquetTable
     _checker: Checker
 
     @property
     def place_word(self) -> str:
         """What a problem's number counts."""
-        return "row" if isinstance(self._table, ParquetTable) else "line"
+        return "row" if isinstance(self.table, ParquetTable) else "line"
 
-    def spans(self, rows_per_span: int, limit: int | None) -> Iterator[Span]:
-        """Covers the file, or exactly its first `limit` rows, good or bad.
+    def spans(self, start: int, stop: int, rows_per_span: int, most: int | None) -> Iterator[Span]:
+        return cut_spans(start, stop, rows_per_span, self.table.row_size, most)
 
-        A limit is found by reading that far. Without one, only a streamed file is read.
-        """
-        return self._table.spans(rows_per_span, limit)
-
-    def reader(self) -> Callable[[Span], Rows]:
+    def reader(self, scratch: str) -> Callable[[Span], Rows]:
         """Make one in each worker. It keeps its files open until it is dropped."""
-        return self._table.reader(self._checker)
+        for index in self._checker.indexes or ():
+            index.access.scratch = scratch
+        return self.table.reader(self._checker)
