@@ -9,6 +9,7 @@ import torch.utils.data
 
 from shardprep.errors import OptionError
 from shardprep.interface.options import one_of, whole_number
+from shardprep.read import wrappers
 from shardprep.read.assembly import Assembly
 from shardprep.read.dataset import Dataset
 from shardprep.read.devices import Device, Transfer, find_device
@@ -19,7 +20,6 @@ from shardprep.read.schedule import Schedule
 from shardprep.read.shares import Batching
 from shardprep.read.state import Shuffling, State, parse_state
 from shardprep.read.view import Mix, View
-from shardprep.read.wrappers import is_spare_worker, refuse_second_sharing
 
 OnError = Literal["fail", "skip"]
 
@@ -73,6 +73,8 @@ class Loader(torch.utils.data.IterableDataset[Any]):
             _optional("samples_per_epoch", samples_per_epoch),
         )
         self._ranks = Ranks(rank, world_size)
+        self._link = wrappers.WorkerLink()
+        self._read_ahead = False
         self._threads = max(1, whole_number("num_workers", num_workers, 0))
         self._with_ids = with_ids
         self._device = find_device(device)
@@ -100,7 +102,8 @@ class Loader(torch.utils.data.IterableDataset[Any]):
 
     @property
     def epoch(self) -> int:
-        return self._start.epoch
+        reported = self._link.reported()
+        return self._start.epoch if reported is None else reported
 
     @property
     def sampler(self) -> "Loader":
@@ -109,17 +112,41 @@ class Loader(torch.utils.data.IterableDataset[Any]):
 
     def set_epoch(self, epoch: int) -> None:
         """Choose the next loop's epoch. A restored place is kept if it lies in that epoch."""
-        if whole_number("epoch", epoch, 0) != self.epoch or self._all_delivered:
-            self._begin(int(epoch))
+        epoch = whole_number("epoch", epoch, 0)
+        if wrappers.in_accelerate_loop():
+            # Accelerate counts from 0 in each process, which would undo a restored place.
+            self._refuse_lossy_sharing()
+            self._read_ahead = True
+            return
+        self._follow_link()
+        if epoch != self._start.epoch or self._all_delivered:
+            self._begin(epoch)
+        self._link.announce(self._start)
 
     def state_dict(self) -> dict[str, Any]:
         """The place after the last batch delivered. It is small, JSON, and alike on all ranks."""
+        ahead = self._read_ahead and not wrappers.in_accelerate()
+        if not wrappers.in_worker() and (ahead or self._link.reported() is not None):
+            raise OptionError(
+                "a DataLoader reads this loader ahead of your loop, so its place is unknown.\n"
+                "Loop over the loader itself, or save the state of a StatefulDataLoader around it."
+            )
+        self._follow_link()
         state = self._start
         return (state.after(self._batching, self._delivered) if self._batching else state).as_dict()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Go on with exactly the unseen samples, even at another world size or batch size."""
-        self._move_to(parse_state(state, self._start, self._schedule.by_length))
+        self._restore(parse_state(state, self._start, self._schedule.by_length))
+        if wrappers.in_lightning_fit() and self._start.legs:
+            allowed = max(0, len(self) - sum(leg.steps for leg in self._start.legs))
+            if (lost := self._steps_left() - allowed) > 0:
+                warnings.warn(
+                    "Lightning keeps its count of batches from before the change of world size or "
+                    f"batch size, so it will end this epoch {lost:,} steps early. "
+                    "Resume from the end of an epoch to see every sample.",
+                    stacklevel=2,
+                )
 
     def skip_to_batch(self, batch_idx: int, intended_batch_size: int) -> None:
         """Start the next loop `batch_idx * intended_batch_size` samples into this epoch.
@@ -131,7 +158,7 @@ class Loader(torch.utils.data.IterableDataset[Any]):
         skipped = whole_number("batch_idx", batch_idx, 0)
         skipped *= whole_number("intended_batch_size", intended_batch_size, 0)
         start = self._start.start_of(self.epoch)
-        self._move_to(start.skipping(skipped, self._schedule.batching(start, self.world_size)))
+        self._restore(start.skipping(skipped, self._schedule.batching(start, self.world_size)))
 
     def normalize(self, batch: Any) -> Any:
         """Normalise a batch that was read with `normalize=False`, on the device where it lies."""
@@ -140,15 +167,19 @@ class Loader(torch.utils.data.IterableDataset[Any]):
     def __iter__(self) -> Iterator[Any]:
         # A generator, so that the epoch can be set until the first batch, as Lightning does.
         rank, world_size = self._ranks.find()
-        refuse_second_sharing(world_size)
-        if is_spare_worker():
+        self._refuse_lossy_sharing()
+        if wrappers.is_spare_worker():
             return
+        self._read_ahead = wrappers.in_accelerate()
+        self._follow_link()
         # A caller that counts `len(loader)` steps never asks for the one that would end the loop.
         if self._all_delivered:
-            self._begin(self.epoch + 1)
+            self._begin(self._start.epoch + 1)
         self._move_to(self._start, batching := self._schedule.batching(self._start, world_size))
         earlier, first_step = self._start.split_at(batching)
         turn, order = self._turn, self._schedule.order(self._start, earlier, batching)
+        self._link.announce(self._start)
+        self._link.report(self._start.epoch + (first_step == order.steps))
         if order.repeats:
             warnings.warn(
                 f"{order.samples:,} samples cannot give {world_size} ranks the same "
@@ -161,9 +192,12 @@ class Loader(torch.utils.data.IterableDataset[Any]):
                 if turn is self._turn:
                     self._delivered += 1
                     self._all_delivered = first_step + self._delivered == order.steps
+                    if self._all_delivered:
+                        self._link.report(self._start.epoch + 1)
                 yield batch
         if turn is self._turn:
-            self._begin(self.epoch + 1)
+            self._begin(self._start.epoch + 1)
+            self._link.announce(self._start)
 
     def _batches(self, stretches: Iterator[Stretch], batching: Batching) -> Any:
         view = self._schedule.view
@@ -194,6 +228,30 @@ class Loader(torch.utils.data.IterableDataset[Any]):
                 if transfer:
                     batch = (batch[0], transfer(batch[1])) if self._with_ids else transfer(batch)
                 yield batch
+
+    def _refuse_lossy_sharing(self) -> None:
+        uneven = self._schedule.by_length or self._on_error == "skip"
+        wrappers.refuse_lossy_sharing(self.world_size, uneven, self._link)
+
+    def _steps_left(self) -> int:
+        batching = self._schedule.batching(self._start, self.world_size)
+        earlier, taken = self._start.split_at(batching)
+        return self._schedule.order(self._start, earlier, batching).steps - taken
+
+    def _restore(self, state: State) -> None:
+        self._move_to(state)
+        self._read_ahead = False
+        self._link.announce(state, restored=True)
+        if wrappers.in_worker():
+            # After an epoch's end, torchdata restores workers only to replace them with new ones.
+            self._link.report(state.epoch + (not self._steps_left()))
+
+    def _follow_link(self) -> None:
+        """Go to the epoch that the original has chosen, or that other copies have reached."""
+        epoch = self._link.announced()
+        epoch = self._link.reported() if epoch is None else epoch
+        if epoch is not None and (epoch != self._start.epoch or self._all_delivered):
+            self._begin(epoch)
 
     def _begin(self, epoch: int) -> None:
         self._move_to(self._start.start_of(epoch))
