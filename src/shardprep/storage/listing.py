@@ -16,8 +16,7 @@ _DEEPEST = 64  # Ends a circle of links, as on SFTP.
 def entries(connection: Connection, folder: str) -> Iterator[Entry]:
     """One level in no set order, or nothing if it does not exist. Folders' names end in `/`."""
     if connection.client().is_s3:
-        for page in _level(connection, folder, ""):
-            yield from (entry for entry in page if entry[0])
+        yield from (entry for entry in _level(connection, folder) if entry[0])
         return
     try:
         yield from connection.ask("entries", folder)
@@ -59,18 +58,17 @@ def _pages(
             return
 
 
-def _level(connection: Connection, folder: str, prefix: str) -> Iterator[list[Entry]]:
+def _level(connection: Connection, folder: str) -> Iterator[Entry]:
     """Servers disagree on how to go on after a folder, so further pages come from all the keys."""
-    page, more = next(_pages(connection, folder, prefix, deep=False))
-    yield page
+    page, more = next(_pages(connection, folder, "", deep=False))
+    yield from page
     seen = {name for name, _ in page}
-    for page, _ in _pages(connection, folder, prefix) if more else ():
-        level = {}
+    for page, _ in _pages(connection, folder, "") if more else ():
         for key, stat in page:
-            inner, slash, _ = key[len(prefix) :].partition("/")
-            level[prefix + inner + slash] = FOLDER if slash else stat
-        yield [entry for entry in level.items() if entry[0] not in seen]
-        seen |= {name for name in level if name.endswith("/")}
+            name, slash, _ = key.partition("/")
+            if name + slash not in seen:
+                seen.add(name + slash)
+                yield name + slash, FOLDER if slash else stat
 
 
 def _sorted_keys(connection: Connection, folder: str, prefix: str) -> Iterator[Entry]:
@@ -97,7 +95,7 @@ def _sorted_keys(connection: Connection, folder: str, prefix: str) -> Iterator[E
             for name in outer
             if name not in asked
             for key, stat in _before_folder(connection, folder, name)
-            if key > done and not _has(page, key)
+            if key > done and not any(other.startswith(key) for other, _ in page)
         ]
         asked, taken_early = outer, taken_early + tuple(key for key, _ in owed)
         streams = (
@@ -111,13 +109,9 @@ def _sorted_keys(connection: Connection, folder: str, prefix: str) -> Iterator[E
     yield from waiting
 
 
-def _before_folder(connection: Connection, folder: str, name: str) -> Iterator[Entry]:
+def _before_folder(connection: Connection, folder: str, name: str) -> list[Entry]:
     """The files and folders beside the folder `name` that start with it and sort before it."""
-    for page in _level(connection, folder, name):
-        yield from (entry for entry in page if entry[0] < name + "/")
-        if any(key > name + "/" for key, _ in page):
-            return
-
-
-def _has(page: list[Entry], name: str) -> bool:
-    return any(key == name or (name.endswith("/") and key.startswith(name)) for key, _ in page)
+    page, more = next(_pages(connection, folder, name, deep=False))
+    if more and not any(key > name + "/" for key, _ in page):  # Too many, so list them by prefix.
+        return [(name + chr(code), FOLDER) for code in range(ord(" "), ord("/"))]
+    return [entry for entry in page if entry[0] < name + "/"]
