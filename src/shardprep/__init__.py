@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from shardprep.api.inspecting import info, verify, write_shape_files
     from shardprep.api.lightning import PatchDataModule as PatchDataModule
     from shardprep.api.reading import Dataset, Loader, Mix, loader, mix, open
-    from shardprep.api.writing import Estimate, Progress, Summary, estimate, prepare
+    from shardprep.api.writing import Estimate, Progress, Summary, estimate, merge, prepare
     from shardprep.recipes import Docs, Naflex, Patches, Speech, Triples
 
 __version__ = "0.1.0"
@@ -54,6 +54,7 @@ __all__ = [
     "estimate",
     "info",
     "loader",
+    "merge",
     "mix",
     "open",
     "prepare",
@@ -68,7 +69,7 @@ _LAZY = {
     "shardprep.api.espnet": ("ESPnetDataset",),
     "shardprep.api.inspecting": ("info", "verify", "write_shape_files"),
     "shardprep.api.reading": ("Dataset", "Loader", "Mix", "loader", "mix", "open"),
-    "shardprep.api.writing": ("Estimate", "Progress", "Summary", "estimate", "prepare"),
+    "shardprep.api.writing": ("Estimate", "Progress", "Summary", "estimate", "merge", "prepare"),
     "shardprep.recipes": ("Docs", "Naflex", "Patches", "Speech", "Triples"),
 }
 

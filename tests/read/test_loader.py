@@ -208,3 +208,13 @@ threading.Thread(target=late).start()
     command = [sys.executable, "-W", "ignore::DeprecationWarning", "-c", script, str(out)]
     result = subprocess.run(command, capture_output=True, text=True, timeout=120)
     assert (result.stdout.split(), result.stderr, result.returncode) == (["refused", "5"], "", 0)
+
+
+@pytest.mark.parametrize("shuffle", [False, True])
+def test_skipping_to_a_step_of_the_tail_equals_having_taken_the_steps(out, shuffle):
+    for rank in range(8):
+        whole, skipping = (
+            loader(out, batch_size=2, shuffle=shuffle, rank=rank, world_size=8) for _ in range(2)
+        )
+        skipping.skip_to_batch(3, 16)
+        assert ids_of(skipping) == ids_of(whole)[3:]

@@ -30,7 +30,7 @@ def order_of(sizes_and_weights, length, number, batching, earlier=()):
         for source, (size, weight) in enumerate(sizes_and_weights)
     ]
     return EpochOrder(
-        length, earlier, batching, lambda starts: Mixture(streams, number, starts, 20, False)
+        length, earlier, batching, lambda starts: Mixture(streams, number, starts, 20)
     )
 
 
@@ -75,12 +75,8 @@ def test_ranks_go_through_a_small_source_together_and_every_batch_has_the_weight
 
 def test_a_mix_of_billions_does_not_overflow_and_never_changes_between_releases():
     order = order_of([(7 * 10**9, 1), (9 * 10**9, 3)], 16 * 10**9, 5, Batching(1, 4, False))
-    assert next(batches_of(order, 0, 39 * 10**8)).tolist() == [
-        7463834937,
-        8991066311,
-        7416875030,
-        483599265,
-    ]
+    batch = next(batches_of(order, 0, 39 * 10**8))
+    assert batch.tolist() == [483599265, 7463834937, 8991066311, 7416875030]
 
 
 @given(shares, st.integers(0, 3000), st.integers(0, 9))

@@ -53,7 +53,9 @@ def test_datasets_that_cannot_share_a_batch_are_refused_by_what_differs(out, tmp
         shardprep.mix([out, shardprep.open(out, normalize=False)])
 
 
-@pytest.mark.parametrize("weights", [[1], [1, -1], [0, 0], [1, "2"], {"0": 1, "2": 1}])
+@pytest.mark.parametrize(
+    "weights", [[1], [1, -1], [0, 0], [1, "2"], 3, [True, True], {"0": 1, "2": 1}]
+)
 def test_weights_that_do_not_fit_are_refused(out, weights):
     with pytest.raises(shardprep.OptionError, match="weights must"):
         shardprep.mix([out, out], weights)
@@ -101,3 +103,22 @@ def test_skipping_gives_up_when_nothing_is_left(copy, tmp_path):
 def test_a_device_that_is_not_there_is_refused(out):
     with pytest.raises(shardprep.OptionError, match="device must be"):
         shardprep.loader(out, device="abacus")
+
+
+@pytest.mark.parametrize("shuffle", [False, True])
+def test_every_rank_gets_the_weights_and_drop_last_starves_no_rare_source(out, shuffle):
+    even = shardprep.mix([out, out])
+    for rank in range(2):
+        own = flat(shardprep.loader(even, 4, shuffle, rank=rank, world_size=2, with_ids=True))
+        assert Counter(each[0] for each in own) == {"0": 25, "1": 25}
+    rare = shardprep.mix(shardprep.open(out).split(45), [1, 49])
+    batches = shardprep.loader(rare, 8, shuffle, drop_last=True, with_ids=True)
+    assert sum(each[0] == "0" for _ in range(10) for each in flat(batches)) >= 8
+
+
+def test_skipping_borrows_only_from_the_damaged_source(out, copy):
+    (copy / "shard-000001.tar").unlink()
+    mix = shardprep.mix([copy, out], [1, 0])
+    with pytest.warns(UserWarning, match="is missing"):
+        drawn = flat(shardprep.loader(mix, 4, drop_last=True, with_ids=True, on_error="skip"))
+    assert {each[0] for each in drawn} == {"0"}

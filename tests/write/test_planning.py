@@ -5,6 +5,7 @@ import pytest
 
 import shardprep
 from shardprep.write.cuts import cut_shards, default_shard_size
+from shardprep.write.planning import Ids
 from shardprep.write.settings import parse_size
 from tests.commands import contents
 from tests.corpora import write_photos
@@ -61,7 +62,8 @@ def test_an_estimate_follows_the_plan_and_writes_nothing(job):
     ],
 )
 def test_shards_weigh_alike_and_none_is_without_inputs(weights, size, bounds):
-    assert cut_shards(np.array(weights), size).tolist() == bounds
+    for pieces in ([weights], [[weight] for weight in weights]):
+        assert cut_shards(map(np.array, pieces), sum(weights), size).tolist() == bounds
 
 
 def test_the_default_shard_grows_with_the_corpus_to_256_mb():
@@ -91,3 +93,10 @@ def test_a_setting_that_cannot_work_is_named_before_anything_is_written(job, opt
     with pytest.raises(shardprep.OptionError, match="--" + option.replace("_", "-")):
         job.run(**{option: value})
     assert not job.out.exists()
+
+
+def test_repeated_ids_are_found_among_more_than_memory_holds():
+    ids = Ids()
+    for position in range(200_000):
+        ids.add(str(position % 199_997), position)
+    assert ids.duplicates().tolist() == [[199_997, 199_998, 199_999], [0, 1, 2]]

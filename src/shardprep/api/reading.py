@@ -3,7 +3,7 @@
 import math
 import numbers
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from fractions import Fraction
 from typing import Any
 
@@ -76,17 +76,25 @@ def mix(
     pairs = datasets.items() if isinstance(datasets, Mapping) else enumerate(datasets)
     opened = {str(name): _opened(each, options) for name, each in pairs}
     if weights is None:
-        weights = list(map(len, opened.values()))
-    elif isinstance(weights, Mapping):
+        return Mix(opened, None)
+    if isinstance(weights, Mapping):
         named = {str(name): weight for name, weight in weights.items()}
         weights = [named.get(name, math.nan) for name in {**opened, **named}]
-    usable = all(isinstance(each, numbers.Real) and 0 <= each < math.inf for each in weights)
-    if len(weights) != len(opened) or not usable or not any(weights):
+    listed = list(weights) if isinstance(weights, Iterable) else []
+    if len(listed) != len(opened) or not all(map(_is_weight, listed)) or not any(listed):
         raise OptionError(
             f"weights must give each of the {len(opened)} datasets a number, with none below 0 "
             f"and some above, not {weights!r}."
         )
-    return Mix(opened, [Fraction(str(weight)) for weight in weights])
+    return Mix(opened, [Fraction(str(weight)) for weight in listed])
+
+
+def _is_weight(value: Any) -> bool:
+    return (
+        isinstance(value, numbers.Real)
+        and not isinstance(value, bool)
+        and 0 <= float(value) < math.inf
+    )
 
 
 def _opened(path: Location | Dataset, options: Mapping[str, Any]) -> Dataset:

@@ -1,23 +1,27 @@
-"""`shardprep.prepare` and `shardprep.estimate`."""
+"""`shardprep.prepare`, `shardprep.merge` and `shardprep.estimate`."""
 
 import os
+from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
+from shardprep.api.recipes import make_recipe, recipe_of
 from shardprep.api.sources import Source, located
-from shardprep.errors import OptionError
+from shardprep.errors import DatasetError, OptionError
 from shardprep.format.compression import Compression
 from shardprep.interface import Recipe
-from shardprep.storage import Location, open_folder
+from shardprep.storage import Folder, Location, RemoteOptions, open_folder, use_options
 from shardprep.write.estimate import Estimate, estimate_job
 from shardprep.write.job import run_job
+from shardprep.write.merge import merge_parts
 from shardprep.write.progress import Progress, Summary
-from shardprep.write.settings import OnError, Settings
+from shardprep.write.settings import Engine, OnError, Settings
 
-__all__ = ["Estimate", "Progress", "Summary", "estimate", "prepare"]
+__all__ = ["Estimate", "Progress", "Summary", "estimate", "merge", "prepare"]
 
 
 def prepare(
-    recipe: Recipe,
+    recipe: Recipe | str,
     source: Source,
     out: Location,
     *,
@@ -28,12 +32,19 @@ def prepare(
     overwrite: bool = False,
     limit: int | None = None,
     max_rejects: int | str | None = None,
+    append: bool = False,
+    part: str | tuple[int, int] | None = None,
+    engine: Engine = "local",
+    ray_address: str | None = None,
+    storage_options: Mapping[str, Any] | None = None,
     progress: Progress | None = None,
+    **options: Any,
 ) -> Summary:
     """Write the dataset that `recipe` makes of `source`, or resume it.
 
-    `source` is a path, or for a recipe that takes manifests, a list of their rows. The other
-    arguments are the options of `prep`. `progress` hears how the job is going.
+    `recipe` is a recipe, or its name with its `options`. `source` is a path or a URL, or for a
+    recipe that takes manifests, a list of their rows. `storage_options` go to fsspec, and
+    `progress` hears how the job is going. The other arguments are the options of `prep`.
     """
     settings = Settings(
         workers=workers,
@@ -43,22 +54,55 @@ def prepare(
         overwrite=overwrite,
         limit=limit,
         max_rejects=max_rejects,
+        append=append,
+        part=part,
+        engine=engine,
+        ray_address=ray_address,
+        storage_options=storage_options,
     )
-    if not os.fspath(out):
-        raise OptionError("the output's name is empty.")
-    with located(recipe, source) as job:
-        return run_job(*job, open_folder(out), settings, progress or Progress())
+    remote = settings.remote_options()
+    with use_options(remote), located(make_recipe(recipe, options), source) as job:
+        return run_job(*job, _output(out, remote), settings, progress or Progress())
+
+
+def merge(
+    out: Location,
+    *,
+    max_rejects: int | str | None = None,
+    storage_options: Mapping[str, Any] | None = None,
+) -> Summary:
+    """Finish a dataset whose parts have all been prepared, or raise an error that names the rest.
+
+    `max_rejects` is by default what the parts were given.
+    """
+    folder = _output(out, RemoteOptions(storage_options))
+    manifest = merge_parts(folder, max_rejects)
+    warnings, report = [], []
+    with suppress(DatasetError):  # A user's own recipe need not be there to merge.
+        recipe = recipe_of(manifest, folder.label())
+        warnings, report = recipe.remarks(manifest.counts), recipe.report(manifest.counts)
+    totals = (manifest.samples, manifest.rejected, manifest.shards, manifest.bytes)
+    return Summary(*totals, warnings=tuple(warnings), report=tuple(report))
 
 
 def estimate(
-    recipe: Recipe,
+    recipe: Recipe | str,
     source: Source,
     out: Location | None = None,
     *,
     progress: Progress | None = None,
-    **settings: Any,
+    **options: Any,
 ) -> Estimate:
     """The size and time of what `prepare` would do with these arguments. Nothing is written."""
-    output = None if out is None else os.fspath(out)
-    with located(recipe, source) as job:
-        return estimate_job(*job, output, Settings(**settings), progress or Progress())
+    shared = {name: options.pop(name) for name in Settings.__annotations__ if name in options}
+    settings = Settings(**shared)
+    remote = settings.remote_options()
+    with use_options(remote), located(make_recipe(recipe, options), source) as job:
+        folder = None if out is None else _output(out, remote)
+        return estimate_job(*job, folder, settings, progress or Progress())
+
+
+def _output(out: Location, remote: RemoteOptions) -> Folder:
+    if not os.fspath(out):
+        raise OptionError("the output's name is empty.")
+    return open_folder(out, remote)

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 import shardprep
-from shardprep.cli import docs, inspecting, naflex, patches, speech, triples
+from shardprep.cli import docs, inspecting, merge, naflex, patches, speech, triples
 from shardprep.cli.job import recipe_command
 from shardprep.cli.messages import show_error
 
@@ -23,6 +23,7 @@ app.command()(recipe_command(docs.docs))
 app.command()(recipe_command(patches.patches))
 app.command()(recipe_command(speech.speech))
 app.command()(recipe_command(triples.triples))
+app.command()(merge.merge)
 app.command()(inspecting.info)
 app.command()(inspecting.verify)
 

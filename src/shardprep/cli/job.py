@@ -2,7 +2,6 @@
 
 import functools
 import inspect
-import os
 import time
 from collections.abc import Callable
 from typing import Annotated, Any, Literal
@@ -10,7 +9,8 @@ from typing import Annotated, Any, Literal
 import typer
 
 import shardprep
-from shardprep.cli.messages import counted, readable_size, readable_time, say
+from shardprep.cli.messages import say
+from shardprep.cli.summaries import show_estimate, show_summary
 from shardprep.interface import Recipe
 
 Job = tuple[Recipe, str | None]
@@ -41,7 +41,9 @@ def recipe_command(describe: Callable[..., Job]) -> Callable[..., None]:
 
 def _run(
     job: Job,
-    out: Annotated[str, typer.Option("-o", "--out", metavar="OUT", help="The dataset's folder.")],
+    out: Annotated[
+        str, typer.Option("-o", "--out", metavar="OUT", help="The dataset's folder or URL.")
+    ],
     workers: Annotated[
         int | None, typer.Option(metavar="N", help="Processes.  [default: the usable cores]")
     ] = None,
@@ -68,6 +70,20 @@ def _run(
         bool,
         typer.Option("--overwrite", help="Replace the dataset in OUT, once the new one is whole."),
     ] = False,
+    append: Annotated[
+        bool, typer.Option("--append", help="Add the inputs that the dataset in OUT lacks.")
+    ] = False,
+    part: Annotated[
+        str | None,
+        typer.Option(metavar="I/N", help="Do part I, from 0, of N. prep merge finishes them."),
+    ] = None,
+    engine: Annotated[
+        Literal["local", "ray"], typer.Option(help="Processes on this machine, or a Ray cluster.")
+    ] = "local",
+    ray_address: Annotated[
+        str | None,
+        typer.Option(metavar="ADDRESS", help="[default: RAY_ADDRESS, else a new local cluster]"),
+    ] = None,
     limit: Annotated[int | None, typer.Option(metavar="N", help="Take the first N inputs.")] = None,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Estimate size and time, and write nothing.")
@@ -89,46 +105,16 @@ def _run(
                 overwrite=overwrite,
                 limit=limit,
                 max_rejects=max_rejects,
+                append=append,
+                part=part,
+                engine=engine,
+                ray_address=ray_address,
                 progress=progress,
             )
     except KeyboardInterrupt:
         say("Interrupted." if dry_run else "Interrupted. Run the same command again to resume.")
         raise typer.Exit(130) from None
     if isinstance(result, shardprep.Estimate):
-        _show_estimate(result)
+        show_estimate(result)
     else:
-        _show_summary(result, out, time.monotonic() - began)
-
-
-def _show_estimate(estimate: "shardprep.Estimate") -> None:
-    say(
-        f"{counted(estimate.inputs, 'input')} would make about {readable_size(estimate.bytes)} "
-        f"in {counted(estimate.shards, 'shard')}, and take about "
-        f"{readable_time(estimate.seconds)} on {counted(estimate.workers, 'worker')}."
-    )
-    say(f"Tried {estimate.tried:,}, and rejected {estimate.rejected:,}. Nothing was written.")
-
-
-def _show_summary(summary: "shardprep.Summary", out: str, seconds: float) -> None:
-    content = (
-        f"{counted(summary.samples, 'sample')} in {counted(summary.shards, 'shard')} "
-        f"({readable_size(summary.bytes)})"
-    )
-    if summary.shards_built:
-        say(f"Prepared {out}: {content}, in {readable_time(seconds)}.")
-    else:
-        say(f"{out} is up to date: {content}.")
-    for line in summary.report:
-        say(line)
-    if summary.rejected:
-        listing = os.path.join(out, "rejected.jsonl")
-        say(f"{counted(summary.rejected, 'input')} rejected; {listing} has the reasons.")
-    if summary.passed_over:
-        say(f"{counted(summary.passed_over, 'other file')} passed over.")
-    if summary.compressed_share and summary.compressed_share < 0.5:
-        smaller = readable_size(summary.bytes * summary.compressed_share)
-        say(f"--compress zstd would make this about {smaller}, and slower to read.")
-    batch_size = 64 if summary.bytes < 500_000 * summary.samples else 4
-    say()
-    say("    import shardprep")
-    say(f"    loader = shardprep.loader({out!r}, batch_size={batch_size}, shuffle=True)")
+        show_summary(result, out, time.monotonic() - began)

@@ -120,6 +120,11 @@ class ColumnFile:
     def names(self) -> list[str]:
         return list(self._columns)
 
+    @property
+    def end(self) -> int:
+        """Where whatever follows the columns starts."""
+        return max(-(-column.stop // 8) * 8 for column in self._columns.values())
+
     def __getitem__(self, name: str) -> NDArray[Any]:
         """A read-only column, kept for the next call."""
         if name not in self._loaded:

@@ -7,9 +7,23 @@ CARD = "README.md"
 REJECTED = "rejected.jsonl"
 INDEX_FOLDER = "index"
 PLAN = f"{INDEX_FOLDER}/plan.idx"
-SHARD_TABLE = f"{INDEX_FOLDER}/shards.idx"
 
 _NUMBERED = re.compile(r"shard-([0-9]{6,})\.(?:tar|idx)")
+_LATER_PLAN = re.compile(r"plan-([1-9][0-9]{0,8})\.idx")
+
+
+def plan_name(edition: int) -> str:
+    """A dataset's first edition is 0, and each append makes the next."""
+    return f"{INDEX_FOLDER}/plan-{edition}.idx" if edition else PLAN
+
+
+def table_name(edition: int) -> str:
+    return f"{INDEX_FOLDER}/shards-{edition}.idx" if edition else f"{INDEX_FOLDER}/shards.idx"
+
+
+def edition_of_plan(file_name: str) -> int | None:
+    match = _LATER_PLAN.fullmatch(file_name)
+    return int(match[1]) if match else None
 
 
 def shard_name(number: int) -> str:

@@ -32,8 +32,10 @@ class Manifest:
     bytes: int
     counts: dict[str, int]
     """The recipe's own totals."""
+    appends: int
+    """How often shards were added. This is the edition, which names the shard table."""
     job: str
-    """A digest of the recipe, its options, the inputs and how they were cut into shards."""
+    """A digest of the recipe, its options, and the inputs and shards of the latest job."""
     fingerprint: str
     """The checksum of the shard table, and through it of every index and shard."""
 
@@ -97,7 +99,7 @@ def _explain_absence(folder: Folder) -> DatasetError:
     if folder.has(PLAN) or WORK in folder.names():
         return DatasetError(
             f"{folder.label()} is unfinished: it has no {MANIFEST}.\n"
-            "Run the prep command that began it again; it resumes."
+            "Run the prep command that began it again; it resumes. After parts, run prep merge."
         )
     return DatasetError(
         f"{folder.label()} is not a dataset: there is no {folder.label(MANIFEST)}.\n"

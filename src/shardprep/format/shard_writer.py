@@ -36,8 +36,8 @@ class ShardWriter:
         self._blocks = blocks
         self._names: tuple[list[str], list[str]] | None = None
         self._ids = NumberedIds() if numbered else NamedIds(blocks)
-        self._counts: Counter[str] = Counter()
-        self._lines = 0
+        self.counts: Counter[str] = Counter()
+        self.lines = 0
         self._rows_before = self._lines_before = 0
         self._first_samples = [0]
         self._dtypes: dict[str, int] = {}
@@ -59,14 +59,14 @@ class ShardWriter:
 
     def start_input(self) -> None:
         """Row and line numbers count from here until the next call."""
-        self._rows_before, self._lines_before = self.rows, self._lines
+        self._rows_before, self._lines_before = self.rows, self.lines
 
     def add(self, result: Record | Rejection | Tally) -> None:
         if isinstance(result, Rejection):
             self.rejections.append(result.after(self._lines_before))
         elif isinstance(result, Tally):
-            self._counts.update({name: int(count) for name, count in result.counts.items()})
-            self._lines += result.lines
+            self.counts.update({name: int(count) for name, count in result.counts.items()})
+            self.lines += result.lines
         else:
             self._add_record(result)
 
@@ -105,8 +105,8 @@ class ShardWriter:
             "job": job,
             "shard": self._number,
             "totals": self.totals._asdict(),
-            "lines": self._lines,
-            "counts": dict(sorted(self._counts.items())),
+            "lines": self.lines,
+            "counts": dict(sorted(self.counts.items())),
             "members": list(self._places),
             "dtypes": list(self._dtypes),
         }

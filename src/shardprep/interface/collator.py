@@ -66,6 +66,10 @@ class Collator(ABC):
         """A sample's fields, if they are known without reading one."""
         return None
 
+    def traits(self, first: Callable[[], Sample]) -> dict[str, Any]:
+        """What mixed datasets must agree on, but only a sample, such as the `first`, shows."""
+        return {}
+
     def check_batch_size(self, batch_size: int) -> None:  # noqa: B027
         """Raise an OptionError if this collator's options do not suit the size."""
 

@@ -57,6 +57,10 @@ class Recipe(ABC):
         """The versions of the libraries that shape the stored bytes."""
         return {}
 
+    def content_of(self, item: Input) -> object:
+        """JSON values by which an append tells whether an input has changed."""
+        return [[stamp[:2] for stamp in item.files], item.payload]
+
     def remarks(self, counts: Mapping[str, int]) -> list[str]:
         """Warnings about a finished dataset, from the sums of its tallies."""
         return []

@@ -57,4 +57,7 @@ class Tally(NamedTuple):
 
 
 Encoder = Callable[[Input], Iterable[Record | Rejection | Tally]]
-"""Turns an input into records, or raises BadInputError. The result depends on that input alone."""
+"""Turns an input into records, or raises BadInputError. The result depends on that input alone.
+
+If it has a method `prefetch`, that is given a shard's inputs before the first is encoded.
+"""

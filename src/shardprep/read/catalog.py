@@ -1,5 +1,6 @@
 """A dataset's manifest and indexes: where each sample lies, and which sample has an id."""
 
+import copy
 import functools
 import re
 from collections.abc import Callable
@@ -59,6 +60,14 @@ class Catalog:
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         self._start_caches()
+
+    def as_of(self, fingerprint: str) -> "Catalog | None":
+        """The catalog of an earlier edition."""
+        if (found := self.table.as_of(self.manifest, fingerprint)) is None:
+            return None
+        earlier = copy.copy(self)
+        earlier.table, earlier.manifest = found
+        return earlier
 
     def index(self, shard: int, /) -> ShardIndex:
         return self._kept(shard)

@@ -90,6 +90,17 @@ class Dataset(torch.utils.data.Dataset[Sample]):
             dataset.subsets, dataset._length = (*self.subsets, subset), subset.count(len(self))
         return train, held_out
 
+    def as_of(self, fingerprint: str) -> "Dataset":
+        """This dataset as it was before an append, if it once had that fingerprint."""
+        if (catalog := self.catalog.as_of(fingerprint)) is None:
+            return self
+        earlier = copy.copy(self)
+        earlier.catalog, earlier.manifest = catalog, catalog.manifest
+        earlier._length = catalog.manifest.samples
+        for subset in self.subsets:
+            earlier._length = subset.count(earlier._length)
+        return earlier
+
     def positions(self, numbers: Positions) -> Positions:
         """Where these samples stand in the whole dataset, if this is one side of a split."""
         for subset in reversed(self.subsets):
@@ -105,7 +116,8 @@ class Dataset(torch.utils.data.Dataset[Sample]):
         """What datasets must agree on to share a batch."""
         terms = {**self.manifest.options, **self.manifest.facts}
         kept = {name: value for name, value in terms.items() if name not in self.recipe.incidental}
-        return {"the recipe": self.recipe.name, **kept, **self._options}
+        traits = self.collate.traits(lambda: self[0])
+        return {"the recipe": self.recipe.name, **kept, **self._options, **traits}
 
     def raw_collator(self) -> Collator | None:
         """A collator that leaves normalising to `normalize`, if this dataset's does it itself."""

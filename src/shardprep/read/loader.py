@@ -10,16 +10,15 @@ import torch.utils.data
 from shardprep.errors import OptionError
 from shardprep.interface.options import one_of, whole_number
 from shardprep.read import wrappers
-from shardprep.read.assembly import Assembly
 from shardprep.read.dataset import Dataset
-from shardprep.read.devices import Device, Transfer, find_device
-from shardprep.read.order import Stretch
+from shardprep.read.delivery import Delivery
+from shardprep.read.devices import Device, find_device
 from shardprep.read.ranks import Ranks
-from shardprep.read.salvage import Salvage
 from shardprep.read.schedule import Schedule
 from shardprep.read.shares import Batching
 from shardprep.read.state import Shuffling, State, parse_state
 from shardprep.read.view import Mix, View
+from shardprep.read.worker_link import WorkerLink
 
 OnError = Literal["fail", "skip"]
 
@@ -57,15 +56,13 @@ class Loader(torch.utils.data.IterableDataset[Any]):
         one_of("shuffle", shuffle, [False, True, "full"])
         one_of("on_error", on_error, get_args(OnError))
         self.dataset = dataset
-        self.skipped = 0
-        """The damaged samples that `on_error="skip"` has met on this rank."""
         view = dataset if isinstance(dataset, Mix) else View(dataset)
         if batch_size is None and max_batch_length is None:
             batch_size = _BATCH_SIZE
         self.batch_size = _optional("batch_size", batch_size)
         if self.batch_size:
             view.datasets[0].collate.check_batch_size(self.batch_size)
-        self._schedule = Schedule(
+        self._schedule = self._latest = Schedule(
             view,
             self.batch_size,
             bool(drop_last),
@@ -73,12 +70,10 @@ class Loader(torch.utils.data.IterableDataset[Any]):
             _optional("samples_per_epoch", samples_per_epoch),
         )
         self._ranks = Ranks(rank, world_size)
-        self._link = wrappers.WorkerLink()
+        self._link = WorkerLink()
         self._read_ahead = False
-        self._threads = max(1, whole_number("num_workers", num_workers, 0))
-        self._with_ids = with_ids
-        self._device = find_device(device)
-        self._on_error = on_error
+        threads = max(1, whole_number("num_workers", num_workers, 0))
+        self._delivery = Delivery(threads, with_ids, find_device(device), on_error == "skip")
         seed = whole_number("seed", seed, -(2**63))
         self._move_to(self._schedule.start("full" if shuffle == "full" else bool(shuffle), seed))
         if drop_last and self._ranks.known and not len(self):
@@ -90,6 +85,13 @@ class Loader(torch.utils.data.IterableDataset[Any]):
 
     def __len__(self) -> int:
         """The steps of a whole epoch, which are the same on every rank."""
+        varies = self._schedule.by_length and not self._schedule.view.is_whole(self._start)
+        if varies and wrappers.in_lightning_fit():
+            warnings.warn(
+                "with max_batch_length, these epochs differ in steps. Lightning will cut each to "
+                "the length of the first, so longer ones lose their last batches.",
+                stacklevel=2,
+            )
         return self._schedule.steps(self._start, self.world_size)
 
     @property
@@ -104,6 +106,11 @@ class Loader(torch.utils.data.IterableDataset[Any]):
     def epoch(self) -> int:
         reported = self._link.reported()
         return self._start.epoch if reported is None else reported
+
+    @property
+    def skipped(self) -> int:
+        """The damaged samples that `on_error="skip"` has met on this rank."""
+        return self._delivery.skipped
 
     @property
     def sampler(self) -> "Loader":
@@ -137,7 +144,12 @@ class Loader(torch.utils.data.IterableDataset[Any]):
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Go on with exactly the unseen samples, even at another world size or batch size."""
-        self._restore(parse_state(state, self._start, self._schedule.by_length))
+        # An epoch that began before an append ends on the shards that it began with.
+        schedule = self._latest.as_of(state.get("dataset") if isinstance(state, Mapping) else None)
+        own = schedule.start(self._start.shuffle, self._start.seed)
+        saved = parse_state(state, own, schedule.by_length)
+        self._schedule = schedule if saved.legs else self._latest
+        self._restore(saved if saved.legs else self._start_of(saved.epoch))
         if wrappers.in_lightning_fit() and self._start.legs:
             allowed = max(0, len(self) - sum(leg.steps for leg in self._start.legs))
             if (lost := self._steps_left() - allowed) > 0:
@@ -187,7 +199,8 @@ class Loader(torch.utils.data.IterableDataset[Any]):
                 "Pass drop_last=True to drop samples instead.",
                 stacklevel=2,
             )
-        with closing(self._batches(order.stretches(rank, first_step), batching)) as batches:
+        view, stretches = self._schedule.view, order.stretches(rank, first_step)
+        with closing(self._delivery.batches(view, stretches, batching, self._start.key)) as batches:
             for batch in batches:
                 if turn is self._turn:
                     self._delivered += 1
@@ -199,39 +212,9 @@ class Loader(torch.utils.data.IterableDataset[Any]):
             self._begin(self._start.epoch + 1)
             self._link.announce(self._start)
 
-    def _batches(self, stretches: Iterator[Stretch], batching: Batching) -> Any:
-        view = self._schedule.view
-        collator, transfer = view.datasets[0].collate, None
-        if self._device:
-            raw = view.datasets[0].raw_collator()
-            collator, transfer = raw or collator, Transfer(self._device, raw and raw.normalize)
-        keep_full = batching.drop_last and not self._schedule.by_length
-        salvage = Salvage(view, keep_full) if self._on_error == "skip" else None
-        assembly = Assembly(
-            view,
-            collator,
-            with_ids=self._with_ids,
-            epoch_key=self._start.key,
-            salvage=salvage,
-            finish=transfer and transfer.pin,
-        )
-        batches = assembly.batches(stretches, self._threads, batching.batch_size)
-        return self._finished(batches, salvage, transfer) if salvage or transfer else batches
-
-    def _finished(self, batches: Any, salvage: Salvage | None, transfer: Transfer | None) -> Any:
-        with closing(batches):
-            for batch in batches:
-                while salvage and salvage.losses:
-                    self.skipped += salvage.losses.popleft()
-                while salvage and salvage.faults:
-                    warnings.warn(f"skipping samples: {salvage.faults.popleft()}", stacklevel=3)
-                if transfer:
-                    batch = (batch[0], transfer(batch[1])) if self._with_ids else transfer(batch)
-                yield batch
-
     def _refuse_lossy_sharing(self) -> None:
-        uneven = self._schedule.by_length or self._on_error == "skip"
-        wrappers.refuse_lossy_sharing(self.world_size, uneven, self._link)
+        uneven = self._schedule.by_length or self._delivery.skips
+        wrappers.refuse_lossy_sharing(self.world_size, uneven, self._link.sharing)
 
     def _steps_left(self) -> int:
         batching = self._schedule.batching(self._start, self.world_size)
@@ -254,7 +237,11 @@ class Loader(torch.utils.data.IterableDataset[Any]):
             self._begin(epoch)
 
     def _begin(self, epoch: int) -> None:
-        self._move_to(self._start.start_of(epoch))
+        self._schedule = self._latest
+        self._move_to(self._start_of(epoch))
+
+    def _start_of(self, epoch: int) -> State:
+        return self._schedule.start(self._start.shuffle, self._start.seed).start_of(epoch)
 
     def _move_to(self, state: State, batching: Batching | None = None) -> None:
         self._start: State = state

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from shardprep.interface.hashing import derive_key
 from shardprep.read.permutation import Positions, scaled
 from shardprep.read.sequences import Sequence
 from shardprep.read.shares import share_starts
@@ -26,12 +27,12 @@ class Mixture(Sequence):
     Which samples an epoch draws ignores the ranks, so resizing a job loses and repeats none.
     """
 
-    def __init__(
-        self, streams: list[Stream], epoch: int, starts: Positions, window: int, dealt: bool
-    ) -> None:
-        self.dealt = dealt
+    dealt = False
+
+    def __init__(self, streams: list[Stream], epoch: int, starts: Positions, window: int) -> None:
         self.widest_window = window
-        self._starts = starts[[0, -1]] if dealt else starts
+        self._epoch = epoch
+        self._starts = starts
         length, weights = int(starts[-1]), [stream.weight for stream in streams]
         firsts, stops = (_draws_among(number * length, weights) for number in (epoch, epoch + 1))
         ranks = len(self._starts) - 1
@@ -48,8 +49,10 @@ class Mixture(Sequence):
         for draws, base in zip(self._draws, self._bases, strict=False):
             first = (ranks - dealt) % world_size
             own = -((first - draws.count) // world_size)
-            before = scaled(turns, own, left)
-            now = scaled(turns + 1, own, left) > before
+            # Or a rare source would always come last, where drop_last would take it.
+            phase = (derive_key("phase", self._epoch, base) >> 1) % left
+            before = scaled(turns, own, left, phase)
+            now = scaled(turns + 1, own, left, phase) > before
             samples[rows[now]] = base + draws.samples_at(first[now] + before[now] * world_size)
             rows, ranks, turns, left = (
                 each[~now] for each in (rows, ranks, turns - before, left - own)

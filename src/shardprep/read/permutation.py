@@ -13,11 +13,13 @@ _ROUNDS = 8
 _MOST_SORTED = 4096  # A Feistel network over few values favours some permutations.
 
 
-def scaled(values: Positions, times: int | Positions, over: int | Positions) -> Positions:
-    """`values * times // over`, even where the product would overflow."""
-    if int(np.abs(values).max(initial=0)) * int(np.max(times, initial=0)) < 2**63:
-        return values * times // over
-    return np.asarray(values.astype(object) * times // over, np.int64)
+def scaled(
+    values: Positions, times: int | Positions, over: int | Positions, plus: int | Positions = 0
+) -> Positions:
+    """`(values * times + plus) // over`, even where the product would overflow."""
+    if int(np.abs(values).max(initial=0)) * int(np.max(times, initial=0)) < 2**62:
+        return np.asarray((values * times + plus) // over)
+    return np.asarray((values.astype(object) * times + plus) // over, np.int64)
 
 
 def shuffled_range(count: int, key: int) -> Positions:

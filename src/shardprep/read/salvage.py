@@ -43,16 +43,14 @@ class Salvage:
         kept[gaps] = True
         for attempt in range(_MOST_TRIES):
             # One shift for all, so that neighbours borrow neighbours and few records are read.
-            shift = derive_key("borrow", attempt) % len(self._view)
-            samples[gaps] = (stretch.samples[gaps] + shift) % len(self._view)
+            shift = derive_key("borrow", attempt) >> 1
+            samples[gaps] = self._view.shifted(stretch.samples[gaps], shift)
             gaps = gaps[~self._sound(samples[gaps], index_of, reader)]
             if not len(gaps):
                 before = np.concatenate([[0], np.cumsum(kept)])
                 return Stretch(samples[kept], before[stretch.bounds].tolist())
-        raise DamagedDataError(
-            f"too much of {self._view.datasets[0].catalog.folder.label()} is damaged to go on.\n"
-            "Run prep verify on it."
-        )
+        label = self._view.source_of(samples.item(gaps[0])).catalog.folder.label()
+        raise DamagedDataError(f"too much of {label} is damaged to go on.\nRun prep verify on it.")
 
     def _sound(
         self, samples: Positions, index_of: Callable[[int], ShardIndex], reader: ShardReader | None

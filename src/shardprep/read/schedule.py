@@ -28,6 +28,13 @@ class Schedule:
         self._lengths = view.lengths() if self.by_length else None
         self._counted: tuple[object, int] = (None, 0)
 
+    def as_of(self, fingerprint: object) -> "Schedule":
+        """The schedule with which an epoch began, if the datasets have been appended to since."""
+        if not isinstance(fingerprint, str) or fingerprint == self.view.fingerprint:
+            return self
+        arguments = (self._batch_size, self._drop_last, self._max_length, self._samples_per_epoch)
+        return Schedule(self.view.as_of(fingerprint), *arguments)
+
     def start(self, shuffle: Shuffling, seed: int) -> State:
         samples = self.view.epoch_length(self._samples_per_epoch)
         return State(self.view.fingerprint, self.view.description, shuffle, seed, samples, epoch=0)

@@ -51,9 +51,10 @@ class State:
         # Whole steps first, so that a shuffled epoch goes on as if they had been taken.
         per_step = batching.world_size * batching.batch_size
         steps = min(count // per_step, samples // per_step)
-        taken = shares.delivered(steps)
-        one_by_one = Batching(1, 1, drop_last=False)
-        return self.after(batching, steps).after(one_by_one, min(count, samples) - taken)
+        # Steps near the tail may be smaller than `per_step`. What they held back is still unseen.
+        left = samples - shares.delivered(steps)
+        more = left if count >= samples else count - steps * per_step
+        return self.after(batching, steps).after(Batching(1, 1, drop_last=False), more)
 
     def start_of(self, epoch: int) -> "State":
         return dataclasses.replace(self, epoch=epoch, legs=())

@@ -6,8 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 from xxhash import xxh3_64
 
 from shardprep.errors import DatasetError, MissingFileError
-from shardprep.format.layout import shard_name, shard_number
-from shardprep.format.manifest import read_manifest
+from shardprep.format.columns import ColumnFile
+from shardprep.format.layout import plan_name, shard_name, shard_number
+from shardprep.format.manifest import Manifest, read_manifest
 from shardprep.format.shard_table import ShardTable
 from shardprep.storage import Folder
 
@@ -17,7 +18,8 @@ _THREADS = 4
 
 def find_faults(folder: Folder, advanced: Callable[[int], object]) -> list[str]:
     """A line for each file that is damaged, missing or surplus. `advanced` hears bytes checked."""
-    table = ShardTable(folder, read_manifest(folder))
+    manifest = read_manifest(folder)
+    table = ShardTable(folder, manifest)
     faults = []
     pool = ThreadPoolExecutor(_THREADS)
     try:
@@ -27,12 +29,22 @@ def find_faults(folder: Folder, advanced: Callable[[int], object]) -> list[str]:
             advanced(table.totals(number).bytes)
     finally:
         pool.shutdown(cancel_futures=True)
-    expected = set(map(shard_name, table.with_samples()))
+    expected = set(
+        map(shard_name, [*table.with_samples(), *_being_appended(folder, manifest, table)])
+    )
     return faults + [
         f"{folder.label(name)} is not part of the dataset, but other readers would take it."
         for name in folder.names()
         if shard_number(name) is not None and name not in expected
     ]
+
+
+def _being_appended(folder: Folder, manifest: Manifest, table: ShardTable) -> range:
+    try:
+        planned = len(ColumnFile(folder, plan_name(manifest.appends + 1))["bounds"]) - 1
+    except DatasetError:
+        planned = 0
+    return range(len(table), len(table) + planned)
 
 
 def _check(folder: Folder, table: ShardTable, number: int) -> list[str]:

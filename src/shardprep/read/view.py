@@ -26,6 +26,7 @@ class View:
     def __init__(self, dataset: Dataset) -> None:
         self.datasets = [dataset]
         self.catalog: Locator = dataset.catalog
+        self._bases = np.array([0, len(dataset)])
 
     def __len__(self) -> int:
         return sum(map(len, self.datasets))
@@ -38,6 +39,10 @@ class View:
     def description(self) -> str:
         """What a state must agree on, besides the datasets."""
         return _splits_of(self.datasets[0])
+
+    def as_of(self, fingerprint: str) -> "View":
+        """The view as it was before an append, as far as it once had that fingerprint."""
+        return View(self.datasets[0].as_of(fingerprint))
 
     def epoch_length(self, wanted: int | None) -> int:
         return min(len(self), wanted or len(self))
@@ -56,6 +61,15 @@ class View:
         """Where the catalog has them."""
         return self.datasets[0].positions(samples)
 
+    def source_of(self, sample: int) -> Dataset:
+        return self.datasets[int(self._bases.searchsorted(sample, "right")) - 1]
+
+    def shifted(self, samples: Positions, shift: int) -> Positions:
+        """Other samples of the same datasets."""
+        sources = self._bases.searchsorted(samples, "right") - 1
+        firsts, sizes = self._bases[sources], np.diff(self._bases)[sources]
+        return np.asarray(firsts + (samples - firsts + shift % sizes) % sizes)
+
     def lengths(self) -> Positions:
         return np.concatenate([dataset.lengths() for dataset in self.datasets])
 
@@ -68,8 +82,10 @@ class Mix(View):
 
     catalog: JoinedCatalog
 
-    def __init__(self, datasets: dict[str, Dataset], weights: list[Fraction]) -> None:
+    def __init__(self, datasets: dict[str, Dataset], weights: list[Fraction] | None) -> None:
         self.names, self.datasets = list(datasets), list(datasets.values())
+        self._given_weights = weights
+        weights = weights or [Fraction(len(dataset)) for dataset in self.datasets]
         self.weights = [weight / sum(weights) for weight in weights]
         self.catalog = JoinedCatalog([dataset.catalog for dataset in self.datasets])
         self._bases = np.cumsum([0, *map(len, self.datasets)])
@@ -84,6 +100,13 @@ class Mix(View):
     def description(self) -> str:
         parts = zip(self.weights, map(_splits_of, self.datasets), strict=True)
         return " + ".join(f"{weight} x {splits}" for weight, splits in parts)
+
+    def as_of(self, fingerprint: str) -> View:
+        prints = fingerprint.split("+")
+        if len(prints) != len(self.datasets):
+            return self
+        earlier = map(Dataset.as_of, self.datasets, prints)
+        return Mix(dict(zip(self.names, earlier, strict=True)), self._given_weights)
 
     def epoch_length(self, wanted: int | None) -> int:
         return wanted or len(self)
@@ -104,7 +127,7 @@ class Mix(View):
         ]
         first = self.datasets[0]
         like = _arrange(first, state.shuffle, 0, share_starts(len(first), 1))
-        return Mixture(streams, state.epoch, starts, like.widest_window, like.dealt)
+        return Mixture(streams, state.epoch, starts, like.widest_window)
 
     def positions(self, samples: Positions) -> Positions:
         positions = np.empty_like(samples)

@@ -168,7 +168,6 @@ class LocalFolder(Folder):
         for name in self.names(self.work):
             if _TEMPORARY_NAME.fullmatch(name):
                 self.remove(f"{self.work}/{name}")
-        self.remove_if_empty(self.work)
 
     @contextmanager
     def lock(self, *, shared: bool = False) -> Iterator[int]:

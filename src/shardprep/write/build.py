@@ -1,103 +1,144 @@
-"""Getting a plan's unfinished shards built, and deciding when to give up."""
+"""Getting a plan's unfinished shards built, by whichever engine."""
 
 import itertools
+from collections.abc import Generator, Iterator
 from contextlib import closing
 
 from shardprep.errors import JobError, ShardprepError, StorageError
-from shardprep.format.layout import MANIFEST, index_name, shard_name
-from shardprep.interface import Recipe
-from shardprep.write.finish import quote_rejections, write_rejections
+from shardprep.format.layout import index_name, shard_name
+from shardprep.storage import Folder, LocalFolder
+from shardprep.write import max_rejects
+from shardprep.write.changes import describe_library_changes, refusal
+from shardprep.write.engines import run_tasks
+from shardprep.write.engines.tasks import Advanced, Built, Report, Task
 from shardprep.write.ledger import Ledger
 from shardprep.write.plan import Plan
-from shardprep.write.pool import run_tasks
-from shardprep.write.progress import Progress
-from shardprep.write.settings import Settings
+from shardprep.write.planning import options_in
+from shardprep.write.progress import ProgressInRows
+from shardprep.write.run import Run
 from shardprep.write.shard import Assignment, RejectedInputError
-from shardprep.write.worker import Advanced, Built, Task
 
 
-def build_unfinished(
-    assignment: Assignment,
-    plan: Plan,
-    ledger: Ledger,
-    settings: Settings,
-    progress: Progress,
-    lock: int,
-) -> None:
-    """Of several failures the earliest in input order is raised, whatever the workers' timing."""
-    failures: dict[int, ShardprepError] = {}
-    if assignment.stop_at_rejection and ledger.rejected:
-        first = ledger.with_rejections()[0]
-        failures[first] = RejectedInputError(ledger.rejections_in(first)[0])
-    running: dict[int, Advanced] = {}
-    repairing = assignment.folder.has(MANIFEST)
-
-    def matters(number: int) -> bool:
-        return not failures or number < min(failures)
-
-    def start(number: int) -> Task:
-        if not repairing:  # This try may end otherwise than the last, and the two must not mix.
-            assignment.folder.remove(index_name(number))
-            assignment.folder.remove(shard_name(number))
-        running[number] = Advanced(number, 0, 0)
-        return Task(number, plan.shard_inputs(number))
-
-    _check_rejections(assignment, plan, ledger, settings)
-    tasks = map(start, itertools.takewhile(matters, ledger.unfinished()))
-    with closing(run_tasks(assignment, tasks, settings.worker_count(), lock)) as reports:
-        for report in reports:
-            if isinstance(report, Advanced):
-                running[report.shard] = report
-            else:
-                del running[report.shard]
-                if not isinstance(report, Built):
-                    failures[report.shard] = report.error
-                elif not ledger.enter(report.shard):
-                    failures[report.shard] = _vanished(assignment, report.shard)
-            if failures and not any(map(matters, ledger.unfinished())):
-                break
-            _check_rejections(assignment, plan, ledger, settings)
-            progress.advanced(
-                ledger.inputs + sum(shard.inputs for shard in running.values()),
-                ledger.rejected + sum(shard.rejected for shard in running.values()),
-            )
-    if failures:
-        error = failures[min(failures)]
-        if isinstance(error, RejectedInputError):
-            lines = sum(entry.lines for entry in ledger.leading()[: min(failures)])
-            raise RejectedInputError(error.rejection.after(lines))
-        raise error
-
-
-def allowed_rejections(recipe: Recipe, plan: Plan, ledger: Ledger, settings: Settings) -> int:
-    if not recipe.numbered:
-        return settings.allowed_rejections(plan.input_count)
-    # A share of the rows can be judged only once they are all counted.
-    counted = len(ledger.shards) == plan.shard_count
-    return settings.allowed_rejections(ledger.samples() + ledger.rejected if counted else 10**18)
-
-
-def _check_rejections(
-    assignment: Assignment, plan: Plan, ledger: Ledger, settings: Settings
-) -> None:
-    allowed = allowed_rejections(assignment.recipe, plan, ledger, settings)
-    if ledger.rejected <= allowed or assignment.stop_at_rejection:
-        return
-    leading = [entry.totals for entry in ledger.leading()]
-    rejected = sum(totals.rejected for totals in leading)
-    if rejected > allowed:
-        write_rejections(assignment.folder, ledger)
-        raise JobError(
-            f"{rejected:,} inputs were rejected so far, beside "
-            f"{sum(totals.samples for totals in leading):,} samples, and "
-            f"--max-rejects allows {allowed:,}.\n{quote_rejections(assignment.folder, ledger)}\n"
-            "Mend the cause (and add --overwrite if that changes the source), or pass "
-            "--max-rejects 100% to go on from here."
+def build(run: Run, folder: Folder, plan: Plan, *, repairing: bool = False) -> Ledger:
+    """The plan's shards, or the run's part of them. If `repairing`, a dataset has them already."""
+    part = run.settings.own_part()
+    ledger = Ledger(folder, plan, part.of(plan.shards) if part else plan.shards)
+    if not repairing and max_rejects.rejections_would_stop(plan, ledger, run.settings):
+        # A cure such as chmod changes no file's size or time, so only another try can show it.
+        ledger.forget_rejections()
+    unfinished = ledger.unfinished()
+    libraries = options_in(run.recipe, run.settings)["libraries"]
+    if unfinished and plan.terms.libraries != libraries:
+        changes = describe_library_changes(plan.terms.libraries, libraries)
+        raise refusal(f"{run.site.out.label()} was begun with other libraries", changes)
+    needed = plan.weight * len(unfinished) // len(plan.shards)
+    if isinstance(folder, LocalFolder) and needed and needed > (free := _free_bytes(run)):
+        run.survey.warnings.append(
+            f"the shards need about {needed / 1e9:,.1f} GB, and the disk of "
+            f"{run.site.out.label()} has {free / 1e9:,.1f} GB free."
         )
+    run.tell_warnings()
+    _Building(run, folder, plan, ledger, repairing).go()
+    run.shards_built += sum(ledger.shards[number].row.totals.samples > 0 for number in unfinished)
+    return ledger
 
 
-def _vanished(assignment: Assignment, number: int) -> StorageError:
-    return StorageError(
-        f"{assignment.folder.label(shard_name(number))} was written, but cannot be read back.\n"
-        "Check the disk, then run the same command again."
-    )
+def _free_bytes(run: Run) -> int:
+    assert isinstance(run.site.out, LocalFolder)
+    return run.site.out.free_bytes()
+
+
+class _Building:
+    """Of several failures the earliest in input order is raised, whatever the workers' timing."""
+
+    def __init__(
+        self, run: Run, folder: Folder, plan: Plan, ledger: Ledger, repairing: bool
+    ) -> None:
+        self._run, self._folder, self._plan, self._ledger = run, folder, plan, ledger
+        self._repairing = repairing
+        self._strict = run.settings.on_error == "fail"
+        self._failures: dict[int, ShardprepError] = {}
+        self._running: dict[int, Advanced] = {}
+
+    def go(self) -> None:
+        run, ledger = self._run, self._ledger
+        progress = run.progress
+        if run.survey.rows:
+            progress = ProgressInRows(progress, run.survey.rows / self._plan.input_count)
+        if self._strict and ledger.rejected:
+            first = ledger.with_rejections()[0]
+            self._failures[first] = RejectedInputError(ledger.rejections_in(first)[0])
+        self._check_rejections()
+        if any(map(self._matters, ledger.unfinished())):
+            progress.started(len(self._plan.inputs_in(ledger.numbers)), ledger.inputs)
+            with closing(self._reports()) as reports:
+                for report in reports:
+                    self._take(report)
+                    if self._failures and not any(map(self._matters, ledger.unfinished())):
+                        break
+                    self._check_rejections()
+                    progress.advanced(
+                        ledger.inputs + sum(shard.inputs for shard in self._running.values()),
+                        ledger.rejected + sum(shard.rejected for shard in self._running.values()),
+                    )
+        if self._failures:
+            raise self._first_failure()
+
+    def _reports(self) -> Generator[Report, None, None]:
+        run, terms = self._run, self._plan.terms
+        assignment = Assignment(
+            run.recipe,
+            run.source,
+            run.survey,
+            terms.job,
+            self._folder,
+            self._strict,
+            terms.compress,
+            run.settings.remote_options(),
+        )
+        return run_tasks(assignment, self._tasks(), run.settings, run.site.locks)
+
+    def _tasks(self) -> Iterator[Task]:
+        for number in itertools.takewhile(self._matters, self._ledger.unfinished()):
+            # This try may end otherwise than the last, and the two must not mix.
+            if number in self._ledger.begun and not self._repairing:
+                self._folder.remove(index_name(number))
+                self._folder.remove(shard_name(number))
+            yield Task(number, self._plan.shard_inputs(number))
+
+    def _matters(self, number: int) -> bool:
+        return not self._failures or number < min(self._failures)
+
+    def _take(self, report: Report) -> None:
+        if isinstance(report, Advanced):
+            self._running[report.shard] = report
+            return
+        self._running.pop(report.shard, None)
+        if not isinstance(report, Built):
+            self._failures[report.shard] = report.error
+        elif self._folder.remote or self._is_here(report):
+            self._ledger.enter(report.shard, report.entry)
+        else:
+            self._failures[report.shard] = StorageError(
+                f"{self._folder.label(shard_name(report.shard))} was written, but is not there.\n"
+                "Check the disk, and on a cluster that every node mounts it. Then run the same "
+                "command again."
+            )
+
+    def _is_here(self, built: Built) -> bool:
+        size = self._folder.size(shard_name(built.shard)) or 0
+        return size == built.entry.row.totals.bytes and self._folder.has(index_name(built.shard))
+
+    def _check_rejections(self) -> None:
+        max_rejects.check_rejections(self._folder, self._plan, self._ledger, self._run.settings)
+
+    def _first_failure(self) -> ShardprepError:
+        number, error = min(self._failures.items(), key=lambda failure: failure[0])
+        if not isinstance(error, RejectedInputError):
+            return error
+        lines = sum(row.lines for shard, row in self._ledger.leading().items() if shard < number)
+        rejection = self._ledger.placed(error.rejection.after(lines))
+        return JobError(
+            f"{rejection.place}: {rejection.reason}\nMend or remove that input"
+            f"{max_rejects.overwrite_hint(self._plan)}, or pass --on-error skip to go on."
+        )

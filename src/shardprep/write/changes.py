@@ -5,31 +5,52 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
+from shardprep.errors import JobError
 from shardprep.interface import Input
 from shardprep.interface.options import flag
 from shardprep.write.plan import Plan, Terms
 
+OVERWRITE = "Pass --overwrite to replace it, or give another output folder."
+
 _LOOK_AHEAD = 1000
+_COMPARABLE = ("recipe", "recipe_version", "limit")  # Only then do the inputs say anything more.
 
 
 def same_job(old: Terms, new: Terms) -> bool:
     return old.job == new.job and old.times_digest == new.times_digest
 
 
+def refusal(fault: str, changes: list[str], finished: bool = False) -> JobError:
+    cure = OVERWRITE.replace("it,", "it, --append to add new inputs,") if finished else OVERWRITE
+    return JobError("\n".join([f"{fault}:", *(f"  {change}" for change in changes), cure]))
+
+
 def describe_changes(old: Plan, new: Plan) -> list[str]:
     before, after = old.terms, new.terms
-    if before.recipe != after.recipe:
-        return [f"it was made by prep {before.recipe}, not prep {after.recipe}"]
-    if before.recipe_version != after.recipe_version:
-        return [f"it was made by version {before.recipe_version} of the recipe, which has changed"]
-    changes = [f"{flag(name)} {change}" for name, change in _differ(_flags(before), _flags(after))]
-    if (before.inputs_digest, before.times_digest) != (after.inputs_digest, after.times_digest):
-        changes += _input_changes(old, new) if before.limit == after.limit else []
-    return changes or [f"{name} {change}" for name, change in _differ(before.facts, after.facts)]
+    changes = describe_option_changes(before, after)
+    alike = all(getattr(before, name) == getattr(after, name) for name in _COMPARABLE)
+    if alike and (before.inputs_digest, before.times_digest) != (
+        after.inputs_digest,
+        after.times_digest,
+    ):
+        changes += _input_changes(old, new)
+    return changes or describe_fact_changes(before, after)
 
 
-def describe_library_changes(old: Terms, new: Terms) -> list[str]:
-    return [f"{name} {change}" for name, change in _differ(old.libraries, new.libraries)]
+def describe_option_changes(old: Terms, new: Terms) -> list[str]:
+    if old.recipe != new.recipe:
+        return [f"it was made by prep {old.recipe}, not prep {new.recipe}"]
+    if old.recipe_version != new.recipe_version:
+        return [f"it was made by version {old.recipe_version} of the recipe, which has changed"]
+    return [f"{flag(name)} {change}" for name, change in _differ(_flags(old), _flags(new))]
+
+
+def describe_fact_changes(old: Terms, new: Terms) -> list[str]:
+    return [f"{name} {change}" for name, change in _differ(old.facts, new.facts)]
+
+
+def describe_library_changes(old: dict[str, str], new: dict[str, str]) -> list[str]:
+    return [f"{name} {change}" for name, change in _differ(old, new)]
 
 
 def _flags(terms: Terms) -> dict[str, Any]:

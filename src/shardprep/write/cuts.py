@@ -1,6 +1,7 @@
 """Where one shard ends and the next begins."""
 
 import math
+from collections.abc import Iterable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,10 +19,18 @@ def default_shard_size(total: int) -> int:
     return min(LARGEST_DEFAULT_SHARD, max(_SMALLEST_DEFAULT_SHARD, balanced))
 
 
-def cut_shards(weights: NDArray[np.int64], shard_size: int | None) -> NDArray[np.int64]:
-    """The first input of each shard, and then the count of inputs. Shards weigh about alike."""
-    starts = np.cumsum(weights) - weights
-    total = int(weights.sum())
+def cut_shards(
+    weights: Iterable[NDArray[np.int64]], total: int, shard_size: int | None
+) -> NDArray[np.int64]:
+    """The first input of each shard, and then the count of inputs. Shards weigh about alike.
+
+    `weights` come in pieces, and add up to `total`.
+    """
     count = min(total, -(-total // (shard_size or default_shard_size(total))))
-    shards = starts // -(-total // count) if count else starts
-    return np.concatenate([[0], np.flatnonzero(np.diff(shards)) + 1, [len(weights)]])
+    each = -(-total // count) if count else 1
+    firsts, inputs, weight, last_shard = [], 0, 0, -1
+    for piece in weights:
+        shards = (weight + np.cumsum(piece) - piece) // each
+        firsts.append(inputs + np.flatnonzero(np.diff(shards, prepend=last_shard)))
+        inputs, weight, last_shard = inputs + len(piece), weight + int(piece.sum()), shards.item(-1)
+    return np.concatenate([*firsts, [inputs]])

@@ -1,16 +1,23 @@
 """`--dry-run`: encode a few inputs in memory, and scale up."""
 
-import os
 import tempfile
 import time
 from dataclasses import dataclass
 
+from shardprep.format.layout import MANIFEST
 from shardprep.format.shard_writer import ShardWriter
 from shardprep.interface import Recipe, Survey
-from shardprep.write.plan import make_plan
+from shardprep.storage import Folder
+from shardprep.write.append import plan_append
+from shardprep.write.edition import Edition
+from shardprep.write.output import refuse_foreign_folder
+from shardprep.write.plan import Plan
+from shardprep.write.planning import make_plan, scan_inputs
 from shardprep.write.progress import Progress
+from shardprep.write.run import Run
 from shardprep.write.settings import Settings
 from shardprep.write.shard import write_inputs
+from shardprep.write.site import Site
 
 _MOST_TRIED = 64
 _SECONDS_TO_TRY = 3.0
@@ -36,19 +43,31 @@ class _Nowhere:
 
 
 def estimate_job(
-    recipe: Recipe, source: str, out: str | None, settings: Settings, progress: Progress
+    recipe: Recipe, source: str, out: Folder | None, settings: Settings, progress: Progress
 ) -> Estimate:
     with tempfile.TemporaryDirectory() as scratch:
-        survey = Survey(output=out and os.path.realpath(os.path.expanduser(out)), scratch=scratch)
-        return _estimate(recipe, source, survey, settings, progress)
+        survey = Survey(output=out.address("").rstrip("/") if out else None, scratch=scratch)
+        if out:
+            refuse_foreign_folder(out)
+        if out and settings.append and out.has(MANIFEST):
+            run = Run(recipe, source, settings, progress, Site(out, scratch), survey)
+            plan = plan_append(run, Edition(out))
+        else:
+            scanned = scan_inputs(recipe, source, settings, survey, progress.scanned)
+            plan = make_plan(recipe, scanned, settings, survey)
+        return _estimate(recipe, source, plan, survey, settings, progress)
 
 
 def _estimate(
-    recipe: Recipe, source: str, survey: Survey, settings: Settings, progress: Progress
+    recipe: Recipe, source: str, plan: Plan, survey: Survey, settings: Settings, progress: Progress
 ) -> Estimate:
-    plan = make_plan(recipe, source, settings, survey, progress.scanned)
     for warning in survey.warnings:
         progress.warned(warning)
+    part = settings.own_part()
+    shards = part.of(plan.shards) if part else plan.shards
+    if not shards:
+        return Estimate(0, 0, 0, 0.0, 0, 0, 0)
+    share = len(plan.inputs_in(shards)) / plan.input_count
     positions = _spread(plan.input_count)
     inputs = [plan.paged[at] for at in (range(len(positions)) if survey.sequential else positions)]
     encoder = recipe.encoder(source, survey)
@@ -62,11 +81,11 @@ def _estimate(
         tried += sum(write_inputs(writer, encoder, inputs[tried : tried + 1]))
     seconds = time.monotonic() - start
     tried_weight = sum(item.weight for item in inputs[:tried] if item.problem is None)
-    scale = plan.weight / tried_weight if tried_weight else plan.input_count / tried
-    workers = min(settings.worker_count(), plan.shard_count)
+    scale = share * (plan.weight / tried_weight if tried_weight else plan.input_count / tried)
+    workers = min(settings.worker_count(), len(shards))
     return Estimate(
-        inputs=survey.rows or plan.input_count,
-        shards=plan.shard_count,
+        inputs=round(share * (survey.rows or plan.input_count)),
+        shards=len(shards),
         bytes=round(writer.totals.bytes * scale),
         seconds=seconds * scale / workers,
         workers=workers,

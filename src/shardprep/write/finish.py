@@ -1,27 +1,42 @@
 """The files that turn a set of shards into a dataset."""
 
+import dataclasses
 import itertools
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+
+from xxhash import xxh3_64
 
 from shardprep.errors import JobError
 from shardprep.format.card import is_unedited_card, pack_card
 from shardprep.format.columns import packed_checksum
-from shardprep.format.layout import CARD, MANIFEST, REJECTED, SHARD_TABLE
+from shardprep.format.layout import CARD, MANIFEST, REJECTED, table_name
 from shardprep.format.manifest import Manifest, pack_manifest
 from shardprep.format.shard_table import pack_shard_table
-from shardprep.storage import LocalFolder
+from shardprep.interface import Rejection
+from shardprep.storage import Folder
+from shardprep.write import output
+from shardprep.write.edition import Edition
 from shardprep.write.ledger import Ledger
+from shardprep.write.parts import remove_records
 from shardprep.write.plan import Terms
 
+_COMPARED_AT_ONCE = 1 << 22
 
-def finish(folder: LocalFolder, terms: Terms, ledger: Ledger) -> Manifest:
-    """Write what is missing or wrong, the manifest last. A finished dataset is left untouched."""
-    write_rejections(folder, ledger)
-    totals = [entry.totals for entry in ledger.leading()]
-    if not any(shard.samples for shard in totals):
-        raise JobError(f"no input gave a sample.\n{quote_rejections(folder, ledger)}")
-    table = pack_shard_table([(entry.totals, entry.index_checksum) for entry in ledger.leading()])
+
+def finish(folder: Folder, terms: Terms, ledger: Ledger, before: Edition | None) -> Manifest:
+    """Write what is missing or wrong, the manifest last. A finished dataset is left untouched.
+
+    The manifest alone names the table, so an append is not there until that is replaced.
+    """
+    if not ledger.samples():
+        raise JobError(f"no input gave a sample.\n{quote_rejections(folder, terms, ledger)}")
+    rows, counts, earlier = list(ledger.leading().values()), ledger.counts(), []
+    if before:
+        rows[:0] = map(before.table.row, range(len(before.table)))
+        counts.update(before.manifest.counts)
+        earlier = [*before.table.earlier, (before.manifest.fingerprint, len(before.table))]
+    table, totals = pack_shard_table(rows, earlier), [row.totals for row in rows]
     manifest = Manifest(
         recipe=terms.recipe,
         recipe_version=terms.recipe_version,
@@ -30,50 +45,59 @@ def finish(folder: LocalFolder, terms: Terms, ledger: Ledger) -> Manifest:
         libraries=terms.libraries,
         compress=terms.compress,
         samples=sum(shard.samples for shard in totals),
-        rejected=ledger.rejected,
+        rejected=sum(shard.rejected for shard in totals),
         records=sum(shard.records for shard in totals),
         shards=sum(shard.samples > 0 for shard in totals),
         bytes=sum(shard.bytes for shard in totals),
-        counts=ledger.counts(),
+        counts=dict(sorted(counts.items())),
+        appends=terms.edition,
         job=terms.job,
         fingerprint=f"{packed_checksum(table):016x}",
     )
-    _ensure(folder, SHARD_TABLE, table)
+    if before:
+        manifest = dataclasses.replace(manifest, libraries=before.manifest.libraries)
+    if before or not folder.has(MANIFEST):
+        output.remove_beyond(folder, len(rows), terms.edition)
+    _list(
+        folder, lambda: itertools.chain(before.rejections() if before else (), ledger.rejections())
+    )
+    _ensure(folder, table_name(terms.edition), table)
     if not folder.has(CARD) or is_unedited_card(folder.read(CARD)):
         _ensure(folder, CARD, pack_card(manifest))
     _ensure(folder, MANIFEST, pack_manifest(manifest))
+    if terms.edition > 1:  # The last one stays, for a reader that is between manifest and table.
+        folder.remove(table_name(terms.edition - 2))
+    remove_records(folder)
     return manifest
 
 
-def write_rejections(folder: LocalFolder, ledger: Ledger) -> None:
-    if not _lists_rejections(folder, ledger):
-        with folder.create(REJECTED) as sink:
-            for line in _rejection_lines(ledger):
-                sink.write(line)
-
-
-def quote_rejections(folder: LocalFolder, ledger: Ledger) -> str:
-    """The first few, for an error message."""
+def quote_rejections(folder: Folder, terms: Terms, ledger: Ledger) -> str:
+    """The first few, for an error. All go to the file, unless a dataset or other parts own it."""
     first = [f"  {each.place}: {each.reason}" for each in itertools.islice(ledger.rejections(), 3)]
+    if terms.edition or ledger.is_part:
+        return "\n".join(first)
+    _list(folder, ledger.rejections)
     return "\n".join([*first, f"{folder.label(REJECTED)} lists every rejection."])
 
 
-def _lists_rejections(folder: LocalFolder, ledger: Ledger) -> bool:
-    if not folder.has(REJECTED):
-        return False
-    file, offset = folder.open(REJECTED), 0
-    for line in _rejection_lines(ledger):
-        if file.read(offset, len(line)) != line:
-            return False
-        offset += len(line)
-    return offset == folder.size(REJECTED)
+def _list(folder: Folder, rejections: Callable[[], Iterator[Rejection]]) -> None:
+    if (size := folder.size(REJECTED)) is not None:
+        stored, wanted = xxh3_64(), xxh3_64()
+        for start in range(0, size, _COMPARED_AT_ONCE):
+            stored.update(folder.read_range(REJECTED, start, min(size, start + _COMPARED_AT_ONCE)))
+        for line in map(_line_of, rejections()):
+            wanted.update(line)
+        if stored.digest() == wanted.digest():
+            return
+    with folder.create(REJECTED) as sink:
+        for line in map(_line_of, rejections()):
+            sink.write(line)
 
 
-def _rejection_lines(ledger: Ledger) -> Iterator[bytes]:
-    for rejection in ledger.rejections():
-        yield json.dumps({"source": rejection.place, "reason": rejection.reason}).encode() + b"\n"
+def _line_of(rejection: Rejection) -> bytes:
+    return json.dumps({"source": rejection.place, "reason": rejection.reason}).encode() + b"\n"
 
 
-def _ensure(folder: LocalFolder, name: str, content: bytes) -> None:
+def _ensure(folder: Folder, name: str, content: bytes) -> None:
     if not folder.has(name) or folder.read(name) != content:
         folder.write(name, content)

@@ -1,154 +1,131 @@
 """One run of a recipe over a source, from the scan to the manifest."""
 
-import os
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import replace
 
-from shardprep.errors import DatasetError, JobError, OptionError, StorageError
+from shardprep import storage
+from shardprep.errors import DatasetError, JobError
 from shardprep.format.layout import MANIFEST, PLAN
+from shardprep.format.manifest import read_manifest
 from shardprep.interface import Recipe, Survey
-from shardprep.storage import Folder, LocalFolder
-from shardprep.write import output
-from shardprep.write.build import allowed_rejections, build_unfinished
-from shardprep.write.changes import describe_changes, describe_library_changes, same_job
+from shardprep.storage import Folder
+from shardprep.write import output, parts, staging
+from shardprep.write.append import append, repair
+from shardprep.write.build import build
+from shardprep.write.changes import OVERWRITE, describe_changes, refusal, same_job
+from shardprep.write.edition import Edition
 from shardprep.write.finish import finish
-from shardprep.write.ledger import Ledger
-from shardprep.write.plan import Plan, Terms, make_plan, pack_plan, read_plan, read_terms
-from shardprep.write.progress import Progress, ProgressInRows, Summary
-from shardprep.write.savings import compressed_share
+from shardprep.write.plan import Plan, read_plan, read_terms, write_plan
+from shardprep.write.planning import make_plan, options_in, scan_inputs
+from shardprep.write.progress import Progress, Summary
+from shardprep.write.run import Run
 from shardprep.write.settings import Settings
-from shardprep.write.shard import Assignment
-
-_OVERWRITE = "Pass --overwrite to replace it, or give another output folder."
+from shardprep.write.site import occupy
+from shardprep.write.summing_up import summary_of_dataset, summary_of_part
 
 
 def run_job(
     recipe: Recipe, source: str, out: Folder, settings: Settings, progress: Progress
 ) -> Summary:
-    if not isinstance(out, LocalFolder):
-        raise OptionError(
-            f"{out.label()} is a URL, and the output must be a folder on a mounted disk.\n"
-            "Write to a folder, then copy it there; the reader opens URLs."
-        )
-    existed = os.path.lexists(out.path)
-    with out.lock() as lock:
-        staging = output.Staging(out)
-        swapped = output.swap_has_begun(staging, out)
-        if swapped:
-            output.swap_in(staging, out)
-        output.refuse_foreign_folder(out)
-        try:
-            out.remove_scratch()
-            survey = Survey(output=out.path, scratch=out.scratch)
-            plan = make_plan(recipe, source, settings, survey, progress.scanned)
-            if swapped and read_terms(out) == plan.terms:
-                settings = replace(settings, overwrite=False)  # That swap was this overwrite.
-            return _run(recipe, source, plan, survey, out, settings, progress, lock)
-        finally:
-            out.remove_scratch()
-            with suppress(StorageError):
-                staging.tidy()
-                out.remove_temporary_files()
-            if not existed:
-                out.remove_if_empty()
+    with occupy(out, settings.own_part()) as site:
+        survey = Survey(output=out.address("").rstrip("/"), scratch=site.scratch)
+        run = Run(recipe, source, settings, progress, site, survey)
+        return append(run) if settings.append and out.has(MANIFEST) else _make(run)
 
 
-def _run(
-    recipe: Recipe,
-    source: str,
-    plan: Plan,
-    survey: Survey,
-    out: LocalFolder,
-    settings: Settings,
-    progress: Progress,
-    lock: int,
-) -> Summary:
-    staging = output.Staging(out)
-    folder = staging if settings.overwrite and out.has(MANIFEST) else out
-    if settings.overwrite or not output.holds_own_shards(out):
-        output.refuse_to_replace_added_shards(out, plan.shard_count)
-    terms = _adopt(plan, folder, settings.overwrite)
-    if folder is out and staging.has(PLAN):
-        survey.warnings.append(
-            f"{staging.label()} holds an unfinished --overwrite.\n"
+def _make(run: Run) -> Summary:
+    out, staged, part = run.site.out, run.site.staging, run.settings.own_part()
+    overwrite = run.settings.overwrite
+    plan = _plan(run, staged if staged and overwrite and out.has(MANIFEST) else out)
+    if run.site.swapped and read_terms(out) == plan.terms:
+        overwrite = False  # That swap was this overwrite.
+    folder = staged if staged and overwrite and out.has(MANIFEST) else out
+    if overwrite or not output.holds_own_shards(out):
+        output.refuse_to_replace_added_shards(out, plan.shards)
+    plan = _adopt(plan, folder, overwrite, part)
+    if staged and folder is out and staged.has(PLAN):
+        run.survey.warnings.append(
+            f"{staged.label()} holds an unfinished --overwrite.\n"
             "Run that command again to finish it, or delete that folder to free its space."
         )
-    folder.remove_temporary_files()
-    ledger = Ledger(folder, plan)
-    if not folder.has(MANIFEST) and _rejections_would_stop(recipe, plan, ledger, settings):
-        # A cure such as chmod changes no file's size or time, so only another try can show it.
-        ledger.forget_rejections()
-    unfinished = ledger.unfinished()
-    if unfinished and terms.libraries != plan.terms.libraries:
-        changes = describe_library_changes(terms, plan.terms)
-        raise _refusal(f"{out.label()} was begun with other libraries", changes)
-    needed = plan.weight * len(unfinished) // plan.shard_count
-    if needed > folder.free_bytes():
-        survey.warnings.append(
-            f"the shards need about {needed / 1e9:,.1f} GB, and the disk of {out.label()} has "
-            f"{folder.free_bytes() / 1e9:,.1f} GB free."
-        )
-    for warning in survey.warnings:
-        progress.warned(warning)
-
-    if survey.rows:
-        progress = ProgressInRows(progress, survey.rows / plan.input_count)
-    if unfinished:
-        progress.started(plan.input_count, ledger.inputs)
-    stop_at_rejection = settings.on_error == "fail"
-    assignment = Assignment(
-        recipe, source, survey, terms.job, folder, stop_at_rejection, terms.compress
-    )
-    build_unfinished(assignment, plan, ledger, settings, progress, lock)
-    manifest = finish(folder, terms, ledger)
-    if folder is staging:
-        output.swap_in(staging, out)
-    for remark in recipe.remarks(manifest.counts):
-        survey.warnings.append(remark)
-        progress.warned(remark)
-    return Summary(
-        samples=manifest.samples,
-        rejected=manifest.rejected,
-        shards=manifest.shards,
-        bytes=manifest.bytes,
-        shards_built=sum(ledger.shards[number].totals.samples > 0 for number in unfinished),
-        compressed_share=compressed_share(out, ledger)
-        if unfinished and terms.compress == "none"
-        else None,
-        passed_over=survey.passed_over,
-        warnings=tuple(survey.warnings),
-        report=tuple(recipe.report(manifest.counts)),
-    )
+    finished = folder.has(MANIFEST)
+    if finished and _was_appended_to(folder):
+        edition = Edition(folder)
+        repair(run, edition, 0)
+        return summary_of_dataset(run, edition.manifest)
+    if part and not finished:
+        parts.write_record(folder, part, parts.PartRecord(plan.terms, run.settings.max_rejects))
+    ledger = build(run, folder, plan, repairing=finished)
+    if part:
+        return summary_of_part(run, ledger)
+    manifest = finish(folder, plan.terms, ledger, None)
+    if staged and folder is staged:
+        staging.swap_in(staged, staged.out)
+    return summary_of_dataset(run, manifest, ledger)
 
 
-def _rejections_would_stop(recipe: Recipe, plan: Plan, ledger: Ledger, settings: Settings) -> bool:
-    strict = settings.on_error == "fail"
-    allowed = 0 if strict else allowed_rejections(recipe, plan, ledger, settings)
-    return ledger.rejected > allowed or not (ledger.samples() or ledger.unfinished())
+def _plan(run: Run, folder: Folder) -> Plan:
+    """A part takes the plan that an earlier one made of the same file, rather than parse it."""
+    status = storage.stat_source(run.source) if run.recipe.reuses_plan else None
+    table = f"{status.size} {status.modified_ns}" if status and not status.is_folder else None
+    inputs = scan_inputs(run.recipe, run.source, run.settings, run.survey, run.progress.scanned)
+    if table and run.settings.part and not run.settings.overwrite:
+        with suppress(DatasetError):
+            stored, options = read_plan(folder), options_in(run.recipe, run.settings)
+            if stored.table == table and replace(stored.terms, **options) == stored.terms:
+                with closing(inputs):
+                    first = make_plan(run.recipe, iter([next(inputs)]), run.settings, run.survey)
+                if _begins_alike(first, stored):
+                    run.survey.facts = stored.terms.facts
+                    return stored
+                inputs = scan_inputs(
+                    run.recipe, run.source, run.settings, run.survey, run.progress.scanned
+                )
+    return replace(make_plan(run.recipe, inputs, run.settings, run.survey), table=table)
 
 
-def _adopt(plan: Plan, folder: LocalFolder, overwrite: bool) -> Terms:
-    """Make `folder` this job's, keeping its shards if it is already. Returns the stored terms."""
+def _begins_alike(first: Plan, stored: Plan) -> bool:
+    """Facts that are flags can still change later in a scan. Others, such as a tokenizer's, not."""
+    facts = (first.terms.facts, stored.terms.facts)
+    fixed = [{name: v for name, v in each.items() if not isinstance(v, bool)} for each in facts]
+    return first.paged[0] == stored.paged[0] and fixed[0] == fixed[1]
+
+
+def _was_appended_to(folder: Folder) -> bool:
+    try:
+        return read_manifest(folder).appends > 0
+    except DatasetError:
+        if output.later_plans(folder):  # Writing the first job's manifest would drop the rest.
+            raise
+        return False
+
+
+def _adopt(plan: Plan, folder: Folder, overwrite: bool, part: parts.Part | None) -> Plan:
+    """Make `folder` this job's, keeping its shards if it is already."""
     # An attempt that got nowhere is not worth making the user ask for its removal.
-    replaceable = overwrite or not (folder.has(MANIFEST) or output.holds_own_shards(folder))
+    begun = folder.has(MANIFEST) or output.holds_own_shards(folder)
+    others = set(parts.recorded_parts(folder)) - {part} if part else set()
+    replaceable = overwrite or not (begun or others)
+    in_place = overwrite and folder.remote and folder.has(MANIFEST)
     try:
         stored = read_terms(folder)
     except DatasetError as error:
         if not replaceable:
             raise JobError(
                 f"{folder.label(PLAN)} is missing or damaged, so there is no telling which job "
-                f"made {folder.label()}.\n{_OVERWRITE}"
+                f"made {folder.label()}.\n{OVERWRITE}"
             ) from error
     else:
-        if stored == plan.terms or (same_job(stored, plan.terms) and not replaceable):
-            return stored
+        if not in_place and (
+            stored == plan.terms or (same_job(stored, plan.terms) and not replaceable)
+        ):
+            return replace(plan, terms=stored)
         if not replaceable:
             changes = describe_changes(read_plan(folder), plan)
-            raise _refusal(f"{folder.label()} holds another job", changes)
-    output.remove_dataset(folder)
-    folder.write(PLAN, pack_plan(plan))
-    return plan.terms
-
-
-def _refusal(fault: str, changes: list[str]) -> JobError:
-    return JobError("\n".join([f"{fault}:", *(f"  {change}" for change in changes), _OVERWRITE]))
+            raise refusal(f"{folder.label()} holds another job", changes, folder.has(MANIFEST))
+    if part:  # Others may be at work already. Each replaces its own shards, and merge the rest.
+        folder.remove(MANIFEST)
+    else:
+        output.remove_dataset(folder)
+    write_plan(folder, plan)
+    return plan

@@ -1,57 +1,35 @@
-"""The output folder: whose it is, and how a dataset in it is removed or replaced."""
+"""The output folder: whose it is, and how a dataset in it is removed."""
 
 import os
-import signal
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable
+from contextlib import suppress
 
 from shardprep.errors import DatasetError, JobError
+from shardprep.format import layout
 from shardprep.format.card import is_unedited_card
-from shardprep.format.columns import ColumnFile, is_column_file
+from shardprep.format.columns import is_column_file
 from shardprep.format.layout import (
     CARD,
     INDEX_FOLDER,
     MANIFEST,
     PLAN,
     REJECTED,
-    SHARD_TABLE,
-    index_name,
     shard_name,
     shard_number,
 )
 from shardprep.format.manifest import has_manifest, read_manifest
-from shardprep.storage import WORK, LocalFolder
+from shardprep.storage import Folder
+from shardprep.storage.parallel import map_requests
+from shardprep.write.parts import remove_records
+from shardprep.write.plan import read_plan
 
 
-class Staging(LocalFolder):
-    """Where `--overwrite` builds, so that the old dataset stays whole until the new one is.
-
-    Its shards go by another extension, or a search for tar files would find both datasets.
-    """
-
-    def __init__(self, out: LocalFolder) -> None:
-        super().__init__(out.address(f"{WORK}/next"), out.label(f"{WORK}/next"))
-
-    def address(self, name: str) -> str:
-        return super().address(name.replace(".tar", ".shard"))
-
-    def names(self, inside: str = "") -> list[str]:
-        return [name.replace(".shard", ".tar") for name in super().names(inside)]
-
-    def tidy(self) -> None:
-        """Leave no trace, unless there is work to resume."""
-        self.remove_temporary_files()
-        self.remove_if_empty(INDEX_FOLDER)
-        self.remove_if_empty()
-
-
-def refuse_foreign_folder(out: LocalFolder) -> None:
-    if is_column_file(out, PLAN) or has_manifest(out):
-        return
+def refuse_foreign_folder(out: Folder) -> None:
     names = [name for name in out.names() if not name.startswith(".") and name != "lost+found"]
-    if os.path.isdir(out.address(INDEX_FOLDER)) and not out.names(INDEX_FOLDER):
+    if INDEX_FOLDER in names and not out.names(INDEX_FOLDER) and _is_folder(out, INDEX_FOLDER):
         names.remove(INDEX_FOLDER)
-    if names:
+    # Only after the listing: a part that starts meanwhile writes the plan before all else.
+    if names and not is_column_file(out, PLAN) and not has_manifest(out):
         listed = ", ".join(names[:3]) + (f" and {len(names) - 3:,} more" if len(names) > 3 else "")
         raise JobError(
             f"{out.label()} holds files that shardprep did not write: {listed}.\n"
@@ -59,85 +37,73 @@ def refuse_foreign_folder(out: LocalFolder) -> None:
         )
 
 
-def refuse_to_replace_added_shards(out: LocalFolder, shard_count: int) -> None:
+def _is_folder(out: Folder, name: str) -> bool:
+    return not out.has(name) if out.remote else os.path.isdir(out.address(name))
+
+
+def refuse_to_replace_added_shards(out: Folder, shards: range) -> None:
     """A job of more shards than the last would publish over a user's file of such a name."""
-    added = set(map(shard_name, set(range(shard_count)) - _own_shards(out)))
-    if clashes := added.intersection(out.names()):
+    names = out.names()  # Before the plan is read, which another part may be about to write.
+    added = set(map(shard_name, set(shards) - _own_shards(out)))
+    if clashes := added.intersection(names):
         raise JobError(
             f"{out.label(min(clashes))} is not part of the dataset there, and the new one needs "
             "its name.\nMove it away, or give another output folder."
         )
 
 
-def holds_own_shards(folder: LocalFolder) -> bool:
+def holds_own_shards(folder: Folder) -> bool:
     return not _own_shards(folder).isdisjoint(map(shard_number, folder.names()))
 
 
-def remove_dataset(folder: LocalFolder) -> None:
+def later_plans(folder: Folder) -> list[int]:
+    """The editions of the appends that were begun."""
+    editions = map(layout.edition_of_plan, folder.names(INDEX_FOLDER))
+    return sorted(edition for edition in editions if edition)
+
+
+def remove_dataset(folder: Folder) -> None:
     """Remove the files that a job wrote, and no other.
 
-    The plan stays until the next one replaces it, because it marks the folder as ours.
+    The first plan stays until the next one replaces it, because it marks the folder as ours.
     """
     numbers = _own_shards(folder)
     folder.remove(MANIFEST)
-    for number in numbers:
-        # The index goes last: if the plan is lost, nothing else says that the tar is ours.
-        folder.remove(shard_name(number))
-        folder.remove(index_name(number))
+    _remove(folder, numbers, 0)
     if folder.has(CARD) and is_unedited_card(folder.read(CARD)):
         folder.remove(CARD)
     folder.remove(REJECTED)
-    folder.remove(SHARD_TABLE)
+    folder.remove(layout.table_name(0))
+    remove_records(folder)
 
 
-def _own_shards(folder: LocalFolder) -> set[int]:
+def remove_beyond(folder: Folder, shards: int, edition: int) -> None:
+    """Remove what other jobs left after these."""
+    _remove(folder, (number for number in _own_shards(folder) if number >= shards), edition)
+
+
+def _remove(folder: Folder, shards: Iterable[int], last_edition: int) -> None:
+    def remove(number: int) -> None:
+        # The index goes last: if the plan is lost, nothing else says that the tar is ours.
+        folder.remove(shard_name(number))
+        folder.remove(layout.index_name(number))
+
+    present = set(map(shard_number, [*folder.names(), *folder.names(INDEX_FOLDER)]))
+    list(map_requests(folder, remove, (number for number in shards if number in present)))
+    for edition in reversed(later_plans(folder)):
+        if edition > last_edition:
+            folder.remove(layout.table_name(edition))
+            folder.remove(layout.plan_name(edition))
+
+
+def _own_shards(folder: Folder) -> set[int]:
     indexed = map(shard_number, folder.names(INDEX_FOLDER))
     return {number for number in indexed if number is not None}.union(range(_shard_count(folder)))
 
 
-def _shard_count(folder: LocalFolder) -> int:
+def _shard_count(folder: Folder) -> int:
     with suppress(DatasetError):
-        return len(ColumnFile(folder, PLAN)["bounds"]) - 1
+        return read_plan(folder, max(later_plans(folder), default=0)).shards.stop
     with suppress(DatasetError):
         return read_manifest(folder).shards
     return 0
-
-
-def swap_has_begun(staging: Staging, out: LocalFolder) -> bool:
-    return has_manifest(staging) and not out.has(MANIFEST)
-
-
-def swap_in(staging: Staging, out: LocalFolder) -> None:
-    """Replace the old dataset with the staged one. If this is cut short, it can be run again."""
-    with _signals_held():
-        if staging.has(PLAN):
-            remove_dataset(out)
-            staging.move(PLAN, out, PLAN)
-        if out.has(CARD):
-            staging.remove(CARD)
-        indexes = [f"{INDEX_FOLDER}/{name}" for name in staging.names(INDEX_FOLDER)]
-        shards = [name for name in staging.names() if shard_number(name) is not None]
-        for name in (*shards, *indexes, REJECTED, CARD, MANIFEST):
-            if staging.has(name):
-                staging.move(name, out, name)
-        staging.tidy()
-
-
-@contextmanager
-def _signals_held() -> Iterator[None]:
-    """Put off Ctrl-C and `kill`, which would otherwise leave neither dataset readable."""
-    received: list[int] = []
-    try:
-        handlers = {
-            number: signal.signal(number, lambda caught, _: received.append(caught))
-            for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-        }
-    except ValueError:  # Only the main thread may set handlers, and only it is interrupted.
-        handlers = {}
-    try:
-        yield
-    finally:
-        for number, handler in handlers.items():
-            signal.signal(number, handler)
-        for caught in received:
-            signal.raise_signal(caught)

@@ -38,18 +38,22 @@ class ProgressInRows(Progress):
 
 @dataclass(frozen=True)
 class Summary:
-    """A finished dataset, and what this run did for it."""
+    """A finished dataset or part, and what this run did for it."""
 
     samples: int
     rejected: int
     shards: int
     bytes: int
-    shards_built: int
+    shards_built: int = 0
     """By this run. The others were there already."""
-    compressed_share: float | None
+    compressed_share: float | None = None
     """About what share of `bytes` zstd would leave, if this run wrote uncompressed shards."""
-    passed_over: int
+    passed_over: int = 0
     """Files in the source that are not inputs."""
-    warnings: tuple[str, ...]
-    report: tuple[str, ...]
+    warnings: tuple[str, ...] = ()
+    report: tuple[str, ...] = ()
     """What the recipe has to say, such as how many patches a mask kept."""
+    added: int | None = None
+    """The samples that an append added."""
+    part: str | None = None
+    """As `I/N`. The totals are then those of that part."""

@@ -2,19 +2,19 @@
 
 from shardprep.format import compression
 from shardprep.format.layout import shard_name
-from shardprep.storage import LocalFolder
+from shardprep.storage import Folder
 from shardprep.write.ledger import Ledger
 
 _PIECES = 8
 _PIECE_BYTES = 500_000
 
 
-def compressed_share(out: LocalFolder, ledger: Ledger) -> float:
+def compressed_share(out: Folder, ledger: Ledger) -> float:
     """About what zstd would leave of the shards, from pieces spread through them."""
     shards = [
-        (number, entry.totals.bytes)
+        (number, entry.row.totals.bytes)
         for number, entry in ledger.shards.items()
-        if entry.totals.samples
+        if entry.row.totals.samples
     ]
     shards.sort()
     pieces = []

@@ -3,16 +3,20 @@
 import math
 import os
 import re
+from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
 from shardprep.errors import OptionError
 from shardprep.format.compression import Compression
 from shardprep.interface.options import one_of, parse_size, whole_number
+from shardprep.storage import RemoteOptions
+from shardprep.write.parts import Part, parse_part
 
 OnError = Literal["skip", "fail"]
+Engine = Literal["local", "ray"]
 
 _REJECTS = re.compile(r"([0-9]{1,15})|([0-9]{1,3}(?:\.[0-9]+)?)\s*%")
 _FEWEST_INPUTS_TO_JUDGE = 100
@@ -27,6 +31,11 @@ class Settings:
     overwrite: bool = False
     limit: int | None = None
     max_rejects: int | str | None = None
+    append: bool = False
+    part: str | tuple[int, int] | None = None
+    engine: Engine = "local"
+    ray_address: str | None = None
+    storage_options: Mapping[str, Any] | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         one_of("--compress", self.compress, get_args(Compression))
@@ -34,9 +43,22 @@ class Settings:
         if self.limit is not None:
             # A plain int, because the plan stores it as JSON.
             object.__setattr__(self, "limit", whole_number("--limit", self.limit, 1))
+        one_of("--engine", self.engine, get_args(Engine))
+        if self.append and self.overwrite:
+            raise OptionError("give --append or --overwrite, not both.")
+        if self.ray_address and self.engine != "ray":
+            raise OptionError("--ray-address needs --engine ray.")
+        self.own_part()
+        self.remote_options()
         self.worker_count()
         self.shard_bytes()
         self.allowed_rejections(0)
+
+    def own_part(self) -> Part | None:
+        return None if self.part is None else parse_part(self.part)
+
+    def remote_options(self) -> RemoteOptions:
+        return RemoteOptions(self.storage_options)
 
     def worker_count(self) -> int:
         if self.workers is None:

@@ -6,11 +6,14 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from shardprep.errors import BadInputError, JobError, ShardprepError
+from shardprep.format.columns import packed_checksum
 from shardprep.format.compression import Compression
 from shardprep.format.layout import index_name, shard_name
+from shardprep.format.shard_table import ShardRow
 from shardprep.format.shard_writer import ShardWriter
 from shardprep.interface import Encoder, Input, Recipe, Record, Rejection, Survey, Tally
-from shardprep.storage import LocalFolder
+from shardprep.storage import Folder, RemoteOptions
+from shardprep.write.ledger import Entry
 
 Result = Record | Rejection | Tally
 
@@ -26,9 +29,11 @@ class Assignment:
     source: str
     survey: Survey
     job: str
-    folder: LocalFolder
+    folder: Folder
     stop_at_rejection: bool
     compress: Compression
+    remote: RemoteOptions
+    """For sources at URLs."""
 
 
 class RejectedInputError(JobError):
@@ -37,13 +42,6 @@ class RejectedInputError(JobError):
     def __init__(self, rejection: Rejection) -> None:
         super().__init__(rejection)
         self.rejection = rejection
-
-    def __str__(self) -> str:
-        return (
-            f"{self.rejection.place}: {self.rejection.reason}\n"
-            "Mend or remove that input and add --overwrite, or pass --on-error skip to go on "
-            "without it."
-        )
 
 
 class _NoSampleError(Exception):
@@ -56,7 +54,7 @@ def build_shard(
     number: int,
     inputs: Sequence[Input],
     advanced: Callable[[int, int], None],
-) -> None:
+) -> Entry:
     """Publish the tar, then its index. `advanced` hears the inputs done and rejected so far."""
     folder, recipe = assignment.folder, assignment.recipe
     with suppress(_NoSampleError), folder.create(shard_name(number)) as sink:
@@ -75,10 +73,13 @@ def build_shard(
         if not writer.totals.samples:
             raise _NoSampleError
     folder.write(index_name(number), index)
+    return Entry(ShardRow(writer.totals, packed_checksum(index), writer.lines), writer.counts)
 
 
 def write_inputs(writer: ShardWriter, encoder: Encoder, inputs: Sequence[Input]) -> Iterator[int]:
     """Encode each input into `writer`, and yield how many are done."""
+    if prefetch := getattr(encoder, "prefetch", None):
+        prefetch([item for item in inputs if item.problem is None])
     done = 0
     for group in _groups(inputs):
         # Decoding empties the processor's caches, so the writer's code is quicker run in bursts.

@@ -1,6 +1,6 @@
 """The reading half: stored utterances to ESPnet's batches."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -59,6 +59,13 @@ class SpeechCollator(Collator):
 
     def names(self) -> tuple[str, ...]:
         return tuple(field.name for field in self._fields)
+
+    def traits(self, first: Callable[[], Sample]) -> dict[str, Any]:
+        return {
+            f"each step of {name}": (value.dtype.name, value.shape[1:])
+            for name, value in first().items()
+            if not isinstance(value, str) and name not in self._turns
+        }
 
     def sample(self, members: Members, slot: int) -> Sample:
         texts = members["json"]["texts"]

@@ -14,12 +14,12 @@ from contextlib import suppress
 from multiprocessing.connection import Connection, wait
 
 from shardprep.errors import JobError
+from shardprep.write.engines.tasks import Advanced, Failed, Report, Task, pack_assignment
 from shardprep.write.shard import Assignment
-from shardprep.write.worker import Advanced, Failed, Report, Task
 
 _START = (
     "import json, sys; sys.path[:] = json.loads(sys.argv[2]); "
-    "from shardprep.write.worker import serve; serve(int(sys.argv[1]))"
+    "from shardprep.write.engines.worker import serve; serve(int(sys.argv[1]))"
 )
 # Workers are the parallelism. Libraries that start a thread per core would fight over the cores.
 _ONE_THREAD = {
@@ -34,7 +34,7 @@ _ONE_THREAD = {
 class _Worker:
     task: Task
 
-    def __init__(self, assignment: Assignment, lock: int) -> None:
+    def __init__(self, locks: tuple[int, ...]) -> None:
         ours, theirs = socket.socketpair()
         self.connection = Connection(ours.detach())
         paths = json.dumps(list(map(str, sys.path)))
@@ -44,21 +44,21 @@ class _Worker:
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-c", _START, str(theirs.fileno()), paths],
                 stdin=subprocess.DEVNULL,
-                pass_fds=(theirs.fileno(), lock),
+                pass_fds=(theirs.fileno(), *locks),
                 env={**os.environ, **_ONE_THREAD},
             )
         finally:
             theirs.close()
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-        self._send(assignment)
+        self._briefed = False
 
-    def give(self, task: Task) -> None:
+    def give(self, packed_assignment: bytes, task: Task) -> None:
         self.task = task
-        self._send(task)
-
-    def _send(self, message: object) -> None:
         with suppress(ConnectionError):  # Its death shows when its report is awaited.
-            self.connection.send(message)
+            if not self._briefed:
+                self._briefed = True
+                self.connection.send_bytes(packed_assignment)
+            self.connection.send(task)
 
     def stop(self) -> int:
         self._process.kill()
@@ -67,15 +67,16 @@ class _Worker:
 
 
 def run_tasks(
-    assignment: Assignment, tasks: Iterator[Task], workers: int, lock: int
+    assignment: Assignment, tasks: Iterator[Task], workers: int, locks: tuple[int, ...]
 ) -> Generator[Report, None, None]:
     """Build shards, taking each task only when a worker is free. Closing this ends the workers."""
     busy: dict[object, _Worker] = {}
     retried: set[int] = set()
+    packed = pack_assignment(assignment)
 
     def start(task: Task) -> _Worker:
         try:
-            worker = _Worker(assignment, lock)
+            worker = _Worker(locks)
         except OSError as error:
             raise JobError(
                 f"worker {len(busy) + 1} cannot start: {error.strerror or error}.\n"
@@ -88,7 +89,7 @@ def run_tasks(
     try:
         # All start before any is sent its task, as sending waits until the worker is up.
         for worker in [start(task) for _, task in zip(range(workers), tasks, strict=False)]:
-            worker.give(worker.task)
+            worker.give(packed, worker.task)
         while busy:
             for connection in wait([worker.connection for worker in busy.values()]):
                 worker = busy[connection]
@@ -100,13 +101,13 @@ def run_tasks(
                         yield Failed(worker.task.shard, _explain_death(worker.task, status))
                     else:
                         retried.add(worker.task.shard)
-                        start(worker.task).give(worker.task)
+                        start(worker.task).give(packed, worker.task)
                     continue
                 yield report
                 if isinstance(report, Advanced):
                     continue
                 if task := next(tasks, None):
-                    worker.give(task)
+                    worker.give(packed, task)
                 else:
                     busy.pop(connection).stop()
     finally:

@@ -1,0 +1,122 @@
+"""`--append`: a further job, whose shards follow the dataset's."""
+
+from contextlib import suppress
+from dataclasses import replace
+
+from shardprep.errors import DatasetError, JobError, StorageError
+from shardprep.format.layout import index_name, plan_name, shard_name
+from shardprep.write import changes, output, parts
+from shardprep.write.build import build
+from shardprep.write.edition import Edition
+from shardprep.write.finish import finish
+from shardprep.write.new_inputs import NewInputs
+from shardprep.write.plan import Plan, read_plan, write_plan
+from shardprep.write.planning import make_plan, options_in, scan_inputs
+from shardprep.write.progress import Summary
+from shardprep.write.run import Run
+from shardprep.write.summing_up import summary_of_dataset, summary_of_part
+
+
+def append(run: Run) -> Summary:
+    out, part = run.site.out, run.settings.own_part()
+    edition = Edition(out)
+    plan = plan_append(run, edition)
+    _repair_what_can_be(run, edition)
+    if not plan.input_count:
+        return summary_of_dataset(run, edition.manifest, added=0)
+    output.refuse_to_replace_added_shards(out, plan.shards)
+    plan = _adopt(run, plan)
+    if part:
+        parts.write_record(out, part, parts.PartRecord(plan.terms, run.settings.max_rejects))
+    ledger = build(run, out, plan)
+    if part:
+        return summary_of_part(run, ledger)
+    manifest = finish(out, plan.terms, ledger, edition)
+    return summary_of_dataset(run, manifest, ledger, added=ledger.samples())
+
+
+def plan_append(run: Run, edition: Edition) -> Plan:
+    recipe, survey, first = run.recipe, run.survey, edition.terms[0]
+    # How many inputs a run takes, and how it cuts them, changes no sample.
+    own = {**options_in(recipe, run.settings), "limit": first.limit, "shard_size": first.shard_size}
+    _refuse(run, changes.describe_option_changes(first, replace(first, **own)))
+    survey.earlier = [terms.mark for terms in edition.terms]
+    inputs = scan_inputs(recipe, run.source, run.settings, survey, run.progress.scanned)
+    if recipe.numbered:
+        plan = make_plan(recipe, inputs, run.settings, survey)
+    else:
+        new = NewInputs(recipe, edition)
+        plan = make_plan(recipe, new.among(inputs, survey), run.settings, survey, new.taken_ids)
+    _refuse(run, changes.describe_fact_changes(first, plan.terms))
+    if plan.input_count and first.libraries != plan.terms.libraries:
+        differences = changes.describe_library_changes(first.libraries, plan.terms.libraries)
+        survey.warnings.append(f"the new samples may differ slightly: {'; '.join(differences)}.")
+    terms = replace(
+        plan.terms,
+        edition=len(edition.jobs),
+        first_shard=len(edition.table),
+        first_line=0 if survey.continues is None else edition.lines_after(survey.continues),
+    )
+    return replace(plan, terms=terms)
+
+
+def _refuse(run: Run, differences: list[str]) -> None:
+    if differences:
+        lines = [
+            f"{run.site.out.label()} cannot take these samples:",
+            *(f"  {each}" for each in differences),
+        ]
+        raise JobError(
+            "\n".join([*lines, "Give the dataset's own options, which prep info shows."])
+        )
+
+
+def _adopt(run: Run, plan: Plan) -> Plan:
+    """Resume the append that was begun, if it is this one. Another is no part of the dataset."""
+    out, part = run.site.out, run.settings.own_part()
+    with suppress(DatasetError):
+        stored = read_plan(out, plan.terms.edition)
+        if stored.terms == plan.terms:
+            return plan
+        if part and set(parts.recorded_parts(out)) - {part}:
+            differences = changes.describe_changes(stored, plan)
+            raise JobError(
+                f"other parts have begun another append to {out.label()}: "
+                f"{'; '.join(differences) or 'its libraries differ'}.\nGive every part the same "
+                f"command, or delete {out.label(plan_name(plan.terms.edition))} to drop it."
+            )
+    if not part:
+        output.remove_beyond(out, plan.shards.start, plan.terms.edition - 1)
+    write_plan(out, plan)
+    return plan
+
+
+def _repair_what_can_be(run: Run, edition: Edition) -> None:
+    missing = edition.missing()
+    for job in edition.jobs:
+        if lost := [number for number in missing if number in edition.shards_of(job)]:
+            try:
+                repair(run, edition, job)
+            except (JobError, StorageError) as error:
+                raise JobError(
+                    f"{edition.folder.label(shard_name(lost[0]))} is missing, and this source "
+                    f"cannot rebuild it: {str(error).splitlines()[0]}\n"
+                    "Copy it again, or first rerun the command that made it."
+                ) from error
+
+
+def repair(run: Run, edition: Edition, job: int) -> None:
+    """Rebuild one job's lost shards. The table stays as it is, so they must come out the same."""
+    folder = edition.folder
+    ledger = build(run, folder, read_plan(folder, job), repairing=True)
+    wrong = [
+        number for number, entry in ledger.shards.items() if entry.row != edition.table.row(number)
+    ]
+    for number in wrong:
+        folder.remove(shard_name(number))
+        folder.remove(index_name(number))
+    if wrong:
+        raise JobError(
+            f"{folder.label(shard_name(min(wrong)))} did not come out as it was.\n"
+            "Copy it again, or prepare the dataset anew with --overwrite."
+        )

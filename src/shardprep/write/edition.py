@@ -1,0 +1,64 @@
+"""A finished dataset, as a job that adds to it or mends it sees it."""
+
+import functools
+from collections.abc import Iterator
+
+from shardprep.errors import DatasetError, JobError
+from shardprep.format.layout import INDEX_FOLDER, index_name, plan_name, shard_name
+from shardprep.format.manifest import read_manifest
+from shardprep.format.shard_table import ShardRow, ShardTable
+from shardprep.interface import Rejection
+from shardprep.storage import Folder
+from shardprep.storage.parallel import map_requests
+from shardprep.write.ledger import rejections_of
+from shardprep.write.plan import Terms, read_terms
+
+
+class Edition:
+    """Its jobs are numbered from 0, the one that made it, to `manifest.appends`."""
+
+    def __init__(self, folder: Folder) -> None:
+        self.folder = folder
+        self.manifest = read_manifest(folder)
+        self.table = ShardTable(folder, self.manifest)
+        self.jobs = range(self.manifest.appends + 1)
+
+    @functools.cached_property
+    def terms(self) -> list[Terms]:
+        return list(map_requests(self.folder, self._terms_of, self.jobs))
+
+    def shards_of(self, job: int) -> range:
+        starts = [0, *(shards for _, shards in self.table.earlier), len(self.table)]
+        return range(starts[job], starts[job + 1])
+
+    def rows_of(self, job: int) -> Iterator[tuple[int, ShardRow]]:
+        return ((number, self.table.row(number)) for number in self.shards_of(job))
+
+    def lines_after(self, job: int) -> int:
+        """How many lines of its source lie before the place where a job stopped."""
+        return self.terms[job].first_line + sum(row.lines for _, row in self.rows_of(job))
+
+    def rejections(self) -> Iterator[Rejection]:
+        for job in self.jobs:
+            yield from rejections_of(self.folder, self.rows_of(job), self.terms[job].first_line)
+
+    def missing(self) -> list[int]:
+        """The shards that lack a file, or have the wrong size."""
+        sizes = self.folder.sizes()
+        indexes = {f"{INDEX_FOLDER}/{name}" for name in self.folder.names(INDEX_FOLDER)}
+        return [
+            number
+            for number in range(len(self.table))
+            if index_name(number) not in indexes
+            or sizes.get(shard_name(number), 0) != self.table.totals(number).bytes
+        ]
+
+    def _terms_of(self, job: int) -> Terms:
+        try:
+            return read_terms(self.folder, job)
+        except DatasetError as error:
+            raise JobError(
+                f"{self.folder.label(plan_name(job))} is missing or damaged, so there is no "
+                "telling which inputs the dataset holds.\nCopy it again, or prepare the new "
+                "inputs in another folder and read both with shardprep.mix."
+            ) from error

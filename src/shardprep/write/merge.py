@@ -1,0 +1,93 @@
+"""`prep merge`: finishing a job whose shards were built in parts."""
+
+import itertools
+from collections import Counter
+
+from shardprep.errors import DatasetError, JobError
+from shardprep.format.layout import MANIFEST, plan_name
+from shardprep.format.manifest import Manifest, read_manifest
+from shardprep.storage import Folder
+from shardprep.write import changes, parts, staging
+from shardprep.write.edition import Edition
+from shardprep.write.finish import finish
+from shardprep.write.ledger import Ledger
+from shardprep.write.max_rejects import check_rejections
+from shardprep.write.parts import Part, PartRecord
+from shardprep.write.plan import Plan, Terms, read_plan
+from shardprep.write.settings import Settings
+from shardprep.write.site import occupy
+
+_MOST_NAMED = 10
+
+
+def merge_parts(out: Folder, max_rejects: int | str | None) -> Manifest:
+    with occupy(out, None) as site:
+        folder, staged = out, site.staging
+        if staged and parts.recorded_parts(staged) and not parts.recorded_parts(out):
+            folder = staged
+        records = parts.read_records(folder)
+        before = Edition(folder) if folder.has(MANIFEST) else None
+        edition = len(before.jobs) if before else 0
+        if before and all(record.terms.edition < edition for record in records.values()):
+            parts.remove_records(folder)
+            manifest = before.manifest
+        elif not records or not folder.has(plan_name(edition)):
+            read_manifest(folder)  # Its error says what the folder is instead.
+            raise DatasetError(
+                f"{folder.label(plan_name(edition))} is missing.\nRun the parts again."
+            )
+        else:
+            plan = read_plan(folder, edition)
+            ledger = Ledger(folder, plan, plan.shards)
+            total = _check_parts(folder, plan, ledger, records)
+            if max_rejects is None:
+                max_rejects = records[Part(0, total)].max_rejects
+            check_rejections(folder, plan, ledger, Settings(max_rejects=max_rejects))
+            manifest = finish(folder, plan.terms, ledger, before)
+        if staged and folder is staged:
+            staging.swap_in(staged, staged.out)
+        return manifest
+
+
+def _check_parts(
+    folder: Folder, plan: Plan, ledger: Ledger, records: dict[Part, PartRecord]
+) -> int:
+    """The count of parts, if they are all there. A job can be taken up with another count."""
+    begun = Counter(part.total for part, each in records.items() if each.terms == plan.terms)
+    totals = begun or Counter(part.total for part in records)
+    total = max(totals, key=lambda total: (totals[total] / total, total))
+    faults: dict[str, list[int]] = {}
+    for part in (Part(number, total) for number in range(total)):
+        if part not in records:
+            fault = "has not been run"
+        elif records[part].terms != plan.terms:
+            fault = f"differs from the plan ({_differences(plan.terms, records[part].terms)})"
+        elif not all(number in ledger.shards for number in part.of(plan.shards)):
+            fault = "is unfinished"
+        else:
+            continue
+        faults.setdefault(fault, []).append(part.number)
+    if faults:
+        lines = [
+            f"  part {number}/{total} {fault}" for fault, own in faults.items() for number in own
+        ]
+        more = [f"  and {len(lines) - _MOST_NAMED:,} more"] if len(lines) > _MOST_NAMED else []
+        again = _as_ranges(sorted(itertools.chain(*faults.values())))
+        cure = f"Run these with the same options as the rest, then merge again: {again}"
+        raise JobError(
+            "\n".join([f"{folder.label()} cannot be merged:", *lines[:_MOST_NAMED], *more, cure])
+        )
+    return total
+
+
+def _differences(planned: Terms, own: Terms) -> str:
+    found = changes.describe_option_changes(planned, own)
+    found += changes.describe_library_changes(planned.libraries, own.libraries)
+    return "; ".join(found) or "it saw other inputs"
+
+
+def _as_ranges(numbers: list[int]) -> str:
+    """As Slurm's --array takes them."""
+    runs = itertools.groupby(enumerate(numbers), lambda pair: pair[1] - pair[0])
+    spans = ([number for _, number in run] for _, run in runs)
+    return ",".join(f"{span[0]}-{span[-1]}" if span[1:] else str(span[0]) for span in spans)

@@ -1,0 +1,111 @@
+"""Which of a scan's inputs a dataset lacks.
+
+An input is known by its id. A row that has only its number is known by what it says, so a manifest
+may have been sorted or renamed since, or hold just the new rows.
+"""
+
+import itertools
+import json
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from xxhash import xxh3_64_intdigest, xxh3_128_digest
+
+from shardprep.interface import Input, Recipe, Survey
+from shardprep.write.edition import Edition
+from shardprep.write.ledger import rejections_of
+from shardprep.write.pages import PageWriter, pages_of
+from shardprep.write.plan import IN_THE_DATASET, read_plan
+from shardprep.write.planning import Ids
+from shardprep.write.spill import KeyLog
+
+_NEW, _SAME, _TOUCHED, _CHANGED = range(4)
+_REMARKS = {
+    _CHANGED: "differ from the inputs that have their ids in the dataset",
+    _TOUCHED: "have the id and size of an input in the dataset, but another modification time",
+}
+
+
+class NewInputs:
+    def __init__(self, recipe: Recipe, edition: Edition) -> None:
+        self._recipe = recipe
+        self._log = KeyLog("position", "content", "times")
+        self._rejected: Counter[bytes] = Counter()
+        self._next_row = 0
+        self.taken_ids = Ids()
+        for job in edition.jobs:
+            plan = read_plan(edition.folder, job)
+            for number, row in edition.rows_of(job):
+                rejections = rejections_of(edition.folder, [(number, row)], 0)
+                sources = {rejection.source for rejection in rejections}
+                for item in plan.shard_inputs(number):
+                    self._remember(item, rejected=item.source in sources)
+
+    def _remember(self, item: Input, *, rejected: bool) -> None:
+        key, content, times = self._describe(item)
+        if item.row is not None:
+            self._next_row = max(self._next_row, item.row + 1)
+        if rejected:
+            self._rejected[key + b"%d" % content] += 1  # Once it changes, it gets another try.
+        else:
+            self._log.add(key, IN_THE_DATASET, content, times)
+            self.taken_ids.add(item.id)
+
+    def among(self, scanned: Iterator[Input], survey: Survey) -> Iterator[Input]:
+        listed, verdicts = PageWriter(), bytearray()
+        for page in pages_of(scanned):
+            listed.add_page(page)
+            for item in page:
+                key, content, times = self._describe(item)
+                if self._rejected[key + b"%d" % content]:
+                    self._rejected[key + b"%d" % content] -= 1
+                    verdicts.append(_SAME)
+                else:
+                    self._log.add(key, len(verdicts), content, times)
+                    verdicts.append(_NEW)
+        judged = np.frombuffer(verdicts, np.uint8)
+        for rows in self._log.shares():
+            _judge(rows, judged)
+        for verdict, remark in _REMARKS.items():
+            if count := verdicts.count(verdict):
+                survey.warnings.append(
+                    f"{count:,} of the inputs {remark}, and were not added; the first is "
+                    f"{listed.inputs[verdicts.index(verdict)].source}.\n"
+                    "If they are other samples, give them other names or ids."
+                )
+        return self._renumbered(itertools.compress(listed.inputs, (v == _NEW for v in verdicts)))
+
+    def _renumbered(self, inputs: Iterator[Input]) -> Iterator[Input]:
+        numbers = itertools.count(self._next_row)
+        for old, together in itertools.groupby(inputs, lambda item: item.row):
+            if old is None:
+                yield from together
+                continue
+            new = next(numbers)
+            for item in together:
+                yield item._replace(id=f"{new}{item.id.removeprefix(str(old))}", row=new)
+
+    def _describe(self, item: Input) -> tuple[bytes, int, int]:
+        said = [self._recipe.content_of(item)] if item.files or item.payload else item.problem
+        content = _digest(said)
+        name = item.id if item.row is None else [item.id.removeprefix(str(item.row)), said]
+        times = _digest([stamp.modified_ns for stamp in item.files])
+        return xxh3_128_digest(json.dumps(name).encode()), content, times
+
+
+def _digest(value: Any) -> int:
+    return xxh3_64_intdigest(json.dumps(value).encode()) >> 1
+
+
+def _judge(rows: NDArray[Any], verdicts: NDArray[np.uint8]) -> None:
+    """Among rows with one key, the old come first. The kth scanned is the kth old, if any."""
+    olds, scanned = rows[rows["position"] < 0], rows[rows["position"] >= 0]
+    keys = scanned["key"]
+    twins = olds["key"].searchsorted(keys) + np.arange(len(keys)) - keys.searchsorted(keys)
+    known = twins < olds["key"].searchsorted(keys, "right")
+    scanned, olds = scanned[known], olds[twins[known]]
+    differences = [scanned[name] != olds[name] for name in ("content", "times")]
+    verdicts[scanned["position"]] = np.select(differences, [_CHANGED, _TOUCHED], _SAME)

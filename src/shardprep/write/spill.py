@@ -1,0 +1,87 @@
+"""Temporary files for what a driver would otherwise hold for every input."""
+
+import os
+import tempfile
+import weakref
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shardprep.errors import StorageError
+from shardprep.storage import OpenFile
+
+_ROWS_IN_MEMORY = 1 << 16
+_BUCKETS = 256
+
+
+class Spill(OpenFile):
+    """Bytes in a file with no name, which so cannot outlive the process."""
+
+    def __init__(self) -> None:
+        self.size = 0
+        try:
+            self._file = tempfile.TemporaryFile()  # noqa: SIM115
+        except OSError as error:
+            raise _explain(error) from error
+        weakref.finalize(self, self._file.close)
+
+    def add(self, data: bytes) -> None:
+        rest = memoryview(data)
+        try:
+            while rest:
+                written = os.pwrite(self._file.fileno(), rest, self.size)
+                self.size, rest = self.size + written, rest[written:]
+        except OSError as error:
+            raise _explain(error) from error
+
+    def read_into(self, offset: int, buffer: memoryview) -> int:
+        return os.preadv(self._file.fileno(), (buffer,), offset)
+
+
+def _explain(error: OSError) -> StorageError:
+    return StorageError(
+        f"the list of inputs cannot be kept in the temporary folder: {error.strerror or error}.\n"
+        "Make room there, or point TMPDIR at another folder."
+    )
+
+
+class KeyLog:
+    """Rows that begin with a 16-byte hash, given back sorted by it, a small share at a time.
+
+    After the hash a row has 8-byte numbers with these `names`. Equal hashes keep their order.
+    """
+
+    def __init__(self, *names: str) -> None:
+        self._dtype = np.dtype([("key", "S16"), *((name, "<i8") for name in names)])
+        self._waiting: list[tuple[Any, ...]] = []
+        self._packed: list[NDArray[Any]] = []
+        self._spill = Spill()
+        self._bucket_starts: list[NDArray[np.int64]] = []
+
+    def add(self, *row: bytes | int) -> None:
+        self._waiting.append(row)
+        if len(self._waiting) == _ROWS_IN_MEMORY // 64:
+            self._packed.append(np.array(self._waiting, self._dtype))
+            self._waiting.clear()
+            if len(self._packed) == 64:
+                self._flush()
+
+    def shares(self) -> Iterator[NDArray[Any]]:
+        """All rows with one hash are in the same share."""
+        self._flush()
+        step = -(-_BUCKETS // len(self._bucket_starts))
+        for first in range(0, _BUCKETS, step):
+            spans = (starts[[first, min(first + step, _BUCKETS)]] for starts in self._bucket_starts)
+            data = b"".join(self._spill.read(start, stop - start) for start, stop in spans)
+            rows = np.frombuffer(data, self._dtype)
+            yield rows[np.argsort(rows["key"], kind="stable")]
+
+    def _flush(self) -> None:
+        rows = np.concatenate([*self._packed, np.array(self._waiting, self._dtype)])
+        self._packed, self._waiting = [], []
+        buckets = rows.view(np.uint8)[:: self._dtype.itemsize]
+        before = np.cumsum([0, *np.bincount(buckets, minlength=_BUCKETS)])
+        self._bucket_starts.append(self._spill.size + before * self._dtype.itemsize)
+        self._spill.add(rows[np.argsort(buckets, kind="stable")].tobytes())

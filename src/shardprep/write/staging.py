@@ -1,0 +1,68 @@
+"""`--overwrite` on a disk: the old dataset stays whole until the new one is."""
+
+import signal
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from shardprep.format.layout import CARD, INDEX_FOLDER, MANIFEST, PLAN, REJECTED, shard_number
+from shardprep.format.manifest import has_manifest
+from shardprep.storage import WORK, LocalFolder
+from shardprep.write.output import remove_dataset
+
+
+class Staging(LocalFolder):
+    """Its shards go by another extension, or a search for tar files would find both datasets."""
+
+    def __init__(self, out: LocalFolder) -> None:
+        super().__init__(out.address(f"{WORK}/next"), out.label(f"{WORK}/next"), out.work)
+        self.out = out
+
+    def address(self, name: str) -> str:
+        return super().address(name.replace(".tar", ".shard"))
+
+    def names(self, inside: str = "") -> list[str]:
+        return [name.replace(".shard", ".tar") for name in super().names(inside)]
+
+    def remove_if_unused(self) -> None:
+        self.remove_if_empty(INDEX_FOLDER)
+        self.remove_if_empty()
+
+
+def swap_has_begun(staging: Staging, out: LocalFolder) -> bool:
+    return has_manifest(staging) and not out.has(MANIFEST)
+
+
+def swap_in(staging: Staging, out: LocalFolder) -> None:
+    """Replace the old dataset with the staged one. If this is cut short, it can be run again."""
+    with _signals_held():
+        if staging.has(PLAN):
+            remove_dataset(out)
+            staging.move(PLAN, out, PLAN)
+        if out.has(CARD):
+            staging.remove(CARD)
+        indexes = [f"{INDEX_FOLDER}/{name}" for name in staging.names(INDEX_FOLDER)]
+        shards = [name for name in staging.names() if shard_number(name) is not None]
+        for name in (*shards, *indexes, REJECTED, CARD, MANIFEST):
+            if staging.has(name):
+                staging.move(name, out, name)
+        staging.remove_if_unused()
+
+
+@contextmanager
+def _signals_held() -> Iterator[None]:
+    """Put off Ctrl-C and `kill`, which would otherwise leave neither dataset readable."""
+    received: list[int] = []
+    try:
+        handlers = {
+            number: signal.signal(number, lambda caught, _: received.append(caught))
+            for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+        }
+    except ValueError:  # Only the main thread may set handlers, and only it is interrupted.
+        handlers = {}
+    try:
+        yield
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+        for caught in received:
+            signal.raise_signal(caught)
