@@ -2,12 +2,16 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import AbstractContextManager
 
 from shardprep.errors import BadInputError, SourceError
 from shardprep.media.arrays.ark_objects import locate
-from shardprep.media.audio.span import OpenFile, Span
+from shardprep.media.audio.span import Span, open_span
+from shardprep.media.tables.text_file import stamp_table
+from shardprep.storage.urls import is_url
 
 _MAX_KEY_BYTES = 4096
+_LISTED_AT_ONCE = 8 << 20
 _KEY = re.compile(rb"(?:\xef\xbb\xbf)?\s*([^\x00-\x20]+)(?:[ \t]|(?=[\r\n]))")
 # A table's paths may start with these words too, so each needs the bytes that follow it.
 _BINARY = re.compile(rb"\0B|RIFF.{4}WAVE|fLaC[\0\x80]|(?:NPY|AUDIO)[\1-\x08]|PKL\x80", re.S)
@@ -16,7 +20,7 @@ _NUMBERS = re.compile(rb"(?:\s*+(?:[-+]?+(?:[0-9.]++(?:e[-+]?[0-9]*)?+|nan|inf))
 
 def is_ark(path: str) -> bool:
     """Whether a file holds objects, binary or text, rather than their locations."""
-    with OpenFile(path) as span:
+    with _open(path, 2 * _MAX_KEY_BYTES) as span:
         head = span.read(0, 2 * _MAX_KEY_BYTES)
         whole = len(head) == span.size
     at = 0
@@ -34,7 +38,7 @@ def is_ark(path: str) -> bool:
 
 def list_ark(path: str) -> Iterator[tuple[str, int, int]]:
     """The key, offset and size in the file of each object. None is decoded."""
-    with OpenFile(path) as ark:
+    with _open(path, _LISTED_AT_ONCE) as ark:
         at = 0
         while True:
             place = f"byte {at}"
@@ -54,6 +58,10 @@ def list_ark(path: str) -> Iterator[tuple[str, int, int]]:
                 ) from None
             yield key, offset, found.end - offset
             at = found.end
+
+
+def _open(path: str, ahead: int) -> AbstractContextManager[Span]:
+    return open_span(Span.at(path, stamp_table(path).size, ahead) if is_url(path) else path)
 
 
 def _next_key(ark: Span, at: int) -> tuple[str, int] | None:

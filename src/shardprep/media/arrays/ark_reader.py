@@ -13,7 +13,7 @@ from shardprep.media.arrays.numeric import normalized
 from shardprep.media.arrays.open_files import OpenFiles
 from shardprep.media.audio.reader import decode_span, probe_span
 from shardprep.media.audio.samples import Audio
-from shardprep.media.audio.span import OpenFile, Span
+from shardprep.media.audio.span import OpenFile, Span, open_span
 
 _AUDIO_FILES = (b"RIFF", b"RIFX", b"RF64", b"fLaC", b"OggS", b"NIST_1A", b"FORM", b"ID3", b"\xff")
 
@@ -26,15 +26,19 @@ class ArkReader:
 
     def read(self, path: str, offset: int | None, ranges: str | None) -> np.ndarray | Audio:
         """The object at `offset`; without one, the file is a single object or an audio file."""
-        value = _decode(self._files.get(path).span, offset)
-        if ranges is None:
-            return value
-        if isinstance(value, Audio):
-            return Audio(apply_ranges(value.samples, ranges), value.rate)
-        return apply_ranges(value, ranges)
+        return read_ark(self._files.get(path).span, offset, ranges)
 
     def close(self) -> None:
         self._files.close()
+
+
+def read_ark(ark: Span, offset: int | None, ranges: str | None) -> np.ndarray | Audio:
+    value = _decode(ark, offset)
+    if ranges is None:
+        return value
+    if isinstance(value, Audio):
+        return Audio(apply_ranges(value.samples, ranges), value.rate)
+    return apply_ranges(value, ranges)
 
 
 def decode_ark_object(data: bytes) -> np.ndarray | Audio:
@@ -42,9 +46,9 @@ def decode_ark_object(data: bytes) -> np.ndarray | Audio:
     return _decode(Span.of(data), None)
 
 
-def probe_ark(path: str, offset: int | None) -> tuple[int, int | None]:
+def probe_ark(file: str | Span, offset: int | None) -> tuple[int, int | None]:
     """About how many bytes an object takes once decoded, and its sample rate if it is audio."""
-    with OpenFile(path) as span:
+    with open_span(file) as span:
         if not _is_audio_file(span, offset):
             found = locate(span, offset or 0)
             if found.kind != "audio":

@@ -17,13 +17,13 @@ _MAX_RATIO = 2048
 _ALWAYS_ALLOWED_BYTES = 1 << 26
 
 
-def list_hdf5(path: str) -> Iterator[tuple[str, int]]:
+def list_hdf5(path: str, copy: str | None = None) -> Iterator[tuple[str, int]]:
     """The key and decoded size of every dataset, in h5py's order; nested keys are `group/name`.
 
-    A link to nothing is listed too, so that it is rejected by name.
+    A link to nothing is listed too, so that it is rejected by name. A URL needs its `copy`.
     """
     try:
-        with _blaming_the_data("its list of datasets is damaged"), _open(path) as file:
+        with _blaming_the_data("its list of datasets is damaged"), _open(copy or path) as file:
             yield from _walk(file, "", ())
     except BadInputError as error:
         raise SourceError(
@@ -37,7 +37,7 @@ class Hdf5Reader:
     def __init__(self, max_open: int = 64) -> None:
         self._files = OpenFiles(_open, max_open)
 
-    def read(self, path: str, key: str) -> np.ndarray:
+    def read(self, path: str, key: str, *, copied: bool = False) -> np.ndarray:
         """A dataset of real numbers or bools. A scalar gets shape (1,)."""
         import h5py
 
@@ -50,6 +50,11 @@ class Hdf5Reader:
                 raise BadInputError(f"{key} is an HDF5 group or type, not a dataset")
             if item.shape is None:
                 raise BadInputError(f"the HDF5 dataset {key} has no value")
+            if copied and item.is_virtual and {s.file_name for s in item.virtual_sources()} - {"."}:
+                # HDF5 would not find them beside the copy, and give fill values in silence.
+                raise BadInputError(
+                    f"the HDF5 dataset {key} draws on other files, so all must lie on a disk"
+                )
             check_dtype(np.dtype("S") if h5py.check_string_dtype(item.dtype) else item.dtype.base)
             if item.nbytes > _ALWAYS_ALLOWED_BYTES and not item.is_virtual:
                 stored = min(item.id.get_storage_size(), item.file.id.get_filesize())

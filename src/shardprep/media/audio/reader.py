@@ -5,15 +5,16 @@ from shardprep.media.audio import sndfile
 from shardprep.media.audio.lengths import flac_info
 from shardprep.media.audio.samples import Audio, AudioInfo, shape_of
 from shardprep.media.audio.segments import Segment, bounds, pick_channel
-from shardprep.media.audio.span import OpenFile, Span
+from shardprep.media.audio.span import OpenFile, Span, open_span
 from shardprep.media.audio.wav import parse_wav, with_sizes
+from shardprep.storage.urls import is_url
 
 _HEAD_BYTES = 512
 
 
-def probe_audio(path: str) -> AudioInfo:
-    """What a file's header says. A file that passes may still fail to decode."""
-    with OpenFile(path) as span:
+def probe_audio(path: str, size: int = 0) -> AudioInfo:
+    """What a file's header says. It may still fail to decode. A URL needs its `size`."""
+    with open_span(Span.at(path, size) if is_url(path) else path) as span:
         return probe_span(span, path)
 
 
@@ -26,6 +27,12 @@ def read_audio(path: str, segment: Segment | None = None) -> Audio:
 def decode_audio(data: bytes) -> Audio:
     """The samples of an audio file held in memory. They may be a read-only view of it."""
     return decode_span(Span.of(data))
+
+
+def is_cut_by_range(span: Span) -> bool:
+    """Whether a segment needs only the header and its own bytes."""
+    wav = parse_wav(span, span.read(0, _HEAD_BYTES))
+    return bool(wav and wav.is_int16)
 
 
 def probe_span(span: Span, path: str | None = None) -> AudioInfo:

@@ -1,6 +1,7 @@
 """Decode through libsndfile, and check that it gave everything that the header declares."""
 
 import os
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 
@@ -15,6 +16,7 @@ from shardprep.media.audio.quiet import silenced_stderr
 from shardprep.media.audio.samples import Audio, AudioInfo, shape_of
 from shardprep.media.audio.segments import Segment, bounds, cut, pick_channel
 from shardprep.media.audio.span import Span
+from shardprep.storage.urls import base_name, is_url
 
 _DTYPES = {
     **dict.fromkeys(["PCM_S8", "PCM_U8", "PCM_16", "ULAW", "ALAW", "ALAC_16"], "int16"),
@@ -35,11 +37,13 @@ class _Sound(soundfile.SoundFile):  # type: ignore[misc]
 
 
 def probe(span: Span, path: str | None) -> AudioInfo:
+    span = span.in_reach()
     with _opened(span, path) as sound:
         return _describe(sound, span)
 
 
 def decode(span: Span, path: str | None, segment: Segment | None) -> Audio:
+    span = span.in_reach()
     with _opened(span, path) as sound:
         info = _describe(sound, span)
         if segment is not None and info.seekable:
@@ -89,10 +93,15 @@ def _opened(span: Span, path: str | None) -> Iterator[_Sound]:
 
 
 def _open(span: Span, path: str | None) -> _Sound:
-    if path is not None and path.lower().endswith(".mp3"):
-        # Only the name makes libsndfile look for frames that do not start at the first byte.
+    if path is None or not base_name(path).lower().endswith(".mp3"):
+        return _Sound(span.descriptor())  # libsndfile closes it, even when it fails.
+    # Only the name makes libsndfile look for frames that do not start at the first byte.
+    if not is_url(path):
         return _Sound(os.fsencode(path))
-    return _Sound(span.descriptor())  # libsndfile closes it, even when it fails.
+    with tempfile.NamedTemporaryFile(suffix=".mp3") as copy:
+        copy.write(span.read(0, span.size))
+        copy.flush()
+        return _Sound(os.fsencode(copy.name))
 
 
 def _raise_any_fault(span: Span) -> None:

@@ -1,13 +1,18 @@
-"""A run of bytes in memory or in an open file, so that one parser serves both."""
+"""A run of bytes in memory, in an open file or at a URL, so that one parser serves all."""
 
 import errno
 import math
 import os
 import tempfile
+from contextlib import AbstractContextManager, nullcontext
 from typing import Self
 
 import numpy as np
 from numpy.typing import DTypeLike
+
+from shardprep.media.tables.remote import RemoteBytes
+
+_HEADER_BYTES = 1 << 13
 
 
 class Span:
@@ -15,7 +20,7 @@ class Span:
 
     __slots__ = ("_source", "_start", "size")
 
-    def __init__(self, source: bytes | int, start: int, size: int) -> None:
+    def __init__(self, source: bytes | int | RemoteBytes, start: int, size: int) -> None:
         self._source = source
         self._start = start
         self.size = size
@@ -23,6 +28,15 @@ class Span:
     @classmethod
     def of(cls, data: bytes) -> Self:
         return cls(data, 0, len(data))
+
+    @classmethod
+    def at(cls, url: str, size: int, ahead: int = _HEADER_BYTES) -> Self:
+        """For one thread. A request fetches at least `ahead` bytes."""
+        return cls(RemoteBytes(url, size, ahead), 0, size)
+
+    def in_reach(self) -> "Span":
+        """The same bytes, fetched if they are at a URL."""
+        return Span.of(self.read(0, self.size)) if isinstance(self._source, RemoteBytes) else self
 
     def part(self, start: int, stop: int) -> "Span":
         return Span(self._source, self._start + start, max(0, min(stop, self.size) - start))
@@ -32,6 +46,8 @@ class Span:
         if count <= 0:
             return b""
         at = self._start + offset
+        if isinstance(self._source, RemoteBytes):
+            return self._source.read(at, count)
         if not isinstance(self._source, int):
             return self._source[at : at + count]
         data = os.pread(self._source, count, at)
@@ -45,6 +61,9 @@ class Span:
     def array(self, offset: int, shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
         """Values that the caller knows to lie inside the span, without an extra copy."""
         at, count = self._start + offset, math.prod(shape)
+        if isinstance(self._source, RemoteBytes):
+            stop = offset + count * np.dtype(dtype).itemsize
+            return self.part(offset, stop).in_reach().array(0, shape, dtype)
         if not isinstance(self._source, int):
             view = np.frombuffer(self._source, dtype, count, at).reshape(shape)
             return view if view.flags.aligned else view.copy()
@@ -99,6 +118,11 @@ class OpenFile:
 
     def __exit__(self, *_: object) -> None:
         self._file.close()
+
+
+def open_span(file: str | Span) -> AbstractContextManager[Span]:
+    """A path on a disk is opened."""
+    return OpenFile(file) if isinstance(file, str) else nullcontext(file)
 
 
 def _shrunk() -> OSError:

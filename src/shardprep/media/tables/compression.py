@@ -15,7 +15,8 @@ from typing import Any, BinaryIO
 
 import zstandard
 
-from shardprep.errors import SourceError
+from shardprep.errors import MissingFileError, SourceError
+from shardprep.storage.sources import open_source, stat_source
 
 CHUNK_BYTES = 1 << 16
 _PIECE_BYTES = 1 << 10  # Small, as zstd can turn one piece of repetitive text into 32 MiB.
@@ -40,11 +41,15 @@ _CURE = "Download or compress it again."
 def open_bytes(path: str | Path) -> BinaryIO:
     """The file as it is stored. A path that names no file is a `SourceError`."""
     try:
-        return open(path, "rb")
-    except (FileNotFoundError, NotADirectoryError):
-        raise SourceError(f"{path} does not exist. Check the path.") from None
-    except IsADirectoryError:
-        raise SourceError(f"{path} is a folder. Give the path of the text file.") from None
+        return open_source(str(path))
+    except (FileNotFoundError, NotADirectoryError, IsADirectoryError, MissingFileError):
+        raise no_file_error(path) from None
+
+
+def no_file_error(path: str | Path) -> SourceError:
+    if (found := stat_source(str(path))) and found.is_folder:
+        return SourceError(f"{path} is a folder. Give the path of the text file.")
+    return SourceError(f"{path} does not exist. Check the path.")
 
 
 def compression_of(start: bytes) -> str | None:

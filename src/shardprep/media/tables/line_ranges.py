@@ -1,37 +1,48 @@
 """Reading the lines that start in a range of bytes, so that ranges can be cut by arithmetic."""
 
-import os
 import weakref
+from collections.abc import Callable
 
-from shardprep.media.files import check_unchanged
+from shardprep.media.tables.remote import RemoteBytes, check_stamp
 from shardprep.media.tables.text_file import TextFile
 
 _SEARCH_BYTES = 1 << 13
 
 
 class LineRanges:
-    """Any order of ranges gives the same lines. In a streamed file, going back starts it again."""
+    """Any order of ranges gives the same lines. In a streamed file, going back starts it again.
+
+    If the file is `ranged`, threads may read at once, and a range is one request as a rule.
+    """
 
     def __init__(self, file: TextFile) -> None:
-        self._bytes = _Streamed(file) if file.streamed else _Seekable(file)
+        self._stamp = file.stamp
+        self._kept = None if file.ranged else _Streamed(file) if file.streamed else _Seekable(file)
 
     def read(self, start: int, stop: int) -> tuple[int, bytes]:
         """The first line's offset, and the lines with their endings."""
-        self._bytes.begin_at(max(start - 1, 0))
-        first = self._line_start_from(start)
+        if self._kept:
+            self._kept.begin_at(max(start - 1, 0))
+            read = self._kept.read
+        else:
+            ahead = stop - start + 2 * _SEARCH_BYTES
+            read = RemoteBytes(self._stamp.path, self._stamp.size, ahead).read
+            read(max(start - 1, 0), 1)
+        first = _line_start_from(start, read)
         if first >= stop:
             return first, b""
-        return first, self._bytes.read(first, self._line_start_from(stop) - first)
+        return first, read(first, _line_start_from(stop, read) - first)
 
-    def _line_start_from(self, offset: int) -> int:
-        if offset == 0:
-            return 0
-        at = offset - 1
-        while piece := self._bytes.read(at, _SEARCH_BYTES):
-            if end := piece.find(b"\n") + 1:
-                return at + end
-            at += len(piece)
-        return at
+
+def _line_start_from(offset: int, read: Callable[[int, int], bytes]) -> int:
+    if offset == 0:
+        return 0
+    at = offset - 1
+    while piece := read(at, _SEARCH_BYTES):
+        if end := piece.find(b"\n") + 1:
+            return at + end
+        at += len(piece)
+    return at
 
 
 class _Seekable:
@@ -41,7 +52,7 @@ class _Seekable:
         weakref.finalize(self, self._file.close)
 
     def begin_at(self, offset: int) -> None:
-        check_unchanged(self._stamp.path, self._stamp, os.fstat(self._file.fileno()))
+        check_stamp(self._stamp.path, self._stamp)
 
     def read(self, offset: int, size: int) -> bytes:
         self._file.seek(offset)

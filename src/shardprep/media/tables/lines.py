@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from shardprep.media.tables.decoding import decode_chunks, decoding_problem, escape_invalid
+from shardprep.media.tables.remote import hiding_secrets
 
 LONGEST_WAIT_FOR_LF = 1 << 20  # In characters.
 
@@ -30,10 +31,11 @@ def read_lines(path: str | Path, encoding: str | None = None) -> Iterator[Line]:
     The first step raises `OptionError` for an unknown encoding, and `SourceError` for a missing
     file, a folder or a binary file. Damaged compression is a `SourceError` where it is met.
     """
-    for number, text in numbered_lines(path, encoding):
-        if text.strip():
-            problem = decoding_problem(text)
-            yield Line(number, escape_invalid(text) if problem else text, problem)
+    with hiding_secrets(path):
+        for number, text in numbered_lines(path, encoding):
+            if text.strip():
+                problem = decoding_problem(text)
+                yield Line(number, escape_invalid(text) if problem else text, problem)
 
 
 def numbered_lines(path: str | Path, encoding: str | None) -> Iterator[Numbered]:

@@ -1,4 +1,4 @@
-"""Reading a text file at any offset, through a copy if it can only be streamed."""
+"""Reading a text file at any offset, through a copy if it is remote or streamed."""
 
 import os
 import weakref
@@ -10,6 +10,7 @@ from xxhash import xxh3_128_hexdigest
 
 from shardprep.media.spool import locked
 from shardprep.media.tables.compression import CHUNK_BYTES
+from shardprep.media.tables.remote import check_stamp, checked_copy
 from shardprep.media.tables.text_file import TextFile
 
 
@@ -34,9 +35,12 @@ class RandomAccess:
 
     def _open(self) -> BinaryIO:
         if self._opened is None:
-            self._opened = self._copy() if self._file.streamed else self._file.open()
+            self._opened = self._copy() if self._file.streamed else self._stored()
             weakref.finalize(self, self._opened.close)
         return self._opened
+
+    def _stored(self) -> BinaryIO:
+        return open(checked_copy(self._file.stamp.path, self._file.stamp, self.scratch), "rb")
 
     def _copy(self) -> BinaryIO:
         key = ascii((self._file.stamp, self._file.encoding)).encode()
@@ -45,5 +49,6 @@ class RandomAccess:
             if not os.path.exists(path):
                 with open(f"{path}.unfinished", "wb") as copy:
                     copy.writelines(self._file.chunks())
+                check_stamp(self._file.stamp.path, self._file.stamp)
                 os.replace(copy.name, path)
         return open(path, "rb")

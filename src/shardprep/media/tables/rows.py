@@ -11,6 +11,7 @@ from shardprep.media.tables.header import find_header, no_header_error
 from shardprep.media.tables.json_layout import json_texts, opens_json, opens_object
 from shardprep.media.tables.json_rows import json_rows
 from shardprep.media.tables.lines import Numbered, numbered_lines
+from shardprep.media.tables.remote import hiding_secrets
 
 _LINES_SEARCHED_FOR_HEADER = 100
 
@@ -39,13 +40,14 @@ def read_rows(
     """
     columns = Columns(required, optional, numeric, nested, free)
     lines = dropwhile(lambda line: not line[1].strip(), numbered_lines(path, encoding))
-    rows = _rows_by_format(path, lines, columns)
-    if (first := next(rows, None)) is None:
-        raise SourceError(
-            f"{path} has no rows. Add one for each input, with {show_all(columns.required)}."
-        )
-    yield first
-    yield from rows
+    with hiding_secrets(path):
+        rows = _rows_by_format(path, lines, columns)
+        if (first := next(rows, None)) is None:
+            raise SourceError(
+                f"{path} has no rows. Add one for each input, with {show_all(columns.required)}."
+            )
+        yield first
+        yield from rows
 
 
 def _rows_by_format(path: str | Path, lines: Iterator[Numbered], columns: Columns) -> Iterator[Row]:

@@ -9,10 +9,19 @@ from typing import BinaryIO
 
 from shardprep.errors import BadInputError, SourceError
 from shardprep.interface import FileStamp
-from shardprep.media.files import check_unchanged
-from shardprep.media.tables.compression import CHUNK_BYTES, compression_of, open_bytes, read_chunks
+from shardprep.media.tables.compression import (
+    CHUNK_BYTES,
+    compression_of,
+    no_file_error,
+    open_bytes,
+    read_chunks,
+)
 from shardprep.media.tables.decoding import codec_of, decode_chunks, decode_marked, decoding_problem
 from shardprep.media.tables.lines import LONGEST_WAIT_FOR_LF, with_lf_endings
+from shardprep.media.tables.prefetcher import Fetch, Prefetcher
+from shardprep.media.tables.remote import absolute, check_stamp
+from shardprep.storage.sources import open_source, read_source, stat_source
+from shardprep.storage.urls import is_url, local_path
 
 BOM = b"\xef\xbb\xbf"
 
@@ -31,6 +40,7 @@ class TextFile:
             compressed = compression_of(file.read(16)) is not None
         self._transcoded = _needs_transcoding(path, encoding)
         self.streamed = compressed or self._transcoded
+        self.ranged = is_url(path) and not self.streamed
 
     def open(self) -> BinaryIO:
         """The file as it is stored, which must be the one that was examined."""
@@ -38,8 +48,14 @@ class TextFile:
 
     def read_ranges(self, ranges: Iterable[tuple[int, int]]) -> list[bytes]:
         """The bytes from each start to its stop, in a file that is not streamed."""
-        with self.open() as file:
-            return [os.pread(file.fileno(), stop - start, start) for start, stop in ranges]
+        path, size, _ = self.stamp
+        fetches = [
+            Fetch(at, stop - start, partial(read_source, path, start, min(stop, size)))
+            for at, (start, stop) in enumerate(ranges)
+        ]
+        prefetcher = Prefetcher[bytes]()
+        prefetcher.expect(fetches if is_url(path) else ())
+        return [prefetcher.result(fetch.key, fetch.run) for fetch in fetches]
 
     def chunks(self, start: int = 0) -> Iterator[bytes]:
         """Only a streamed file is read before `start`."""
@@ -53,7 +69,7 @@ class TextFile:
             yield from iter(partial(file.read, CHUNK_BYTES), b"")
 
     def _stream(self) -> Iterator[bytes]:
-        self.open().close()
+        check_stamp(self.stamp.path, self.stamp)
         if not self._transcoded:
             return read_chunks(self.stamp.path)
         texts = with_lf_endings(decode_chunks(self.stamp.path, self.encoding))
@@ -113,22 +129,21 @@ def _without_first(count: int, chunks: Iterator[bytes]) -> Iterator[bytes]:
 
 def stamp_table(path: str) -> FileStamp:
     """The size and time of a table that will be opened many times, under its absolute path."""
-    if "://" in path and not os.path.exists(path):
-        raise SourceError(f"{path} is a URL. Download the file, and give its path.")
+    path = local_path(path)
     if os.path.exists(path) and not (os.path.isfile(path) or os.path.isdir(path)):
         kind = "a pipe" if stat.S_ISFIFO(os.stat(path).st_mode) else "a device"
         raise SourceError(
             f"{path} is {kind}, which can be read only once. Give a file; it may be compressed."
         )
-    with open_bytes(path) as file:
-        status = os.fstat(file.fileno())
-    return FileStamp(os.path.join(os.getcwd(), path), status.st_size, status.st_mtime_ns)
+    if not (found := stat_source(path)) or found.is_folder:
+        raise no_file_error(path)
+    return FileStamp(absolute(path), found.size, found.modified_ns)
 
 
 def reopen_table(stamp: FileStamp) -> BinaryIO:
     """Offsets mean nothing in a file that has changed, so that is a `JobError`."""
-    check_unchanged(stamp.path, stamp, os.stat(stamp.path))
-    return open(stamp.path, "rb")
+    check_stamp(stamp.path, stamp)
+    return open_source(stamp.path)
 
 
 def _needs_transcoding(path: str, encoding: str | None) -> bool:

@@ -1,7 +1,7 @@
 """The writing half: utterances to records."""
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -97,6 +97,9 @@ class SpeechEncoder:
         self._finish = Finisher(recipe, survey.for_workers.tokenizer)
         self._fields = [Field(*field) for field in survey.facts.get("fields", ())]
         self._kinds = {field.name: field.kind for field in self._fields}
+
+    def prefetch(self, inputs: Sequence[Input]) -> None:
+        self._load.prefetch(inputs)
 
     def __call__(self, item: Input) -> Iterator[Record | Tally]:
         loaded = self._load(item)

@@ -1,21 +1,25 @@
 """The writing half: spans of a file to blocks of token ids."""
 
 import itertools
-import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from shardprep.interface import FileStamp, Input, Record, Rejection, Survey, Tally
-from shardprep.media.files import check_unchanged, explain_fault
+from shardprep.media.files import explain_fault
 from shardprep.media.padding import token_dtype
+from shardprep.media.tables.prefetcher import Fetch, Prefetcher
+from shardprep.media.tables.remote import check_stamp, hide_secrets, hiding_secrets
+from shardprep.media.tables.text_file import stamp_table
 from shardprep.media.text import TextEncoder, gather_ragged
 from shardprep.recipes.triples.framing import Framed, Framing, make_framing
 from shardprep.recipes.triples.recipe import Triples
-from shardprep.recipes.triples.sources import Span, TripleSource, examine, find_remainder
+from shardprep.recipes.triples.sources import Rows, Span, TripleSource, examine, find_remainder
+from shardprep.storage.urls import base_name, is_url
 
 # Large enough that tar's headers are a few per cent, small enough that one sample is cheap to get.
 _BLOCK_BYTES = 48_000
@@ -33,7 +37,8 @@ class Scanned(NamedTuple):
 def scan(recipe: Triples, path: str, survey: Survey) -> Iterator[Input]:
     """An input for each span of about a thousand rows that no earlier job took."""
     framing = make_framing(recipe)
-    with _reading(path):
+    given = path, recipe.queries, recipe.collection
+    with _reading(path, given):
         source = examine(
             path,
             queries=recipe.queries,
@@ -51,7 +56,7 @@ def scan(recipe: Triples, path: str, survey: Survey) -> Iterator[Input]:
         if survey.shard_size:
             span_rows = max(1, min(span_rows, survey.shard_size // row_bytes // 4))
         survey.facts.update(framing.facts, nway=source.nway, scores=source.scored)
-        survey.warnings += framing.warnings + source.warnings
+        survey.warnings += framing.warnings + [hide_secrets(w, given) for w in source.warnings]
         survey.for_workers = Scanned(source, framing, source.files, block_rows)
         survey.sequential, survey.rows = source.sequential, 0
         start, stop, survey.mark, survey.continues = find_remainder(
@@ -60,9 +65,7 @@ def scan(recipe: Triples, path: str, survey: Survey) -> Iterator[Input]:
         # The writer applies --limit to inputs too, so more spans than that would lose rows.
         for span in source.spans(start, stop, span_rows, survey.limit):
             survey.rows += span.rows
-            yield Input(
-                str(span.start), os.path.basename(path), span.rows * row_bytes, stamps, span
-            )
+            yield Input(str(span.start), base_name(path), span.rows * row_bytes, stamps, span)
 
 
 def _row_bytes(recipe: Triples, source: TripleSource, framing: Framing) -> int:
@@ -72,14 +75,14 @@ def _row_bytes(recipe: Triples, source: TripleSource, framing: Framing) -> int:
 
 
 def _stamp(path: str) -> FileStamp:
-    status = os.stat(path)
-    return FileStamp(os.path.basename(path), status.st_size, status.st_mtime_ns)
+    return stamp_table(path)._replace(path=base_name(path))
 
 
 @contextmanager
-def _reading(path: str) -> Iterator[None]:
+def _reading(path: str, paths: Sequence[str | None]) -> Iterator[None]:
     try:
-        yield
+        with hiding_secrets(*paths):
+            yield
     except OSError as error:
         raise explain_fault(error.filename or path, error) from error
 
@@ -88,15 +91,28 @@ class TriplesEncoder:
     def __init__(self, recipe: Triples, survey: Survey) -> None:
         self._scanned: Scanned = survey.for_workers
         self._texts = TextEncoder(self._scanned.framing.spec, int(recipe.cache_size))
-        with _reading(self._scanned.paths[0]):
+        with _reading(self._scanned.paths[0], self._scanned.paths):
             self._read = self._scanned.source.reader(survey.scratch)
+        self._prefetcher = Prefetcher[Rows]()
+        self._followed: set[Span] = set()
+
+    def prefetch(self, inputs: Sequence[Input]) -> None:
+        spans = [Span(*item.payload) for item in inputs]
+        self._followed = set(spans[:-1])
+        if self._scanned.source.ranged:
+            self._prefetcher.expect(
+                Fetch(span, span.stop - span.start, partial(self._read, span)) for span in spans
+            )
 
     def __call__(self, item: Input) -> Iterator[Record | Rejection | Tally]:
         source, framing, paths, block_rows = self._scanned
-        with _reading(paths[0]):
-            rows = self._read(Span(*item.payload))
+        span = Span(*item.payload)
+        with _reading(paths[0], paths):
+            rows = self._prefetcher.result(span, partial(self._read, span))
             for path, stamp in zip(paths, item.files, strict=True):
-                check_unchanged(path, stamp, os.stat(path))
+                # A look after a shard's last span vouches for all of them, and spares requests.
+                if span not in self._followed or not is_url(path):
+                    check_stamp(path, stamp)
         for line, reason in rows.problems:
             yield Rejection(f"{item.source} {source.place_word}", reason, line)
         counts = dict(rows.counts)

@@ -1,14 +1,19 @@
 """A folder of audio files, with their transcripts beside them."""
 
 import os
+from functools import partial
 
 from shardprep.errors import SourceError
 from shardprep.interface import Survey
 from shardprep.media.audio import is_audio_file
 from shardprep.media.folders import walk
 from shardprep.media.tables.lines import read_lines
-from shardprep.recipes.speech.sources.fields import Field
+from shardprep.media.tables.prefetcher import Fetch, Prefetcher
+from shardprep.media.tables.remote import hide_secrets
+from shardprep.recipes.speech.sources.fields import Field, as_root
 from shardprep.recipes.speech.sources.tables import Database, Row, Table, read_rows
+from shardprep.storage.sources import join_source
+from shardprep.storage.urls import is_url
 
 TRANSCRIPT_SUFFIXES = (".txt", ".lab", ".normalized.txt")
 _CHAPTER_SUFFIX = ".trans.txt"  # LibriSpeech has one such table for each folder.
@@ -22,7 +27,7 @@ def list_audio_folder(
         Table(database, folder) for _ in range(7)
     )
     for path in walk(folder, survey):
-        full = os.path.join(folder, path)
+        full = join_source(folder, path)
         if path.endswith(_CHAPTER_SUFFIX):
             parent = os.path.dirname(path)
             if not chapters.get(parent):
@@ -35,7 +40,7 @@ def list_audio_folder(
             stem, suffix = os.path.splitext(path)
             if not notes.get(stem + suffix.lower()):
                 notes.add(Row(stem + suffix.lower(), 0, path))
-        elif is_audio_file(full) or not os.path.exists(full):
+        elif is_audio_file(path) or not (is_url(full) or os.path.exists(full)):
             audio.add(Row(path, 0, path))
         else:
             survey.passed_over += 1
@@ -45,8 +50,16 @@ def list_audio_folder(
             "Give a Kaldi data folder or a folder of audio files, or list tables with --data."
         )
 
+    def transcript_of(file: Row) -> list[Fetch[Row]]:
+        stem = os.path.splitext(file.id)[0]
+        note = next(filter(None, (notes.get(stem + s) for s in TRANSCRIPT_SUFFIXES)), None)
+        return (
+            [Fetch(file.id, 0, partial(_transcript, folder, note.value, encoding))] if note else []
+        )
+
     used_notes = used_lines = 0
-    for file in audio:
+    prefetcher = Prefetcher[Row]()
+    for file in prefetcher.ahead_of(iter(audio), transcript_of) if is_url(folder) else audio:
         stem = os.path.splitext(file.id)[0]
         key = file.id
         if chapters and chapters.get(os.path.dirname(stem)):
@@ -57,8 +70,8 @@ def list_audio_folder(
         if lines and (line := lines.get(stem)):
             text.add(Row(key, 0, line.value, line.problem))
             used_lines += 1
-        elif note := next(filter(None, (notes.get(stem + s) for s in TRANSCRIPT_SUFFIXES)), None):
-            text.add(_transcript(key, folder, note.value, encoding))
+        elif found_note := transcript_of(file):
+            text.add(prefetcher.result(file.id, found_note[0].run)._replace(id=key))
             used_notes += 1
     survey.passed_over += max(len(notes) - used_notes, 0)
     if (unused := len(lines) - used_lines) > 0:
@@ -67,7 +80,7 @@ def list_audio_folder(
             "file, and are left out."
         )
 
-    roots = (os.path.abspath(folder),)
+    roots = (as_root(folder),)
     found = [("speech", "sound", speech), ("text", "text", text), ("speaker", "text", speaker)]
     return [
         (Field(name, kind, folder, roots, "folder"), table) for name, kind, table in found if table
@@ -82,12 +95,14 @@ def _refuse_repeat(folder: str, earlier: Row | None, path: str) -> None:
         )
 
 
-def _transcript(key: str, folder: str, path: str, encoding: str | None) -> Row:
-    full = os.path.join(folder, path)
+def _transcript(folder: str, path: str, encoding: str | None) -> Row:
+    full = join_source(folder, path)
     try:
         lines = list(read_lines(full, encoding))
     except SourceError as error:
         # It is one utterance's file, so the others go on.
-        return Row(key, 0, "", str(error).replace(full, path).replace("\n", " "))
+        return Row(
+            path, 0, "", str(error).replace(hide_secrets(full, [full]), path).replace("\n", " ")
+        )
     problems = (f"{path} line {line.number}: {line.problem}" for line in lines if line.problem)
-    return Row(key, 0, " ".join(line.text.strip() for line in lines), next(problems, None))
+    return Row(path, 0, " ".join(line.text.strip() for line in lines), next(problems, None))

@@ -1,6 +1,5 @@
 """What the scan tells the loader."""
 
-import os
 import re
 from typing import Any, NamedTuple, NotRequired, TypedDict
 
@@ -9,6 +8,7 @@ from shardprep.media.arrays import parse_ark_entry
 from shardprep.recipes.speech.sources.commands import Commands
 from shardprep.recipes.speech.sources.fields import Field
 from shardprep.recipes.speech.sources.rates import Rates
+from shardprep.storage.urls import base_name, is_url, redact
 
 _INSIDE_ARK = re.compile(r"\.ark:[0-9]+$")
 
@@ -19,6 +19,8 @@ class Sources(NamedTuple):
     fields: tuple[Field, ...]
     rates: Rates
     commands: Commands
+    remote: tuple[str, ...]
+    """The names of the fields whose values may lie at URLs."""
 
 
 class Entry(TypedDict):
@@ -42,6 +44,11 @@ def is_in_ark(field: Field, text: str) -> bool:
     return field.type == "kaldi_ark" or (field.type == "sound" and bool(_INSIDE_ARK.search(text)))
 
 
+def shown(text: str) -> str:
+    """A table's path for a message."""
+    return redact(text) if is_url(text) else text
+
+
 def content_of(item: Input) -> list[Any]:
     """An utterance's values, less what shifts when others are added: lines, offsets, ark sizes."""
     return [_content(entry, item) for entry in item.payload or ()]
@@ -54,7 +61,7 @@ def _content(entry: Any, item: Input) -> Any:
         value = [entry["size"], parse_ark_entry(entry["text"]).ranges]
     elif "file" in entry:
         stamp = item.files[entry["file"]]
-        value = [os.path.basename(stamp.path), stamp.size]
+        value = [base_name(stamp.path), stamp.size]
     else:
         value = [entry["text"]]
     return [*value, entry.get("segment")]

@@ -10,6 +10,8 @@ from shardprep.media.arrays import is_ark
 from shardprep.recipes.speech.sources.numbers import NUMBER_TYPES
 from shardprep.recipes.speech.sources.random_arrays import integer_bounds
 from shardprep.recipes.speech.sources.stamps import with_faults_explained
+from shardprep.storage.sources import join_source, parent_source, stat_source
+from shardprep.storage.urls import base_name, is_url, local_path
 
 AUDIO_TYPES = ("sound", "kaldi_ark")
 FILE_TYPES = (*AUDIO_TYPES, "npy", "hdf5")
@@ -31,7 +33,7 @@ class Field(NamedTuple):
     @property
     def label(self) -> str:
         """A name for the source that stays the same when the corpus moves."""
-        return os.path.basename(self.path)
+        return base_name(self.path)
 
 
 def kaldi_fields(folder: str) -> list[Field]:
@@ -45,21 +47,26 @@ def kaldi_fields(folder: str) -> list[Field]:
     found = {
         name: listed_field(path, name, kind)
         for file, name, kind in tables
-        if _is_table(path := os.path.join(folder, file))
+        if _is_table(path := join_source(folder, file))
     }
     if "speech" not in found:
         # The features then set the ids, and are cut into segments already.
         return [found.pop("feats"), *found.values()] if "feats" in found else []
-    if _is_table(segments := os.path.join(folder, "segments")):
+    if _is_table(segments := join_source(folder, "segments")):
         found["speech"] = found["speech"]._replace(segments=segments)
     return list(found.values())
 
 
 def listed_field(path: str, name: str, kind: str) -> Field:
-    beside = os.path.abspath(os.path.dirname(path))
+    path = local_path(path)
+    beside = as_root(parent_source(path))
     if kind == "hdf5" or (kind == "kaldi_ark" and _holds_objects(path)):
         return Field(name, kind, path, (beside,), "archive")
     return Field(name, kind, path, tuple(dict.fromkeys([os.getcwd(), beside])))
+
+
+def as_root(folder: str) -> str:
+    return folder if is_url(folder) else os.path.abspath(folder)
 
 
 def check_data(data: Sequence[tuple[str, str, str]], taken: Sequence[Field] = ()) -> None:
@@ -82,12 +89,13 @@ def check_data(data: Sequence[tuple[str, str, str]], taken: Sequence[Field] = ()
 
 
 def check_folder(folder: str) -> None:
-    if os.path.isfile(folder):
+    found = with_faults_explained(folder, lambda: stat_source(folder))
+    if found and not found.is_folder:
         raise SourceError(
             f"{folder} is a file.\nGive a Kaldi data folder or a folder of audio files, "
             f"or name the table's type, as in --data {folder},speech,sound."
         )
-    if not os.path.isdir(folder):
+    if not found:
         raise SourceError(f"{folder} does not exist.\nCheck the path of the folder.")
 
 
@@ -108,10 +116,19 @@ def _check_type(option: str, kind: str) -> None:
 
 
 def _is_table(path: str) -> bool:
+    if is_url(path):
+        return _is_object(path)
     # A dangling link counts, so that it is reported and no field silently goes missing.
     return os.path.lexists(path) and not os.path.isdir(path)
 
 
+def _is_object(url: str) -> bool:
+    found = stat_source(url)
+    return found is not None and not found.is_folder
+
+
 def _holds_objects(path: str) -> bool:
-    readable = os.path.isfile(path) and os.access(path, os.R_OK)
+    readable = (
+        _is_object(path) if is_url(path) else os.path.isfile(path) and os.access(path, os.R_OK)
+    )
     return readable and with_faults_explained(path, lambda: is_ark(path))

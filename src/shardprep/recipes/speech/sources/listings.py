@@ -12,6 +12,7 @@ from shardprep.recipes.speech.sources.audio_folder import list_audio_folder
 from shardprep.recipes.speech.sources.commands import without_commands
 from shardprep.recipes.speech.sources.fields import (
     AUDIO_TYPES,
+    FILE_TYPES,
     Field,
     check_data,
     check_folder,
@@ -22,6 +23,8 @@ from shardprep.recipes.speech.sources.options import SourceOptions
 from shardprep.recipes.speech.sources.rttm import Rttm
 from shardprep.recipes.speech.sources.segments import Segments
 from shardprep.recipes.speech.sources.tables import Database, Row, Table, read_rows
+from shardprep.storage.sources import local_copy
+from shardprep.storage.urls import is_url, local_path
 
 
 class Listing(NamedTuple):
@@ -35,6 +38,11 @@ class Listing(NamedTuple):
         """With segments, `table` lists recordings instead."""
         return self.segments.table if self.segments else self.table
 
+    def has_urls(self) -> bool:
+        """Whether its values may lie in files at URLs."""
+        in_files = self.field.type in FILE_TYPES
+        return in_files and (is_url(self.field.path) or self.table.mentions_urls())
+
 
 def list_sources(
     folder: str | None, options: SourceOptions, database: Database, survey: Survey
@@ -46,23 +54,23 @@ def list_sources(
     listings: list[Listing] = []
     fields: list[Field] = []
     if folder is not None:
-        check_folder(folder)
+        check_folder(folder := local_path(folder))
         if not (fields := kaldi_fields(folder)):
             found = list_audio_folder(folder, options.encoding, database, survey)
             listings = [Listing(field, table) for field, table in found]
         check_data(options.data, fields or [listing.field for listing in listings])
     fields += [listed_field(*source) for source in options.data]
-    listings += [_list(field, options, database) for field in fields]
+    listings += [_list(field, options, database, survey.scratch) for field in fields]
     survey.warnings.extend(_warnings(listings))
     return listings
 
 
-def _list(field: Field, options: SourceOptions, database: Database) -> Listing:
+def _list(field: Field, options: SourceOptions, database: Database, scratch: str) -> Listing:
     if field.type == "rttm":
         rttm = Rttm(database, field.path, options.encoding)
         return Listing(field, _filled(rttm.table), rttm=rttm)
     if field.layout == "archive":
-        return Listing(field, _filled(Table(database, field.path, _archive_rows(field))))
+        return Listing(field, _filled(Table(database, field.path, _archive_rows(field, scratch))))
     rows = read_rows(field.path, options.encoding)
     if field.type in AUDIO_TYPES and not options.allow_commands:
         rows = without_commands(field.path, rows)
@@ -73,12 +81,13 @@ def _list(field: Field, options: SourceOptions, database: Database) -> Listing:
     return Listing(field, table, Segments(database, _filled(cuts)))
 
 
-def _archive_rows(field: Field) -> Iterator[Row]:
+def _archive_rows(field: Field, scratch: str) -> Iterator[Row]:
     """An ark's rows are those that its scp would have. An HDF5 file's give their sizes."""
     try:
         stamp_file(os.curdir, field.path)
         if field.type == "hdf5":
-            yield from (Row(key, 0, str(size)) for key, size in list_hdf5(field.path))
+            datasets = list_hdf5(field.path, local_copy(field.path, scratch))
+            yield from (Row(key, 0, str(size)) for key, size in datasets)
         else:
             for key, offset, _ in list_ark(field.path):
                 yield Row(key, 0, f"{field.label}:{offset}")

@@ -1,6 +1,7 @@
 """From an input to the values of its fields."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any, TypeAlias
 
 from numpy.typing import NDArray
@@ -9,15 +10,18 @@ from shardprep.errors import BadInputError
 from shardprep.interface import Input, Survey
 from shardprep.media.arrays import ArkReader, Hdf5Reader, parse_ark_entry, read_npy
 from shardprep.media.audio import Audio, Segment, Spool, cut, read_audio, resample, to_mono
-from shardprep.recipes.speech.sources.entries import Entry, Sources, is_in_ark
+from shardprep.media.tables.prefetcher import Fetch, Prefetcher
+from shardprep.recipes.speech.sources.entries import Entry, Sources, is_in_ark, shown
 from shardprep.recipes.speech.sources.fields import FILE_TYPES, Field
 from shardprep.recipes.speech.sources.numbers import NUMBER_TYPES, parse_numbers
 from shardprep.recipes.speech.sources.options import SourceOptions
 from shardprep.recipes.speech.sources.random_arrays import parse_shape, random_array
-from shardprep.recipes.speech.sources.stamps import read_stamped, with_faults_explained
+from shardprep.recipes.speech.sources.remote_values import RemoteValues
+from shardprep.recipes.speech.sources.stamps import find_again, read_stamped, with_faults_explained
 from shardprep.recipes.speech.sources.tables import place
 from shardprep.recipes.speech.sources.turn_timing import Clock, place_turns
 from shardprep.recipes.speech.sources.turns import Turns
+from shardprep.storage.urls import is_url
 
 Stored: TypeAlias = Audio | NDArray[Any]
 Value: TypeAlias = Stored | str | Turns
@@ -36,6 +40,22 @@ class UtteranceLoader:
         both = "hdf5" in kinds and bool(kinds & {"kaldi_ark", "sound"})
         max_open = max(options.max_open_files // (2 if both else 1), 1)
         self._arks, self._hdf5 = ArkReader(max_open), Hdf5Reader(max_open)
+        self._remote, self._prefetcher = RemoteValues(survey.scratch), Prefetcher[Stored]()
+
+    def prefetch(self, inputs: Sequence[Input]) -> None:
+        """Start on the values at URLs of the inputs that come next."""
+        if self._sources.remote:
+            self._prefetcher.expect(fetch for item in inputs for fetch in self._fetches(item))
+
+    def _fetches(self, item: Input) -> Iterator[Fetch[Stored]]:
+        for field, entry in zip(self._sources.fields, item.payload or (), strict=False):
+            if field.name not in self._sources.remote or field.type == "hdf5":
+                continue
+            if "file" in entry and "uses" not in entry:
+                path = find_again(field.roots, item.files[entry["file"]])
+                if is_url(path):
+                    read = partial(self._stored, field, entry, item)
+                    yield Fetch((item.id, field.name), item.weight, read)
 
     def __call__(self, item: Input) -> dict[str, Value]:
         if item.problem:
@@ -51,7 +71,7 @@ class UtteranceLoader:
             except BadInputError as error:
                 raise BadInputError(f"{field.name}: {_origin(field, entry)}: {error}") from None
             if isinstance(value, Audio):
-                self._sources.rates.check(field, value.rate, entry["text"], entry["line"])
+                self._sources.rates.check(field, value.rate, shown(entry["text"]), entry["line"])
                 rate, frames = value.rate, len(value.samples)
                 if clock is None:
                     self._options.check_duration(frames / rate)
@@ -68,18 +88,24 @@ class UtteranceLoader:
         if field.type not in FILE_TYPES:
             shape = parse_shape(entry["text"])
             return random_array(field.type, shape, self._options.seed, field.name, item.id)
-        if "segment" not in entry:
-            return self._whole(field, entry, item)
-        segment = Segment(*entry["segment"])
-        if "uses" not in entry:
-            stamp = item.files[entry["file"]]
-            return read_stamped(field.roots, stamp, lambda path: read_audio(path, segment))
-        return self._cut(entry, segment, lambda: self._whole(field, entry, item))
+        read = partial(self._stored, field, entry, item)
+        if "uses" in entry:
+            return self._cut(entry, Segment(*entry["segment"]), read)
+        return self._prefetcher.result((item.id, field.name), read)
 
-    def _whole(self, field: Field, entry: Entry, item: Input) -> Stored:
+    def _stored(self, field: Field, entry: Entry, item: Input) -> Stored:
+        """The whole value, or its segment if that can be read alone."""
         text = entry["text"]
         if "file" not in entry:
             return self._sources.commands.value(text, field.type)
+        stamp = item.files[entry["file"]]
+        path = find_again(field.roots, stamp)
+        segment = Segment(*entry["segment"]) if "segment" in entry and "uses" not in entry else None
+        if is_url(path) and field.type == "hdf5":
+            copy = self._remote.copy_of(path, stamp)
+            return with_faults_explained(copy, lambda: self._hdf5.read(copy, text, copied=True))
+        if is_url(path):
+            return self._remote.read(path, stamp, field, entry, segment)
 
         def read(path: str) -> Stored:
             if field.type == "hdf5":
@@ -87,9 +113,9 @@ class UtteranceLoader:
             if is_in_ark(field, text):
                 inside = parse_ark_entry(text)
                 return self._arks.read(path, inside.offset, inside.ranges)
-            return read_npy(path) if field.type == "npy" else read_audio(path)
+            return read_npy(path) if field.type == "npy" else read_audio(path, segment)
 
-        return read_stamped(field.roots, item.files[entry["file"]], read)
+        return read_stamped(path, stamp, read)
 
     def _cut(self, entry: Entry, segment: Segment, read: Callable[[], Stored]) -> Audio:
         """A segment of a recording that can only be decoded from its start."""
@@ -115,4 +141,4 @@ class UtteranceLoader:
 def _origin(field: Field, entry: Any) -> str:
     if field.type in ("hdf5", "rttm"):
         return field.label
-    return str(entry["text"]) if field.type in FILE_TYPES else place(field.label, entry["line"])
+    return shown(entry["text"]) if field.type in FILE_TYPES else place(field.label, entry["line"])

@@ -1,17 +1,20 @@
 """A look at the file or command behind a row: is it there, how large, and at what rate?"""
 
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 from shardprep.errors import BadInputError
 from shardprep.interface import FileStamp
 from shardprep.media.arrays import parse_ark_entry, probe_ark
 from shardprep.media.audio import Audio, probe_audio
+from shardprep.media.audio.span import Span
+from shardprep.media.tables.prefetcher import Fetch, Prefetcher
 from shardprep.recipes.speech.sources.commands import Commands, is_command
-from shardprep.recipes.speech.sources.entries import is_in_ark
+from shardprep.recipes.speech.sources.entries import is_in_ark, shown
 from shardprep.recipes.speech.sources.fields import AUDIO_TYPES, Field
 from shardprep.recipes.speech.sources.stamps import find_file, with_faults_explained
 from shardprep.recipes.speech.sources.tables import Database, Row, Table
+from shardprep.storage.urls import is_url
 
 
 class Probe(NamedTuple):
@@ -29,13 +32,15 @@ class Probe(NamedTuple):
 class Prober:
     """Serves one field."""
 
-    def __init__(self, field: Field, commands: Commands, database: Database) -> None:
-        self._field, self._commands = field, commands
+    def __init__(
+        self, field: Field, commands: Commands, database: Database, prefetcher: Prefetcher[Probe]
+    ) -> None:
+        self._field, self._commands, self._prefetcher = field, commands, prefetcher
         self._first_output: Probe | None = None
         self._failed = Table(database, field.path)
         # Many rows point into one archive, and many segments into one recording.
         self._find_archive = lru_cache(64)(find_file)
-        self._probe = lru_cache(256)(self._look) if field.segments else self._look
+        self._probe = lru_cache(256)(self._await) if field.segments else self._await
 
     def __call__(self, row: Row) -> Probe:
         if self._field.type == "hdf5":
@@ -47,19 +52,29 @@ class Prober:
             return self._run(row.value) if is_command(row.value) else self._probe(row.value)
         return self._probe(row.value)
 
+    def fetches(self, row: Row) -> list[Fetch[Probe]]:
+        """What a call with this row will wait for."""
+        if self._field.type == "hdf5" or row.problem or not row.value or is_command(row.value):
+            return []
+        return [Fetch((self._field.name, row.value), 0, partial(self._look, row.value))]
+
+    def _await(self, text: str) -> Probe:
+        return self._prefetcher.result((self._field.name, text), partial(self._look, text))
+
     def _look(self, text: str) -> Probe:
         entry = parse_ark_entry(text) if is_in_ark(self._field, text) else None
         roots = self._field.roots
         path, stamp = self._find_archive(roots, entry.path) if entry else find_file(roots, text)
         if self._field.type == "npy":
             return Probe(stamp, stamp.size)
+        file = Span.at(path, stamp.size) if is_url(path) else path
         try:
             if entry:
-                size, rate = with_faults_explained(path, lambda: probe_ark(path, entry.offset))
+                size, rate = with_faults_explained(path, lambda: probe_ark(file, entry.offset))
                 return Probe(stamp, size, rate)
-            info = with_faults_explained(path, lambda: probe_audio(path))
+            info = with_faults_explained(path, lambda: probe_audio(path, stamp.size))
         except BadInputError as error:
-            raise BadInputError(f"{text}: {error}") from None
+            raise BadInputError(f"{shown(text)}: {error}") from None
         size = info.frames * info.channels * info.sample_bytes
         return Probe(stamp, size, info.rate, info.frames, info.channels, info.seekable)
 

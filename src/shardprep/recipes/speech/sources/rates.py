@@ -3,6 +3,7 @@
 from shardprep.errors import SourceError
 from shardprep.recipes.speech.sources.fields import Field
 from shardprep.recipes.speech.sources.tables import place
+from shardprep.storage.urls import redact
 
 
 class Rates:
@@ -19,7 +20,7 @@ class Rates:
             self._firsts[field.name] = f"{entry} (line {line})" if line else entry
         elif not self._resample and rate != (first := self.by_field[field.name]):
             raise SourceError(
-                f"{place(field.path, line)}: {entry} is {rate} Hz, but "
+                f"{place(redact(field.path), line)}: {entry} is {rate} Hz, but "
                 f"{self._firsts[field.name]} is {first} Hz.\n"
                 f"Pass --resample {min(rate, first)} to convert them all."
             )

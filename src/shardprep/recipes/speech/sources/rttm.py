@@ -1,6 +1,5 @@
 """RTTM files, in ESPnet's dialect (samples, with END lines) and in NIST's (seconds)."""
 
-import os
 from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -12,6 +11,7 @@ from shardprep.errors import BadInputError, SourceError
 from shardprep.media.tables.lines import read_lines
 from shardprep.recipes.speech.sources.segments import Stretch, parse_time
 from shardprep.recipes.speech.sources.tables import Database, Row, Table
+from shardprep.storage.urls import base_name
 
 # NIST's other kinds of line, which say nothing of turns.
 _OTHER_KINDS = {
@@ -41,7 +41,7 @@ class Rttm:
     """The dialect is that of the whole file. A bad line costs its recording."""
 
     def __init__(self, database: Database, path: str, encoding: str | None) -> None:
-        self._path, self._label = path, os.path.basename(path)
+        self._path, self._label = path, base_name(path)
         self._sql = database.connection.execute
         self._name = database.create(", ".join(_Line._fields))
         # The first line that shows each trait, by which the dialects are told apart.

@@ -1,25 +1,22 @@
-"""Joining the sources by id, into one input for each utterance."""
+"""Listing the sources, and then their utterances."""
 
-import math
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing
-from typing import Any
 
-from shardprep.errors import BadInputError, OptionError, SourceError, StorageError
-from shardprep.interface import FileStamp, Input, Survey
-from shardprep.recipes.speech.sources.audio_folder import TRANSCRIPT_SUFFIXES
+from shardprep.errors import StorageError
+from shardprep.interface import Input, Survey
+from shardprep.media.tables.prefetcher import Prefetcher
+from shardprep.media.tables.remote import hide_secrets, hiding_secrets
 from shardprep.recipes.speech.sources.commands import Commands
-from shardprep.recipes.speech.sources.entries import Entry, Sources, is_in_ark
-from shardprep.recipes.speech.sources.fields import AUDIO_TYPES, FILE_TYPES, Field
-from shardprep.recipes.speech.sources.listings import Listing, list_sources
+from shardprep.recipes.speech.sources.entries import Sources
+from shardprep.recipes.speech.sources.fields import AUDIO_TYPES
+from shardprep.recipes.speech.sources.joining import Join, refuse_without_audio
+from shardprep.recipes.speech.sources.listings import list_sources
 from shardprep.recipes.speech.sources.options import SourceOptions
-from shardprep.recipes.speech.sources.probing import Probe, Prober
-from shardprep.recipes.speech.sources.random_arrays import parse_shape
+from shardprep.recipes.speech.sources.probing import Probe
 from shardprep.recipes.speech.sources.rates import Rates
-from shardprep.recipes.speech.sources.segments import Stretch
-from shardprep.recipes.speech.sources.tables import Database, Row, place
-from shardprep.recipes.speech.sources.weights import FIELD_OVERHEAD, RECORD_OVERHEAD, stored_size
+from shardprep.recipes.speech.sources.tables import Database
 
 
 def scan_utterances(folder: str | None, options: SourceOptions, survey: Survey) -> Iterator[Input]:
@@ -27,151 +24,31 @@ def scan_utterances(folder: str | None, options: SourceOptions, survey: Survey) 
 
     Every table is checked before the first is yielded; sample rates are checked as files are met.
     """
+    given = [folder, *(path for path, _, _ in options.data)]
     try:
-        with closing(Database()) as database:
+        with (
+            hiding_secrets(*given),
+            closing(Database()) as database,
+            closing(Prefetcher[Probe]()) as prefetcher,
+        ):
             listings = list_sources(folder, options, database, survey)
+            survey.warnings[:] = [hide_secrets(warning, given) for warning in survey.warnings]
             fields = tuple(listing.field for listing in listings)
             if not any(field.type in AUDIO_TYPES for field in fields):
-                _refuse_without_audio(listings, options)
+                refuse_without_audio(listings, options)
             commands = Commands(survey.scratch, options.command_timeout)
-            sources = Sources(fields, Rates(options.resample), commands)
+            remote = tuple(listing.field.name for listing in listings if listing.has_urls())
+            sources = Sources(fields, Rates(options.resample), commands, remote)
             survey.facts["sources"] = [[field.name, field.type] for field in fields]
             survey.facts["sample_rates"] = sources.rates.by_field
             survey.for_workers = sources
-            join = _Join(listings, sources, options, database)
-            yield from map(join.input_for, listings[0].utterances)
+            join = Join(listings, sources, options, database, prefetcher)
+            rows = iter(listings[0].utterances)
+            if sources.remote:
+                rows = prefetcher.ahead_of(rows, join.fetches_for)
+            yield from map(join.input_for, rows)
     except sqlite3.OperationalError as error:
         raise StorageError(
             f"The tables cannot be joined in the temporary folder: {error}.\n"
             "Make room there, or point TMPDIR at another folder."
         ) from error
-
-
-class _Join:
-    def __init__(
-        self, listings: list[Listing], sources: Sources, options: SourceOptions, database: Database
-    ) -> None:
-        self._listings, self._rates, self._options = listings, sources.rates, options
-        self._probers = {
-            field.name: Prober(field, sources.commands, database)
-            for field in sources.fields
-            if field.type in FILE_TYPES
-        }
-
-    def input_for(self, row: Row) -> Input:
-        first = self._listings[0]
-        source = row.value
-        if first.field.layout != "folder":
-            source = f"{place(first.utterances.label, row.line)} ({row.id})"
-        try:
-            if row.problem:
-                raise BadInputError(row.problem)
-            return Input(row.id, source, *self._describe(row))
-        except BadInputError as error:
-            return Input(row.id, source, problem=str(error))
-
-    def _describe(self, first: Row) -> tuple[int, tuple[FileStamp, ...], list[Any]]:
-        segments = self._listings[0].segments
-        stretch = segments.stretch(first) if segments else None
-        # All ids are looked up before any file is opened or any command is run.
-        rows = [self._row_in(listing, first, stretch) for listing in self._listings]
-        weight = RECORD_OVERHEAD + FIELD_OVERHEAD * len(rows)
-        files: list[FileStamp] = []
-        payload: list[Any] = []
-        audio: Probe | None = None
-        for listing, row in zip(self._listings, rows, strict=True):
-            field = listing.field
-            try:
-                if listing.rttm:
-                    cut = stretch if stretch and row.id == stretch.recording else None
-                    turns = listing.rttm.entry(row.id, cut, audio.rate if audio else None)
-                    payload.append(turns)
-                    weight += 24 * len(turns["turns"])
-                elif field.type in FILE_TYPES:
-                    cut = stretch if listing.segments else None
-                    probe = self._probers[field.name](row)
-                    if probe.rate and not probe.guessed:
-                        self._rates.check(field, probe.rate, row.value, row.line)
-                    audio = audio or (probe if probe.rate else None)
-                    payload.append(_file_entry(listing, row, probe, cut, files))
-                    weight += stored_size(probe, cut, self._options)
-                elif field.type == "text":
-                    payload.append(row.value)
-                    weight += len(row.value)
-                else:
-                    payload.append(Entry(text=row.value, line=row.line))
-                    weight += _numbers_size(field, row)
-            except BadInputError as error:
-                raise BadInputError(f"{field.name}: {error}") from None
-        if not self._rates.by_field:
-            _refuse_without_audio(self._listings, self._options)
-        elif audio and audio.seekable and audio.frames and audio.rate and not stretch:
-            # The loader checks all durations. Those known here need not be decoded first.
-            self._options.check_duration(audio.frames / audio.rate)
-        return weight, tuple(files), payload
-
-    def _row_in(self, listing: Listing, first: Row, stretch: Stretch | None) -> Row:
-        field, table = listing.field, listing.table
-        if stretch and (listing.segments or listing.rttm):
-            row = table.get(stretch.recording)
-            if not row and not (listing.rttm and (row := table.get(first.id))):
-                raise BadInputError(
-                    f"{field.name}: the recording {stretch.recording!r} is not in {field.label}"
-                )
-        elif listing is self._listings[0]:
-            return first
-        elif not (row := table.follow(first.id)):
-            raise BadInputError(f"{field.name}: {_absence(field, first.id)}")
-        if row.problem:
-            where = f"{place(field.label, row.line)}: " if row.line else ""
-            raise BadInputError(f"{field.name}: {where}{row.problem}")
-        return row
-
-
-def _file_entry(
-    listing: Listing, row: Row, probe: Probe, stretch: Stretch | None, files: list[FileStamp]
-) -> Entry:
-    entry = Entry(text=row.id if listing.field.type == "hdf5" else row.value, line=row.line)
-    if probe.stamp:
-        entry["file"] = len(files)
-        files.append(probe.stamp)
-        if listing.field.type == "hdf5" or is_in_ark(listing.field, row.value):
-            entry["size"] = probe.size
-    if stretch and listing.segments:
-        entry["segment"] = [stretch.start, stretch.end, stretch.channel]
-        if not probe.seekable:
-            entry["uses"] = listing.segments.uses(stretch.recording)
-    return entry
-
-
-def _numbers_size(field: Field, row: Row) -> int:
-    if not field.type.startswith("rand_"):
-        return 4 * (row.value.count("," if field.type.startswith("csv") else " ") + 1)
-    try:
-        return 4 * math.prod(parse_shape(row.value))
-    except BadInputError as error:
-        raise BadInputError(f"{place(field.label, row.line)}: {error}") from None
-
-
-def _absence(field: Field, key: str) -> str:
-    if field.layout != "folder":
-        return f"the id {key!r} is not in {field.label}"
-    if field.name == "speaker":
-        return f"{key!r} has no *.trans.txt beside it, as other files do"
-    suffixes = ", ".join(TRANSCRIPT_SUFFIXES)
-    return f"{key!r} has no transcript beside it ({suffixes} or *.trans.txt), as other files do"
-
-
-def _refuse_without_audio(listings: list[Listing], options: SourceOptions) -> None:
-    if options.min_duration is not None or options.max_duration is not None:
-        raise OptionError(
-            "--min-duration and --max-duration measure audio, and no source holds any.\n"
-            "Leave them out, or add the audio, as in --data wav.scp,speech,sound."
-        )
-    for listing in listings:
-        if listing.rttm and listing.rttm.in_seconds:
-            raise SourceError(
-                f"{listing.field.path} gives turns in seconds, and no source holds the audio "
-                "that would give their rate and length.\n"
-                "Add it, as in --data wav.scp,speech,sound."
-            )

@@ -8,6 +8,7 @@ from shardprep.errors import BadInputError
 from shardprep.interface import FileStamp
 from shardprep.media.files import check_unchanged, explain_fault, stamp_listed_file
 from shardprep.storage.retry import with_retries
+from shardprep.storage.sources import join_source
 
 Result = TypeVar("Result")
 
@@ -18,14 +19,17 @@ def find_file(roots: Sequence[str], path: str) -> tuple[str, FileStamp]:
     if len(roots) > 1 and not os.path.isabs(path):
         root = roots[0] if _has(roots[0], path) else root
     stamp = stamp_listed_file(root, path)
-    return os.path.join(root, stamp.path), stamp
+    return join_source(root, stamp.path), stamp
 
 
-def read_stamped(roots: Sequence[str], stamp: FileStamp, read: Callable[[str], Result]) -> Result:
-    """Call `read` on the file that the scan saw. If that has gone or changed, the job fails."""
+def find_again(roots: Sequence[str], stamp: FileStamp) -> str:
     # The plan does not say which root it was, so that it is the same from any working folder.
-    paths = [os.path.join(root, stamp.path) for root in roots]
-    path = next((near for near in paths[:-1] if os.path.isfile(near)), paths[-1])
+    paths = [join_source(root, stamp.path) for root in roots]
+    return next((near for near in paths[:-1] if os.path.isfile(near)), paths[-1])
+
+
+def read_stamped(path: str, stamp: FileStamp, read: Callable[[str], Result]) -> Result:
+    """Call `read` on the file that the scan saw. If that has gone or changed, the job fails."""
 
     def read_unchanged() -> Result:
         check_unchanged(path, stamp, os.stat(path))

@@ -1,6 +1,5 @@
 """Rows that are looked up by id on disk, so that memory does not grow with the corpus."""
 
-import os
 import sqlite3
 from collections.abc import Iterable, Iterator
 from itertools import count
@@ -8,6 +7,7 @@ from typing import NamedTuple
 
 from shardprep.errors import SourceError
 from shardprep.media.tables.lines import read_lines
+from shardprep.storage.urls import base_name
 
 
 class Row(NamedTuple):
@@ -42,7 +42,7 @@ class Table:
 
     def __init__(self, database: Database, path: str, rows: Iterable[Row] = ()) -> None:
         self.path = path
-        self.label = os.path.basename(path)
+        self.label = base_name(path)
         self._connection = database.connection
         self._sql = database.connection.execute
         self._name = database.create("id BLOB UNIQUE, line INTEGER, value BLOB, problem BLOB")
@@ -93,6 +93,10 @@ class Table:
 
     def __iter__(self) -> Iterator[Row]:
         return _decoded(self._sql(f"SELECT * FROM {self._name} ORDER BY rowid"))
+
+    def mentions_urls(self) -> bool:
+        query = f"SELECT 1 FROM {self._name} WHERE instr(value, ?)"
+        return bool(self._sql(query, (_bytes("://"),)).fetchone())
 
     def surplus(self, *others: "Table") -> tuple[int, str]:
         """How many ids are in none of the other tables, and the first of them."""

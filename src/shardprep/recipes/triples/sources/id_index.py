@@ -8,11 +8,13 @@ from typing import NamedTuple
 import numpy as np
 from xxhash import xxh3_64_intdigest as hash_id
 
-from shardprep.errors import BadInputError, JobError, SourceError
+from shardprep.errors import BadInputError, SourceError
 from shardprep.media.tables.random_access import RandomAccess
+from shardprep.media.tables.remote import changed_error
 from shardprep.media.tables.text_file import TextFile, lines_of, trim
 from shardprep.recipes.triples.sources.id_lines import examine_id_lines
 from shardprep.recipes.triples.sources.values import describe
+from shardprep.storage.urls import base_name
 
 
 class Found(NamedTuple):
@@ -68,17 +70,14 @@ class IdIndex:
 
     def _search(self, key: bytes) -> tuple[bytes, bool]:
         """The careful way: through every line with this id's hash."""
-        name, wanted = os.path.basename(self.file.name), np.uint64(hash_id(key))
+        name, wanted = base_name(self.file.name), np.uint64(hash_id(key))
         reason = f"{self._kind} id {describe(key)} is not in {name}{self._doubt}"
         first, last = self._hashes.searchsorted(wanted), self._hashes.searchsorted(wanted, "right")
         for index in self._lines[first:last].tolist():
             line = self._read(index)
             written = self._form.id_of(line)
             if written is None or hash_id(written) != wanted:
-                raise JobError(
-                    f"{self.file.name} changed while the job was running.\n"
-                    "Once the source is complete, run the command again with --overwrite."
-                )
+                raise changed_error(self.file.name)
             if written == key:
                 try:
                     return self._form.parse(line)[1:]

@@ -29,6 +29,11 @@ class TripleSource:
         """What a problem's number counts."""
         return "row" if isinstance(self.table, ParquetTable) else "line"
 
+    @property
+    def ranged(self) -> bool:
+        """Whether each span is a request of its own, so that threads may share a reader."""
+        return isinstance(self.table, LineTable) and self.table.form.file.ranged
+
     def spans(self, start: int, stop: int, rows_per_span: int, most: int | None) -> Iterator[Span]:
         return cut_spans(start, stop, rows_per_span, self.table.row_size, most)
 
