@@ -1,4 +1,4 @@
-"""From what a caller gives as a source to a path that a recipe can scan."""
+"""From what a caller gives as a source to a path or a URL that a recipe can scan."""
 
 import dataclasses
 import json
@@ -10,7 +10,9 @@ from typing import Any
 
 from shardprep.errors import OptionError, SourceError
 from shardprep.interface import Recipe
-from shardprep.storage import Location
+from shardprep.media.image_recipe import ImageRecipe
+from shardprep.storage import Location, is_url, local_path, redact, stat_source
+from shardprep.storage.urls import is_web
 
 Source = Location | Iterable[Mapping[str, Any]] | None
 
@@ -22,7 +24,7 @@ def located(recipe: Recipe, source: Source) -> Iterator[tuple[Recipe, str]]:
     if source is None and not recipe.needs_source:
         yield recipe, ""
     elif isinstance(source, str | os.PathLike):
-        yield recipe, _existing(os.path.expanduser(source))
+        yield recipe, _existing(recipe, local_path(os.path.expanduser(source)))
     elif isinstance(source, Iterable) and hasattr(recipe, "data_root"):
         with tempfile.TemporaryDirectory() as folder:
             # Their paths start where the caller is, not where the manifest happens to lie.
@@ -32,11 +34,23 @@ def located(recipe: Recipe, source: Source) -> Iterator[tuple[Recipe, str]]:
         raise OptionError(f"the source of prep {recipe.name} must be a path.")
 
 
-def _existing(path: str) -> str:
-    if not os.path.exists(path):
-        cure = "Sources must lie on a mounted disk." if "://" in path else "Check the path."
-        raise SourceError(f"{path} does not exist.\n{cure}")
+def _existing(recipe: Recipe, path: str) -> str:
+    if isinstance(recipe, ImageRecipe):
+        from shardprep.media.patterns import split_pattern
+
+        if split := split_pattern(path):
+            if not is_web(path):  # A web server has no folders to ask for.
+                _check_exists(split[0])
+            return path
+    _check_exists(path)
     return path
+
+
+def _check_exists(path: str) -> None:
+    if is_url(path) and not stat_source(path):
+        raise SourceError(f"{redact(path)} does not exist.\nCheck the URL.")
+    if not is_url(path) and not os.path.exists(path):
+        raise SourceError(f"{path} does not exist.\nCheck the path.")
 
 
 def _write_manifest(folder: str, rows: Iterable[Mapping[str, Any]]) -> str:

@@ -16,7 +16,10 @@ Channels = Annotated[
 
 def docs(
     source: Annotated[
-        str, Argument(help="A JSONL, JSON or CSV manifest with image_path, or a folder of pages.")
+        str,
+        Argument(
+            help="A manifest with image_path, a folder or archive of pages, or WebDataset shards."
+        ),
     ],
     tokenizer: options.Tokenizer = Docs.tokenizer,
     max_length: Annotated[
@@ -44,6 +47,7 @@ def docs(
     background: options.Background = str(Docs.background),
     scale_16bit: options.Scale16Bit = Docs.scale_16bit,
     max_pixels: options.MaxPixels = Docs.max_pixels,
+    max_member_size: options.MaxMemberSize = str(Docs.max_member_size),
     data_root: options.DataRoot = None,
     encoding: options.Encoding = None,
 ) -> Job:

@@ -12,7 +12,10 @@ from shardprep.recipes.naflex.grids import GridRule
 
 def naflex(
     source: Annotated[
-        str, Argument(help="A folder of images, or a JSONL or CSV manifest with image_path.")
+        str,
+        Argument(
+            help="A folder or archive of images, WebDataset shards, or a manifest with image_path."
+        ),
     ],
     patch_size: Annotated[int, Option(metavar="N", help="A patch's side.")] = Naflex.patch_size,
     max_patches: Annotated[int, Option(metavar="N", help="Per image.")] = Naflex.max_patches,
@@ -26,6 +29,7 @@ def naflex(
     background: options.Background = str(Naflex.background),
     scale_16bit: options.Scale16Bit = Naflex.scale_16bit,
     max_pixels: options.MaxPixels = Naflex.max_pixels,
+    max_member_size: options.MaxMemberSize = str(Naflex.max_member_size),
     data_root: options.DataRoot = None,
     encoding: options.Encoding = None,
 ) -> Job:

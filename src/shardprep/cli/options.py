@@ -25,9 +25,15 @@ Background = Annotated[
 ]
 Scale16Bit = Annotated[bool, Option(help="Scale 16-bit grey to 256 levels, rather than clip it.")]
 MaxPixels = Annotated[int, Option(metavar="N", help="Reject larger images without decoding them.")]
+MaxMemberSize = Annotated[
+    str, Option(metavar="SIZE", help="Reject larger members of an archive without reading them.")
+]
 DataRoot = Annotated[
     str | None,
-    Option(metavar="DIR", help="Where a manifest's paths start.  [default: the manifest's folder]"),
+    Option(
+        metavar="DIR|ARCHIVE",
+        help="Where a manifest's paths start.  [default: the manifest's folder]",
+    ),
 ]
 Encoding = Annotated[
     str | None, Option(metavar="NAME", help="Of text files, such as cp1252.  [default: UTF-8]")

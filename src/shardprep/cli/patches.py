@@ -13,7 +13,9 @@ FolderName = Annotated[str, Option(metavar="NAME", help="If the folder has anoth
 
 
 def patches(
-    source: Annotated[str, Argument(help="A folder that holds target/, input/ and maybe mask/.")],
+    source: Annotated[
+        str, Argument(help="A folder or archive that holds target/, input/ and maybe mask/.")
+    ],
     patch_size: Annotated[int, Option(metavar="N", help="A patch's side.")] = Patches.patch_size,
     jitter: Annotated[
         int, Option(metavar="N", help="How far a patch may move off the grid.")
@@ -46,6 +48,7 @@ def patches(
     background: options.Background = str(Patches.background),
     scale_16bit: options.Scale16Bit = Patches.scale_16bit,
     max_pixels: options.MaxPixels = Patches.max_pixels,
+    max_member_size: options.MaxMemberSize = str(Patches.max_member_size),
 ) -> Job:
     """Cut aligned frames into small patches, where a mask keeps them."""
     return from_options(Patches, locals())

@@ -4,13 +4,16 @@ import errno
 import os
 import stat
 
-from shardprep.errors import BadInputError, JobError, StorageError
+from shardprep.errors import BadInputError, JobError, MissingFileError, StorageError
 from shardprep.interface import FileStamp
+from shardprep.storage import is_url, join_source, read_source, redact, stat_source
 from shardprep.storage.retry import with_retries
 
+ABSENT = "the file does not exist"
+_NO_FILE = "it is a folder or a device, not a file"
 _REASONS = {
-    errno.ENOENT: "the file does not exist",
-    errno.ENOTDIR: "the file does not exist",
+    errno.ENOENT: ABSENT,
+    errno.ENOTDIR: ABSENT,
     errno.ELOOP: "the link leads in a circle",
     errno.ENAMETOOLONG: "the path is too long",
     errno.EACCES: "permission to read the file is denied",
@@ -20,36 +23,46 @@ _REASONS = {
 
 def stamp_file(root: str, path: str) -> FileStamp:
     """Note a file's size and time. What the file itself is to blame for is a BadInputError."""
-    full = os.path.join(root, path)
+    full = join_source(root, path)
+    if is_url(full):
+        found = stat_source(full)
+        if not found or found.is_folder:
+            raise BadInputError(_NO_FILE if found else ABSENT)
+        return FileStamp(path, found.size, found.modified_ns)
     try:
         status = os.stat(full)
     except ValueError:
         raise BadInputError("the path holds a character that no file name can") from None
     except OSError as error:
-        if error.errno not in _REASONS or not os.path.isdir(root):
+        if error.errno not in _REASONS or not (os.path.isdir(root) or is_url(root)):
             raise explain_fault(full, error) from error
         if error.errno == errno.ENOENT and os.path.islink(full):
             raise BadInputError("the link leads to nothing") from None
         raise BadInputError(_REASONS[error.errno]) from None
     if not stat.S_ISREG(status.st_mode):
-        raise BadInputError("it is a folder or a device, not a file")
+        raise BadInputError(_NO_FILE)
     return FileStamp(path, status.st_size, status.st_mtime_ns)
 
 
 def stamp_listed_file(root: str, path: str) -> FileStamp:
     """The same for a path from a table, which may have been written on Windows."""
-    if "://" in path:
-        raise BadInputError(f"{path}: URLs are not fetched; download the file first")
     try:
-        windows = "\\" in path and not os.path.exists(os.path.join(root, path))
+        windows = "\\" in path and not exists(join_source(root, path))
         return stamp_file(root, path.replace("\\", "/") if windows else path)
     except BadInputError as error:
-        raise BadInputError(f"{path}: {error}") from None
+        shown = redact(path) if "://" in path else path
+        raise BadInputError(f"{shown}: {error}") from None
+
+
+def exists(path: str) -> bool:
+    return stat_source(path) is not None if is_url(path) else os.path.exists(path)
 
 
 def read_file(root: str, stamp: FileStamp) -> bytes:
     """The file that the scan saw. If it has gone or changed the job fails; nothing is rejected."""
-    full = os.path.join(root, stamp.path)
+    full = join_source(root, stamp.path)
+    if is_url(full):
+        return read_start(full, stamp, None)
 
     def read() -> bytes:
         with open(full, "rb", buffering=0) as file:
@@ -64,12 +77,28 @@ def read_file(root: str, stamp: FileStamp) -> bytes:
         raise explain_fault(full, error) from error
 
 
+def read_start(url: str, stamp: FileStamp, count: int | None) -> bytes:
+    """The same for the first bytes of a file at a URL, or all of them, in one request."""
+    stop = stamp.size + 1 if count is None else count  # The last byte shows if it has grown.
+    try:
+        data = read_source(url, 0, stop)
+    except MissingFileError:
+        raise changed(url) from None
+    if len(data) != min(stop, stamp.size):
+        raise changed(url)
+    return data
+
+
 def check_unchanged(path: str, stamp: FileStamp, status: os.stat_result) -> None:
     if (status.st_size, status.st_mtime_ns) != (stamp.size, stamp.modified_ns):
-        raise JobError(
-            f"{path} changed while the job was running.\n"
-            "Once the source is complete, run the command again with --overwrite."
-        )
+        raise changed(path)
+
+
+def changed(path: str) -> JobError:
+    return JobError(
+        f"{redact(path) if is_url(path) else path} changed while the job was running.\n"
+        "Once the source is complete, run the command again with --overwrite."
+    )
 
 
 def explain_fault(path: str, error: OSError) -> StorageError:

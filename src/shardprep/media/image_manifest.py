@@ -1,34 +1,22 @@
 """Manifests whose rows each name an image."""
 
-import os
-from collections.abc import Callable, Iterator, Sequence
+import functools
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from shardprep.errors import BadInputError, OptionError, SourceError
+from shardprep.errors import BadInputError, SourceError
 from shardprep.interface import Input
-from shardprep.media.files import explain_fault, stamp_listed_file
+from shardprep.media.archives import is_archive
+from shardprep.media.files import changed, explain_fault
+from shardprep.media.image_sources import ImageSource, is_folder, whole_archive
+from shardprep.media.in_flight import in_order
+from shardprep.media.search import PLACE, Found, Search
 from shardprep.media.tables import read_rows
-
-
-def images_root(source: str, data_root: str | None) -> str:
-    """The folder that relative paths start from."""
-    if os.path.isdir(source):
-        return source
-    return data_root or os.path.dirname(source) or "."
-
-
-def is_folder_source(
-    source: str, data_root: str | None, encoding: str | None, is_input: Callable[[str], bool]
-) -> bool:
-    """Whether a source is a folder rather than a manifest. What is neither is refused."""
-    if os.path.isfile(source) and is_input(source):
-        raise SourceError(f"{source} is one input.\nGive a folder of them, or a manifest.")
-    if os.path.isdir(source) and (data_root or encoding):
-        raise OptionError(
-            f"--data-root and --encoding are for a manifest, and {source} is a folder."
-        )
-    return os.path.isdir(source)
+from shardprep.media.tables.columns import Row
+from shardprep.media.trees import ArchiveTree, FolderTree, Tree
+from shardprep.storage import base_name, is_url, redact
+from shardprep.storage.urls import is_web
 
 
 @contextmanager
@@ -44,38 +32,77 @@ def naming_the_file(item: Input) -> Iterator[None]:
 
 
 def scan_image_manifest(
-    manifest: str,
-    data_root: str | None,
-    encoding: str | None,
-    weight: int,
-    **columns: Sequence[str],
-) -> Iterator[Input]:
+    source: ImageSource, search: Search, encoding: str | None, weight: int, **columns: Sequence[str]
+) -> Iterator[Found]:
     """An input for each row. Its payload is the row, less `image_path` and `id`.
 
     `columns` are further kinds of column, as `read_rows` takes them.
     """
-    if data_root is not None and not os.path.isdir(data_root):
-        raise SourceError(f"--data-root {data_root} is not a folder.\nCheck the path.")
-    root = images_root(manifest, data_root)
+    tree = _tree(source.root, search)
+    remote = isinstance(tree, FolderTree) and is_url(source.root)
+
+    def requests(row: Row) -> int:
+        return not row.problem and (remote or "://" in str(row.fields.get("image_path")))
+
     rows = read_rows(
-        manifest, required=["image_path"], optional=["id"], encoding=encoding, **columns
+        source.path, required=["image_path"], optional=["id"], encoding=encoding, **columns
     )
+    examine = functools.partial(_examine, base_name(source.path), tree, weight)
     try:
-        for row in rows:
-            source = f"{os.path.basename(manifest)} line {row.line}"
-            try:
-                if row.problem:
-                    raise BadInputError(row.problem)
-                number = None if "id" in row.fields else row.number
-                input_id = _as_text("id", row.fields.pop("id", row.number))
-                stamp = stamp_listed_file(
-                    root, _as_text("image_path", row.fields.pop("image_path"))
-                )
-                yield Input(input_id, source, weight, (stamp,), row.fields, row=number)
-            except BadInputError as error:
-                yield Input(str(row.number), source, problem=str(error), row=row.number)
+        yield from in_order(examine, rows, requests)
     except OSError as error:
-        raise explain_fault(manifest, error) from error
+        raise explain_fault(source.path, error) from error
+
+
+def _tree(root: str, search: Search) -> Tree:
+    folder = not is_web(root) and is_folder(root)
+    if not folder and is_archive(base_name(root)):
+        return ArchiveTree(root, whole_archive(root, search), search)
+    if not folder and not is_web(root):  # A web server has no folders to ask for.
+        raise SourceError(
+            f"--data-root {redact(root)} is not a folder or an archive.\nCheck the path."
+        )
+    return FolderTree(root, search)
+
+
+def _examine(manifest: str, tree: Tree, weight: int, row: Row) -> Found:
+    source = f"{manifest} line {row.line}"
+    try:
+        if row.problem:
+            raise BadInputError(row.problem)
+        number = None if "id" in row.fields else row.number
+        input_id = _as_text("id", row.fields.pop("id", row.number))
+        path = _as_text("image_path", row.fields.pop("image_path"))
+        stamp, place, measure = tree.find(path)
+    except BadInputError as error:
+        return Found(Input(str(row.number), source, problem=str(error), row=row.number))
+    if is_url(path) and redact(path) != path:
+        stamp, place = (
+            stamp._replace(path=f"{redact(path)} (row {row.number})"),
+            {"row": row.number},
+        )
+    payload = {**row.fields, PLACE: place} if place else row.fields
+    return Found(Input(input_id, source, weight, (stamp,), payload, row=number), measure)
+
+
+class WithheldUrls:
+    """The plan is part of the dataset, so a URL with a login or a query stays in its manifest."""
+
+    def __init__(self, manifest: str, encoding: str | None) -> None:
+        self._manifest = manifest
+        self._encoding = encoding
+        self._rows: Iterator[Row] = iter(())
+        self._last: int | None = None
+
+    def of_row(self, number: int) -> str:
+        """Rows that are asked for in order cost one pass together."""
+        if self._last is None or number <= self._last:
+            self._rows = read_rows(self._manifest, required=["image_path"], encoding=self._encoding)
+        self._last = number
+        row = next((row for row in self._rows if row.number == number), None)
+        if row is None or not is_url(url := str(row.fields.get("image_path"))):
+            raise changed(self._manifest)
+        return url
 
 
 def _as_text(column: str, value: Any) -> str:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, get_args
 
 from shardprep.errors import OptionError
 from shardprep.interface import Recipe
-from shardprep.interface.options import one_of, whole_number
+from shardprep.interface.options import one_of, parse_size, whole_number
 from shardprep.media.resize_mode import ResizeMode
 
 if TYPE_CHECKING:
@@ -29,6 +29,7 @@ class ImageRecipe(Recipe):
         "background",
         "scale_16bit",
         "max_pixels",
+        "max_member_size",
     )
 
     resize: ResizeMode = "fast"
@@ -37,11 +38,14 @@ class ImageRecipe(Recipe):
     """What shows through transparent pixels. With "none", alpha is discarded."""
     scale_16bit: bool = True
     max_pixels: int = 256_000_000
+    max_member_size: int | str = "1GB"
+    """Larger members of an archive are rejected unread."""
 
     def __post_init__(self) -> None:
         one_of("--resize", self.resize, get_args(ResizeMode))
         self.settle("background", parse_color(self.background))
         self.settle("max_pixels", whole_number("--max-pixels", self.max_pixels, 1))
+        self.settle("max_member_size", parse_size("--max-member-size", self.max_member_size))
 
     def image_reader(self, resample: Literal["bilinear", "bicubic"] = "bilinear") -> ImageReader:
         from shardprep.media.images import ImageReader

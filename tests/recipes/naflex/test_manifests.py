@@ -50,12 +50,12 @@ def test_scores_never_shift_against_images(run):
 
 def test_each_bad_row_is_rejected_by_line_with_its_reason(run, tmp_path):
     (tmp_path / "empty.jpg").touch()
-    paths = ["absent.png", "empty.jpg", "images", "https://example.com/a.jpg", "a\0b", ["a"]]
+    paths = ["absent.png", "empty.jpg", "images", "a\0b", ["a"]]
     dataset, rejected = run([{"id": 7}, {"id": "7"}, *({"image_path": path} for path in paths)])
     assert [sample["__id__"] for sample in dataset] == ["7"]
-    assert list(rejected) == [f"rows line {line}" for line in range(2, 9)]
+    assert list(rejected) == [f"rows line {line}" for line in range(2, 8)]
     reasons = ["rows line 1", "absent.png: the file does not", "empty.jpg: the file is empty"]
-    reasons += ["folder", "URLs", "character", "must be a string"]
+    reasons += ["folder", "character", "must be a string"]
     for reason, expected in zip(rejected.values(), reasons, strict=True):
         assert expected in reason
 

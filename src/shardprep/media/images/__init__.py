@@ -1,7 +1,7 @@
 """Turn image files, pages and in-memory images into upright RGB arrays of any size."""
 
 from shardprep.media.images.formats import is_image_file, is_page_file
-from shardprep.media.images.pages import count_pages
+from shardprep.media.images.pages import count_pages, count_pages_read
 from shardprep.media.images.picture import Picture
 from shardprep.media.images.reader import ImageReader
 from shardprep.media.images.resize import Resample
@@ -14,6 +14,7 @@ __all__ = [
     "Resample",
     "ResizeMode",
     "count_pages",
+    "count_pages_read",
     "is_image_file",
     "is_page_file",
     "library_versions",

@@ -2,7 +2,9 @@
 
 import os
 import re
-from collections.abc import Callable
+
+from shardprep.errors import MissingFileError
+from shardprep.storage import base_name, is_url, read_source
 
 # Pillow's names. It knows more, but one runs Ghostscript and others mistake text for pixels.
 # TGA has no signature, so it comes last.
@@ -17,7 +19,7 @@ _IMAGE_EXTENSION = re.compile(
 )
 _SIDECAR_EXTENSION = re.compile(
     r"\.(txt|text|caption|md|rst|log|jsonl?|ndjson|[ct]sv|xml|xmp|aae|html?|ya?ml|toml|ini|cfg"
-    r"|db|sqlite3?|parquet|np[yz]|pkl|pth?|h5|py|ipynb|sh|pdf|svg|e?ps|zip|tar|t?gz"
+    r"|db|sqlite3?|parquet|np[yz]|pkl|pth?|h5|py|ipynb|sh|pdf|svg|e?ps|zip|tar|t?gz|cls"
     r"|md5|sha256|wav|flac|mp[34]|mov|avi|mkv|webm"
     # Video thumbnails and camera raw files begin as JPEG or TIFF, but are not the photograph.
     r"|thm|cr2|nef|arw|dng)"
@@ -72,30 +74,38 @@ def why_unreadable(data: bytes) -> str:
 
 
 def is_image_file(path: str) -> bool:
-    """Whether a local file is meant to be an image. Only an unfamiliar extension costs a read.
+    """Whether a file is meant to be an image. Only an unfamiliar extension costs a read.
 
     A file with an image's extension counts even if it is broken, so that it is rejected with a
     reason. One with an unfamiliar extension that cannot be read does not.
     """
-    return _is_wanted(path, lambda head: format_of(head) is not None)
+    return _is_wanted(path, pdfs=False)
 
 
 def is_page_file(path: str) -> bool:
-    """Whether a local file is meant to be an image or a PDF, by the rules of `is_image_file`."""
-    if os.path.splitext(path)[1].lower() == ".pdf":
-        return True
-    return _is_wanted(path, lambda head: format_of(head) is not None or is_pdf(head))
+    """Whether a file is meant to be an image or a PDF, by the rules of `is_image_file`."""
+    return _is_wanted(path, pdfs=True)
 
 
-def _is_wanted(path: str, starts_right: Callable[[bytes], bool]) -> bool:
-    extension = os.path.splitext(path)[1].lower()
-    if _IMAGE_EXTENSION.fullmatch(extension):
+def wanted_by_name(name: str, pdfs: bool) -> bool | None:
+    """None if only its content can tell."""
+    extension = os.path.splitext(name)[1].lower()
+    if _IMAGE_EXTENSION.fullmatch(extension) or (pdfs and extension == ".pdf"):
         return True
-    # Opening a named pipe would wait for ever.
-    if _SIDECAR_EXTENSION.fullmatch(extension) or not os.path.isfile(path):
+    return False if _SIDECAR_EXTENSION.fullmatch(extension) else None
+
+
+def starts_as_input(head: bytes, pdfs: bool) -> bool:
+    return format_of(head) is not None or (pdfs and is_pdf(head))
+
+
+def _is_wanted(path: str, pdfs: bool) -> bool:
+    remote = is_url(path)
+    if (wanted := wanted_by_name(base_name(path) if remote else path, pdfs)) is not None:
+        return wanted
+    if not remote and not os.path.isfile(path):  # Opening a named pipe would wait for ever.
         return False
     try:
-        with open(path, "rb", buffering=0) as file:
-            return starts_right(file.read(HEAD_BYTES))
-    except OSError:
+        return starts_as_input(read_source(path, 0, HEAD_BYTES), pdfs)
+    except (OSError, MissingFileError):
         return False

@@ -1,7 +1,10 @@
 """Count the pages of a file without decoding any."""
 
+import io
+from collections.abc import Callable
+
 from shardprep.media.images.formats import HEAD_BYTES, format_of, is_pdf
-from shardprep.media.images.pdf import count_pdf_pages
+from shardprep.media.images.pdf import PdfFile, count_pdf_pages
 from shardprep.media.images.tiff import page_offsets
 
 
@@ -16,3 +19,11 @@ def count_pages(path: str) -> int:
         if format_of(head) == "TIFF":
             return len(page_offsets(file))
     return count_pdf_pages(path) if is_pdf(head) else 1
+
+
+def count_pages_read(read: Callable[[int | None], bytes]) -> int:
+    """The same where `read` gives so many of a file's first bytes, or all of them."""
+    head = read(HEAD_BYTES)
+    if format_of(head) == "TIFF":
+        return len(page_offsets(io.BytesIO(read(None))))
+    return PdfFile(read(None)).page_count if is_pdf(head) else 1

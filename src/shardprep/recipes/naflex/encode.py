@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,32 +11,33 @@ from PIL.Image import Image
 
 from shardprep.errors import BadInputError
 from shardprep.interface import Facts, Input, Members, Record, Survey
-from shardprep.media.files import read_file
-from shardprep.media.folders import scan_folder
-from shardprep.media.image_manifest import (
-    images_root,
-    is_folder_source,
-    naming_the_file,
-    scan_image_manifest,
-)
-from shardprep.media.images import Picture, is_image_file
+from shardprep.media.image_manifest import naming_the_file, scan_image_manifest
+from shardprep.media.image_sources import check_source, image_source, scan_files
+from shardprep.media.images import Picture
+from shardprep.media.input_files import InputFiles, place_of
+from shardprep.media.search import PLACE, Search
 from shardprep.media.single_image import picture_of
 from shardprep.recipes.naflex.grids import Grid, choose_grid
 from shardprep.recipes.naflex.recipe import Naflex
 
 _RECORD_OVERHEAD = 2048
+_SIDECAR_NAMES = {"txt": "caption", "cls": "label"}
 _LARGEST_SCORE = float(np.finfo(np.float32).max)
 
 
 def scan(recipe: Naflex, source: str, survey: Survey) -> Iterator[Input]:
     weight = recipe.max_patches * recipe.patch_values + _RECORD_OVERHEAD
     survey.facts.update(scores=False, metadata=False)
-    if is_folder_source(source, recipe.data_root, recipe.encoding, is_image_file):
-        yield from scan_folder(source, is_image_file, weight, survey)
+    images, search = image_source(source, recipe.data_root), Search(int(recipe.max_member_size))
+    check_source(images, search, recipe.data_root, recipe.encoding)
+    if images.kind != "manifest":
+        for item, _ in scan_files(images, search, weight, survey):
+            if item.payload and place_of(item).get("sidecars"):
+                survey.facts["metadata"] = True
+            yield item
         return
-    rows = scan_image_manifest(source, recipe.data_root, recipe.encoding, weight, numeric=["score"])
-    for item in rows:
-        columns = set(item.payload or ())
+    for item, _ in scan_image_manifest(images, search, recipe.encoding, weight, numeric=["score"]):
+        columns = set(item.payload or ()) - {PLACE}
         survey.facts["scores"] |= "score" in columns
         survey.facts["metadata"] |= bool(columns - {"score"})
         yield item
@@ -57,14 +58,19 @@ class NaflexEncoder:
     def __init__(self, recipe: Naflex, source: str, facts: Facts) -> None:
         self._recipe = recipe
         self._facts = facts
-        self._root = images_root(source, recipe.data_root)
+        self._files = InputFiles(image_source(source, recipe.data_root), recipe.encoding)
         self._reader = recipe.image_reader()
+
+    def prefetch(self, inputs: Sequence[Input]) -> None:
+        self._files.prefetch(inputs)
 
     def __call__(self, item: Input) -> list[Record]:
         metadata = dict(item.payload or {})
+        metadata.pop(PLACE, None)
         score = self._checked(metadata.pop("score", None))
         with naming_the_file(item):
-            picture = self._reader.open(read_file(self._root, item.files[0]))
+            metadata |= _metadata_of(self._files.sidecars(item))
+            picture = self._reader.open(self._files.read(item))
             patches, grid = cut_patches(self._recipe, picture)
         fields: dict[str, Any] = {"grid": grid}
         columns: dict[str, Any] = {"length": [len(patches)], "grid": [grid]}
@@ -80,6 +86,12 @@ class NaflexEncoder:
         if score is not None and abs(score) > _LARGEST_SCORE:
             raise BadInputError(f"its score {score} does not fit a float32")
         return score
+
+
+def _metadata_of(sidecars: dict[str, Any]) -> dict[str, Any]:
+    given = sidecars.get("json", {})
+    named = {name: sidecars[kind] for kind, name in _SIDECAR_NAMES.items() if kind in sidecars}
+    return (given if isinstance(given, dict) else {"json": given}) | named
 
 
 def members_of(recipe: Naflex, image: Image | bytes | str | os.PathLike[str]) -> Members:

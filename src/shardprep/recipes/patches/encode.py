@@ -1,7 +1,7 @@
 """The writing half: aligned frames to blocks of patches."""
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -12,7 +12,8 @@ from shardprep.errors import BadInputError
 from shardprep.interface import FileStamp, Input, Record, Tally
 from shardprep.interface.buffers import BufferPool
 from shardprep.interface.hashing import derive_key, scramble
-from shardprep.media.files import read_file
+from shardprep.media.image_sources import image_source
+from shardprep.media.input_files import InputFiles
 from shardprep.media.pixels import to_planes
 from shardprep.recipes.patches import grid
 from shardprep.recipes.patches.grid import Numbers, Pixels
@@ -32,15 +33,18 @@ class Cut(NamedTuple):
 
 
 class PatchesEncoder:
-    def __init__(self, recipe: Patches, root: str, fields: list[str]) -> None:
+    def __init__(self, recipe: Patches, source: str, fields: list[str]) -> None:
         self._recipe = recipe
-        self._root = root
+        self._files = InputFiles(image_source(source))
         self._pool = BufferPool()
         # A reader for each field, as a reader's pixels last until its next frame.
         self._readers = {field: recipe.image_reader() for field in fields}
         if "mask" in fields and recipe.background is not None:
             # On white, the transparent part of a mask would be kept.
             self._readers["mask"] = dataclasses.replace(recipe, background="black").image_reader()
+
+    def prefetch(self, inputs: Sequence[Input]) -> None:
+        self._files.prefetch(inputs)
 
     def __call__(self, item: Input) -> Iterator[Record | Tally]:
         recipe, frames = self._recipe, self._decode(item)
@@ -68,9 +72,9 @@ class PatchesEncoder:
 
     def _decode(self, item: Input) -> dict[str, Pixels]:
         frames: dict[str, Pixels] = {}
-        for (field, reader), stamp in zip(self._readers.items(), item.files, strict=True):
-            with _naming(stamp):
-                frames[field] = reader.open(read_file(self._root, stamp)).pixels()
+        for number, (field, reader) in enumerate(self._readers.items()):
+            with _naming(item.files[number]):
+                frames[field] = reader.open(self._files.read(item, number)).pixels()
         sizes = [f"{pixels.shape[1]}x{pixels.shape[0]}" for pixels in frames.values()]
         if len(set(sizes)) > 1:
             each = (

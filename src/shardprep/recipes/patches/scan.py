@@ -2,119 +2,125 @@
 
 import functools
 import os
+import threading
 from collections import defaultdict
 from collections.abc import Iterator
+from typing import Any
 
 from shardprep.errors import BadInputError, SourceError
-from shardprep.interface import FileStamp, Input, Survey
-from shardprep.media.files import explain_fault, read_file, stamp_listed_file
-from shardprep.media.folders import scan_folder, walk
-from shardprep.media.images import ImageReader, is_image_file
+from shardprep.interface import Input, Survey
+from shardprep.media.image_sources import image_source
+from shardprep.media.images import ImageReader
+from shardprep.media.in_flight import in_order
+from shardprep.media.search import PLACE, Read, Search
+from shardprep.media.trees import File
 from shardprep.recipes.patches.grid import cell_starts
+from shardprep.recipes.patches.holders import Frame, Holder
+from shardprep.recipes.patches.layout import find_folders, find_holders
 from shardprep.recipes.patches.recipe import Patches
 
 
-def scan(recipe: Patches, root: str, survey: Survey) -> Iterator[Input]:
+def scan(recipe: Patches, source: str, survey: Survey) -> Iterator[Input]:
     """An input for each frame. Its files are in the order of the fields."""
-    folders = _find_folders(recipe, root)
-    survey.facts["fields"] = list(folders)
-    unused = [
-        name
-        for name in _subfolders(root)
-        if name not in folders.values()
-        and os.path.realpath(os.path.join(root, name)) != survey.output
-    ]
-    if unused and folders["input"]:
+    measure = functools.partial(_size, recipe.image_reader(), threading.Lock())
+    search = Search(int(recipe.max_member_size), measure=measure)
+    for holder in find_holders(recipe, image_source(source), search, survey):
+        try:
+            folders = _folders(recipe, holder, survey)
+        except SourceError as error:
+            if not holder.damage:
+                raise
+            if not holder.prefix:
+                raise SourceError(f"{holder.label}: {holder.damage[1]}") from error
+        else:
+            yield from _frames(recipe, holder, folders, survey)
+        if holder.damage:
+            name, reason = holder.damage
+            yield Input(name, name, problem=reason)
+    survey.facts.setdefault("fields", [])
+
+
+def _folders(recipe: Patches, holder: Holder, survey: Survey) -> dict[str, str]:
+    folders = find_folders(recipe, holder)
+    unused = [name for name in holder.subfolders() if name not in folders.values()]
+    if unused and folders["input"] and "fields" not in survey.facts:
         survey.warnings.append(
-            f"{', '.join(unused[:10])} in {root} will not be read.\n"
+            f"{', '.join(unused[:10])} in {holder.label} will not be read.\n"
             "To use such a folder, name it with --target-folder, --mask-folder or --extra."
         )
+    if (fields := survey.facts.setdefault("fields", list(folders))) != list(folders):
+        raise SourceError(
+            f"{holder.label} gives {', '.join(folders)}, and the archives before it "
+            f"{', '.join(fields)}.\nPrepare them apart."
+        )
+    return folders
+
+
+def _frames(
+    recipe: Patches, holder: Holder, folders: dict[str, str], survey: Survey
+) -> Iterator[Input]:
     leader = folders.get("target", folders["input"])
-    partners = [_Partners(root, folder) for folder in folders.values()]
-    reader = recipe.image_reader()
-    for item in scan_folder(os.path.join(root, leader), is_image_file, 0, survey):
-        source = os.path.join(leader, item.id)
+    partners = [_Partners(holder, folder) for folder in folders.values()]
+
+    def matched(frame: Frame) -> Input:
+        name, problem = frame
+        input_id, source = (os.path.join(holder.prefix, each, name) for each in ("", leader))
         try:
-            if item.problem:
-                raise BadInputError(item.problem)
-            files = tuple(each.stamp_for(item.id) for each in partners)
-            yield Input(item.id, source, _weight(recipe, reader, root, files), files)
+            if problem:
+                raise BadInputError(problem)
+            files = [each.file_for(name) for each in partners]
         except BadInputError as error:
-            yield Input(item.id, source, problem=str(error))
+            return Input(input_id, source, problem=str(error))
+        # The smallest file tells the size at the least cost.
+        size = holder.measure(min(files, key=lambda file: file.stamp.size))
+        stamps = tuple(file.stamp for file in files)
+        return Input(input_id, source, _weight(recipe, size, len(files)), stamps, _payload(files))
+
+    return in_order(matched, holder.images(leader, survey), lambda _: holder.remote)
 
 
-def _find_folders(recipe: Patches, root: str) -> dict[str, str]:
-    if not os.path.isdir(root):
-        raise SourceError(f"{root} is not a folder.\nGive the one that holds target/ and input/.")
-    named = {
-        "input": recipe.input_folder,
-        "target": recipe.target_folder,
-        "mask": recipe.mask_folder,
-    }
-    named |= {name: name for name in recipe.extra}
-    found = {
-        field: name for field, name in named.items() if os.path.isdir(os.path.join(root, name))
-    }
-    if recipe.whole_frames and not found and not recipe.extra:
-        return {"input": ""}
-    optional = ["mask", "target"] if recipe.whole_frames else ["mask"]
-    present = [name + "/" for name in _subfolders(root)]
-    for field, name in named.items():
-        if field not in found and (field not in optional or name != field):
-            option = "--extra" if field in recipe.extra else f"--{field}-folder"
-            cure = (
-                f"Name the right one with {option}."
-                if present
-                else "For plain images, pass --whole-frames."
-            )
-            listed = ", ".join(present[:10]) or "no folder"
-            raise SourceError(f"{root} has no {name}/; it has {listed}.\n{cure}")
-    return found
-
-
-def _subfolders(root: str) -> list[str]:
-    try:
-        names = sorted(name for name in os.listdir(root) if not name.startswith("."))
-    except OSError as error:
-        raise explain_fault(root, error) from error
-    return [name for name in names if os.path.isdir(os.path.join(root, name))]
+def _payload(files: list[File]) -> dict[str, Any] | None:
+    places = [file.place for file in files if file.place]
+    spans = [span for place in places for span in place["spans"]]
+    return {PLACE: {**places[0], "spans": spans}} if places else None
 
 
 class _Partners:
     """The files of one folder, by a frame's name or else by its stem."""
 
-    def __init__(self, root: str, folder: str) -> None:
-        self._root = root
+    def __init__(self, holder: Holder, folder: str) -> None:
+        self._holder = holder
         self._folder = folder
 
-    def stamp_for(self, name: str) -> FileStamp:
+    def file_for(self, name: str) -> File:
         path = os.path.join(self._folder, name)
-        if not os.path.lexists(os.path.join(self._root, path)):
+        if not self._holder.has(path):
             alike = self._by_stem.get(os.path.splitext(name)[0], [path])
             if len(alike) > 1:
                 raise BadInputError(f"both {alike[0]} and {alike[1]} could be its partner")
             path = alike[0]
-        return stamp_listed_file(self._root, path)
+        return self._holder.find(path)
 
     @functools.cached_property
     def _by_stem(self) -> dict[str, list[str]]:
-        folder, paths = os.path.join(self._root, self._folder), defaultdict(list)
-        for name in walk(folder, Survey()):
-            if is_image_file(os.path.join(folder, name)):
-                paths[os.path.splitext(name)[0]].append(os.path.join(self._folder, name))
+        paths = defaultdict(list)
+        for name, _ in self._holder.images(self._folder, Survey()):
+            paths[os.path.splitext(name)[0]].append(os.path.join(self._folder, name))
         return dict(paths)
 
 
-def _weight(recipe: Patches, reader: ImageReader, root: str, files: tuple[FileStamp, ...]) -> int:
-    """As if the mask kept everything. The smallest file tells the size at the least cost."""
-    try:
-        picture = reader.open(read_file(root, min(files, key=lambda stamp: stamp.size)))
-    except BadInputError:
+def _size(reader: ImageReader, lock: threading.Lock, read: Read) -> tuple[int, int]:
+    data = read(None)
+    with lock:
+        picture = reader.open(data)
+        return picture.width, picture.height
+
+
+def _weight(recipe: Patches, size: tuple[int, int] | BadInputError, fields: int) -> int:
+    """As if the mask kept everything."""
+    if isinstance(size, BadInputError):
         return 0  # The encoder names the file.
     if recipe.whole_frames:
-        return 3 * len(files) * picture.width * picture.height
-    rows, columns = (
-        len(cell_starts(length, recipe.patch_size, recipe.jitter))
-        for length in (picture.height, picture.width)
-    )
-    return 3 * len(files) * rows * columns * recipe.stored_side**2 * recipe.draws
+        return 3 * fields * size[0] * size[1]
+    rows, columns = (len(cell_starts(side, recipe.patch_size, recipe.jitter)) for side in size)
+    return 3 * fields * rows * columns * recipe.stored_side**2 * recipe.draws
