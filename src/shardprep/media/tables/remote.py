@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from shardprep.errors import JobError, ShardprepError
+from shardprep.errors import ShardprepError
 from shardprep.interface import FileStamp
-from shardprep.media.files import explain_fault
+from shardprep.media.files import changed, explain_fault
 from shardprep.storage.sources import local_copy, read_source, stat_source
 from shardprep.storage.urls import is_url, local_path, redact, redact_quotes
 
@@ -36,7 +36,7 @@ class RemoteBytes:
     def _fetch(self, start: int, stop: int) -> bytes:
         stop = min(max(stop, start + self._ahead), self._size)
         if len(data := read_source(self._url, start, stop)) < stop - start:
-            raise changed_error(self._url)
+            raise changed(self._url)
         return data
 
 
@@ -45,20 +45,13 @@ def check_stamp(path: str, stamp: FileStamp) -> None:
     if (found := stat_source(path)) is None:
         raise explain_fault(redact(path), OSError(errno.ENOENT, os.strerror(errno.ENOENT)))
     if (found.size, found.modified_ns) != (stamp.size, stamp.modified_ns):
-        raise changed_error(path)
+        raise changed(path)
 
 
 def checked_copy(path: str, stamp: FileStamp, scratch: str) -> str:
     copy = local_copy(path, scratch)
     check_stamp(path, stamp)
     return copy
-
-
-def changed_error(path: str) -> JobError:
-    return JobError(
-        f"{redact(path)} changed while the job was running.\n"
-        "Once the source is complete, run the command again with --overwrite."
-    )
 
 
 def absolute(path: str) -> str:

@@ -9,8 +9,8 @@ import numpy as np
 from xxhash import xxh3_64_intdigest as hash_id
 
 from shardprep.errors import BadInputError, SourceError
+from shardprep.media.files import changed
 from shardprep.media.tables.random_access import RandomAccess
-from shardprep.media.tables.remote import changed_error
 from shardprep.media.tables.text_file import TextFile, lines_of, trim
 from shardprep.recipes.triples.sources.id_lines import examine_id_lines
 from shardprep.recipes.triples.sources.values import describe
@@ -77,7 +77,7 @@ class IdIndex:
             line = self._read(index)
             written = self._form.id_of(line)
             if written is None or hash_id(written) != wanted:
-                raise changed_error(self.file.name)
+                raise changed(self.file.name)
             if written == key:
                 try:
                     return self._form.parse(line)[1:]
