@@ -25,18 +25,34 @@ if TYPE_CHECKING:
     from shardprep.api.lightning import PatchDataModule as PatchDataModule
     from shardprep.api.reading import Dataset, Loader, Mix, loader, mix, open
     from shardprep.api.writing import Estimate, Progress, Summary, estimate, merge, prepare
+    from shardprep.cli.own_recipe import command
+    from shardprep.interface import (
+        LOCATION,
+        Collator,
+        Input,
+        Recipe,
+        Record,
+        Rejection,
+        Survey,
+        Tally,
+    )
     from shardprep.recipes import Docs, Naflex, Patches, Speech, Triples
+    from shardprep.recipes.files import FileRecipe
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "LOCATION",
     "BadInputError",
+    "Collator",
     "DamagedDataError",
     "Dataset",
     "DatasetError",
     "Docs",
     "ESPnetDataset",
     "Estimate",
+    "FileRecipe",
+    "Input",
     "JobError",
     "Loader",
     "Mix",
@@ -44,13 +60,19 @@ __all__ = [
     "OptionError",
     "Patches",
     "Progress",
+    "Recipe",
+    "Record",
+    "Rejection",
     "ShardprepError",
     "SourceError",
     "Speech",
     "StorageError",
     "Summary",
+    "Survey",
+    "Tally",
     "Triples",
     "UnknownSampleError",
+    "command",
     "estimate",
     "info",
     "loader",
@@ -70,7 +92,19 @@ _LAZY = {
     "shardprep.api.inspecting": ("info", "verify", "write_shape_files"),
     "shardprep.api.reading": ("Dataset", "Loader", "Mix", "loader", "mix", "open"),
     "shardprep.api.writing": ("Estimate", "Progress", "Summary", "estimate", "merge", "prepare"),
+    "shardprep.cli.own_recipe": ("command",),
+    "shardprep.interface": (
+        "Collator",
+        "Input",
+        "LOCATION",
+        "Recipe",
+        "Record",
+        "Rejection",
+        "Survey",
+        "Tally",
+    ),
     "shardprep.recipes": ("Docs", "Naflex", "Patches", "Speech", "Triples"),
+    "shardprep.recipes.files": ("FileRecipe",),
 }
 
 

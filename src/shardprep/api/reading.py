@@ -9,6 +9,7 @@ from typing import Any
 
 from shardprep.api.recipes import recipe_of
 from shardprep.errors import OptionError
+from shardprep.interface import Recipe
 from shardprep.interface.options import parse_size, whole_number
 from shardprep.read.catalog import Catalog
 from shardprep.read.dataset import Dataset
@@ -24,6 +25,7 @@ __all__ = ["Dataset", "Loader", "Mix", "loader", "mix", "open"]
 def open(
     path: Location,
     *,
+    recipe: type[Recipe] | None = None,
     storage_options: Mapping[str, Any] | None = None,
     timeout: float = RemoteOptions.timeout,
     retries: int = RemoteOptions.retries,
@@ -35,6 +37,7 @@ def open(
     """The finished dataset at a path or an fsspec URL.
 
     Args:
+        recipe: The class of a recipe of your own. By default, the latest defined with its name.
         storage_options: For the URL's file system, such as `endpoint_url`.
         timeout: Seconds for one request.
         retries: Further tries of a request that fails, with growing pauses.
@@ -53,7 +56,8 @@ def open(
         raise OptionError("cache_size needs cache_dir, the folder to keep the cache in.")
     folder = open_folder(path, RemoteOptions(storage_options, timeout, retries))
     catalog = Catalog(folder, cache)
-    return Dataset(catalog, recipe_of(catalog.manifest, folder.label()), options, max_open_files)
+    made_by = recipe_of(catalog.manifest, folder.label(), recipe)
+    return Dataset(catalog, made_by, options, max_open_files)
 
 
 def mix(

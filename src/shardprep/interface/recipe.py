@@ -2,11 +2,12 @@
 
 import dataclasses
 import json
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, ClassVar, Self
 
 from shardprep.interface.collator import Collator
+from shardprep.interface.definition import RecipeType, option_fields
 from shardprep.interface.inputs import Input, Survey
 from shardprep.interface.records import Encoder
 
@@ -17,11 +18,11 @@ LOCATION = {"location": True}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Recipe(ABC):
+class Recipe(metaclass=RecipeType):
     """One kind of preparation. A subclass is a frozen dataclass whose fields are its options.
 
-    `scan` and `encoder` must not import torch, which would cost every worker seconds, and
-    `collator` must import no decoder.
+    It needs no decorator for that. `scan` and `encoder` must not import torch, which would cost
+    every worker seconds, and `collator` must import no decoder.
     """
 
     name: ClassVar[str]
@@ -35,6 +36,10 @@ class Recipe(ABC):
     """Whether encoders need only the scan's first input, so that a part can skip the rest of it."""
     incidental: ClassVar[tuple[str, ...]] = ()
     """Options and facts that may differ between datasets that are mixed into the same batches."""
+
+    def __new__(cls, *arguments: Any, **options: Any) -> Self:
+        option_fields(cls)  # This gives a class without a decorator its __init__.
+        return super().__new__(cls)
 
     @property
     def blocks(self) -> bool:
