@@ -1,6 +1,8 @@
 """A recipe of text files, which a test steers through the files in a control folder."""
 
+import ctypes
 import os
+import re
 import signal
 import sys
 import time
@@ -53,6 +55,12 @@ class Notes(Recipe):
             time.sleep(0.01)
         if ordered("crash"):
             os.kill(os.getpid(), signal.SIGKILL)
+        if ordered("segfault"):
+            ctypes.string_at(0)
+        if ordered("exit"):
+            os._exit(3)
+        if ordered("spin"):
+            re.match("(a*)*b", "a" * 99)  # With the GIL held.
         if ordered("deny"):
             raise BadInputError("permission is denied")
         if ordered("bug"):

@@ -55,7 +55,7 @@ def test_a_dead_worker_is_replaced_and_only_its_shard_is_redone(job, clean):
 
 def test_inputs_that_kill_two_workers_are_named_and_the_job_resumes(job, clean):
     job.order("crash", "3.txt")
-    with pytest.raises(shardprep.JobError, match=r"died \(signal 9.* from 2\.txt to 3\.txt"):
+    with pytest.raises(shardprep.JobError, match=r"died \(signal 9.* on 3\.txt"):
         job.run()
     assert_resumes(job, clean, NAMES[2:])
 

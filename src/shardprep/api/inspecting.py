@@ -3,27 +3,38 @@
 import dataclasses
 import os
 import urllib.parse
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from shardprep.errors import DamagedDataError, DatasetError, OptionError
-from shardprep.format.damage import CURE
 from shardprep.format.manifest import FORMAT_VERSION, read_manifest
 from shardprep.format.shard_table import ShardTable
-from shardprep.read.statistics import length_histogram, shaped_names, shapes_of
+from shardprep.read.reasons import group_rejections
+from shardprep.read.statistics import grid_counts, length_histogram, shaped_names, shapes_of
 from shardprep.read.verify import find_faults
-from shardprep.storage import WORK, LocalFolder, Location, open_folder
+from shardprep.storage import WORK, LocalFolder, Location, RemoteOptions, open_folder
+from shardprep.write import repairs
 
 
-def info(path: Location) -> dict[str, Any]:
-    """A dataset's recipe, options, counts, size and lengths, as JSON values."""
-    folder = open_folder(path)
+def info(path: Location, *, storage_options: Mapping[str, Any] | None = None) -> dict[str, Any]:
+    """A dataset's recipe, options, counts, size, lengths and rejections, as JSON values."""
+    folder = open_folder(path, RemoteOptions(storage_options))
     manifest = read_manifest(folder)
     described = {**dataclasses.asdict(manifest), "format_version": FORMAT_VERSION}
     if "audio_microseconds" in manifest.counts:
         described["hours"] = manifest.counts["audio_microseconds"] / 3.6e9
-    if histogram := length_histogram(ShardTable(folder, manifest)):
+    table = ShardTable(folder, manifest)
+    if histogram := length_histogram(table):
         described["lengths"] = histogram
+    if grids := grid_counts(table):
+        described["grids"] = grids
+    texts = {"passages": manifest.samples * manifest.facts.get("nway", 1)}
+    described["truncated"] = {
+        kind: count / texts.get(kind, manifest.samples)
+        for name, count in manifest.counts.items()
+        if (kind := name.removeprefix("truncated_")) != name
+    }
+    described["rejections"] = group_rejections(folder, table)
     return described
 
 
@@ -54,12 +65,30 @@ def _shape_line(sample_id: str, shape: list[int]) -> bytes:
     return f"{sample_id} {','.join(map(str, shape))}\n".encode("utf-8", "surrogateescape")
 
 
-def verify(path: Location, *, advanced: Callable[[int], object] = lambda size: None) -> None:
+def verify(
+    path: Location,
+    *,
+    repair: bool = False,
+    advanced: Callable[[int], object] = lambda size: None,
+    storage_options: Mapping[str, Any] | None = None,
+) -> list[str]:
     """Read a whole dataset, and raise an error that names every damaged file.
 
-    `advanced` hears the size of each shard that has been checked.
+    With `repair`, mark the damaged shards instead, so that the command that made the dataset
+    rebuilds them, and return a line for each. `advanced` hears the size of each shard checked.
     """
-    folder = open_folder(path)
-    if faults := find_faults(folder, advanced):
-        lines = [f"{folder.label()} is damaged:", *(f"  {fault}" for fault in faults), CURE]
-        raise DamagedDataError("\n".join(lines))
+    folder = open_folder(path, RemoteOptions(storage_options))
+    faults = find_faults(folder, advanced)
+    if repair:
+        repairs.mark(folder, {fault.shard for fault in faults if fault.shard is not None})
+    surplus = any(fault.shard is None for fault in faults)
+    if surplus or (faults and not repair):
+        cures = ["Move away what is not part of it."] if surplus else []
+        if any(fault.shard is not None for fault in faults):
+            first = (
+                "" if repair else "Copy those files again. Or run prep verify --repair, and then "
+            )
+            cures.append(f"{first or 'Now '}rerun the prep command that made the dataset.")
+        lines = [f"{folder.label()} is damaged:", *(f"  {fault.message}" for fault in faults)]
+        raise DamagedDataError("\n".join(lines + cures))
+    return [fault.message for fault in faults]

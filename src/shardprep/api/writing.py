@@ -15,7 +15,7 @@ from shardprep.write.estimate import Estimate, estimate_job
 from shardprep.write.job import run_job
 from shardprep.write.merge import merge_parts
 from shardprep.write.progress import Progress, Summary
-from shardprep.write.settings import Engine, OnError, Settings
+from shardprep.write.settings import INPUT_TIMEOUT, Engine, OnError, Settings
 
 __all__ = ["Estimate", "Progress", "Summary", "estimate", "merge", "prepare"]
 
@@ -32,6 +32,7 @@ def prepare(
     overwrite: bool = False,
     limit: int | None = None,
     max_rejects: int | str | None = None,
+    input_timeout: float = INPUT_TIMEOUT,
     append: bool = False,
     part: str | tuple[int, int] | None = None,
     engine: Engine = "local",
@@ -54,6 +55,7 @@ def prepare(
         overwrite=overwrite,
         limit=limit,
         max_rejects=max_rejects,
+        input_timeout=input_timeout,
         append=append,
         part=part,
         engine=engine,

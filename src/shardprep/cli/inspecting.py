@@ -1,5 +1,6 @@
 """`prep info` and `prep verify`."""
 
+import itertools
 import json
 import math
 from collections.abc import Iterator
@@ -12,6 +13,7 @@ from shardprep.cli.messages import counted, inert, readable_size, say
 from shardprep.interface.options import flag
 
 _WIDEST_BAR = 24
+_MOST_ROWS = 8
 
 Out = Annotated[str, Argument(help="A dataset's folder or URL.")]
 
@@ -23,7 +25,7 @@ def info(
         str | None, Option(metavar="DIR", help="Also write ESPnet's NAME_shape files there.")
     ] = None,
 ) -> None:
-    """Show a dataset's recipe, options, size and lengths."""
+    """Show a dataset's recipe, options, size, lengths and rejections."""
     for path in shardprep.write_shape_files(out, shape_files) if shape_files else ():
         say(f"Wrote {path}.")
     described = shardprep.info(out)
@@ -53,20 +55,51 @@ def _rows(described: dict[str, Any]) -> list[tuple[str, str]]:
         *(
             (name.replace("_", " "), f"{count:,}")
             for name, count in described["counts"].items()
-            if count and name != "audio_microseconds"
+            if count and name != "audio_microseconds" and not name.startswith("truncated_")
+        ),
+        *(
+            (f"truncated {kind}", f"{share:.1%} ({described['counts'][f'truncated_{kind}']:,})")
+            for kind, share in described["truncated"].items()
         ),
         *((flag(name), _spelled(value)) for name, value in described["options"].items()),
         ("made with", libraries),
         *(_histogram_rows(**described["lengths"]) if "lengths" in described else []),
+        *_grid_rows(described.get("grids", {})),
+        *_rejection_rows(described["rejections"]),
     ]
 
 
 def _histogram_rows(edges: list[int], counts: list[int]) -> Iterator[tuple[str, str]]:
     digits = len(f"{edges[-1]:,}")
-    for number, count in enumerate(counts):
-        span = f"{edges[number]:>{digits},} to {edges[number + 1] - 1:>{digits},}"
-        bar = "#" * math.ceil(_WIDEST_BAR * count / max(counts))
-        yield "" if number else "lengths", f"{span} {count / sum(counts):6.1%} {bar}"
+    spans = (
+        f"{low:>{digits},} to {high - 1:>{digits},}" for low, high in itertools.pairwise(edges)
+    )
+    return _bars("lengths", dict(zip(spans, counts, strict=True)))
+
+
+def _grid_rows(grids: dict[str, int]) -> Iterator[tuple[str, str]]:
+    shown = dict(itertools.islice(grids.items(), _MOST_ROWS))
+    if rest := sum(grids.values()) - sum(shown.values()):
+        shown["other"] = rest
+    return _bars("grids" if "x" in "".join(grids) else "tiles", shown)
+
+
+def _bars(title: str, counts: dict[str, int]) -> Iterator[tuple[str, str]]:
+    for number, (label, count) in enumerate(counts.items()):
+        bar = "#" * math.ceil(_WIDEST_BAR * count / max(counts.values()))
+        line = f"{label:>{max(map(len, counts))}} {count / sum(counts.values()):6.1%} {bar}"
+        yield "" if number else title, line
+
+
+def _rejection_rows(groups: list[dict[str, Any]]) -> Iterator[tuple[str, str]]:
+    for number, group in enumerate(groups[:_MOST_ROWS]):
+        like = "" if group["reason"] == group["example"] or group["count"] == 1 else "like "
+        yield "" if number else "rejections", f"{group['count']:,} {like}{group['example']!r}"
+    if rest := groups[_MOST_ROWS:]:
+        yield (
+            "",
+            f"{sum(group['count'] for group in rest):,} for {counted(len(rest), 'other reason')}",
+        )
 
 
 def _spelled(value: Any) -> str:
@@ -75,18 +108,29 @@ def _spelled(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value)
 
 
-def verify(out: Out) -> None:
-    """Check every byte of a dataset against its checksums."""
+def verify(
+    out: Out,
+    repair: Annotated[
+        bool, Option("--repair", help="Mark damaged shards, for the original command to rebuild.")
+    ] = False,
+) -> None:
+    """Check every byte of a dataset against its checksums, and each index against its tar."""
     from tqdm import tqdm
 
     from shardprep.format.manifest import read_manifest
     from shardprep.storage import open_folder
 
     # Not `info`, which would stop at the first damaged index.
-    described = vars(read_manifest(open_folder(out)))
+    folder = open_folder(out)
+    described = vars(read_manifest(folder))
     with tqdm(
         total=described["bytes"], unit="B", unit_scale=True, leave=False, disable=None
     ) as bar:
-        shardprep.verify(out, advanced=bar.update)
+        marked = shardprep.verify(out, repair=repair, advanced=bar.update)
+    if marked:
+        for line in marked:
+            say(line)
+        say("Now rerun the prep command that made the dataset. It rebuilds just those shards.")
+        return
     samples, shards = counted(described["samples"], "sample"), counted(described["shards"], "shard")
-    say(f"{out} is whole: {samples} in {shards}.")
+    say(f"{folder.label()} is whole: {samples} in {shards}.")

@@ -66,6 +66,9 @@ def _run(
             metavar="N|N%", help="Stop past this many rejections.  [default: 50% of 100 or more]"
         ),
     ] = None,
+    input_timeout: Annotated[
+        float, typer.Option(metavar="SECONDS", help="Reject an input that takes longer to decode.")
+    ] = 600.0,
     overwrite: Annotated[
         bool,
         typer.Option("--overwrite", help="Replace the dataset in OUT, once the new one is whole."),
@@ -105,6 +108,7 @@ def _run(
                 overwrite=overwrite,
                 limit=limit,
                 max_rejects=max_rejects,
+                input_timeout=input_timeout,
                 append=append,
                 part=part,
                 engine=engine,

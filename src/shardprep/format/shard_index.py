@@ -82,6 +82,9 @@ class ShardIndex:
         record = int(firsts.searchsorted(sample, "right")) - 1
         return record, sample - int(firsts[record])
 
+    def first_sample_of(self, record: int) -> int:
+        return int(self._file["first_sample"][record]) if self._blocks else record
+
     def records_of(self, samples: NDArray[np.int64]) -> NDArray[np.int64]:
         if not self._blocks:
             return samples

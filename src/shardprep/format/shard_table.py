@@ -33,7 +33,7 @@ class ShardTable:
     """A row for each planned shard. One whose inputs gave no sample has an index but no tar."""
 
     def __init__(self, folder: Folder, manifest: Manifest) -> None:
-        self._folder = folder
+        self.folder = folder
         file = ColumnFile(folder, table_name(manifest.appends), int(manifest.fingerprint, 16))
         file.load(_COLUMNS)
         self._use({name: file[name] for name in _COLUMNS})
@@ -75,7 +75,7 @@ class ShardTable:
 
     def index(self, number: int) -> ShardIndex:
         checksum = self._columns["index_checksum"].item(number)
-        return ShardIndex(self._folder, number, checksum, self.first_rows.item(number))
+        return ShardIndex(self.folder, number, checksum, self.first_rows.item(number))
 
 
 def _starts(counts: NDArray[np.uint64]) -> NDArray[np.int64]:

@@ -46,6 +46,11 @@ class Recipe(metaclass=RecipeType):
         """Whether a record can hold several samples. Its arrays then join on their first axis."""
         return False
 
+    @property
+    def seconds_of_waiting(self) -> float:
+        """How long an input may rightly wait for something else, beyond `--input-timeout`."""
+        return 0.0
+
     @abstractmethod
     def scan(self, source: str, survey: Survey) -> Iterator[Input]:
         """List the inputs in a fixed order, without decoding them."""

@@ -1,24 +1,41 @@
 """What the indexes alone say of a dataset's samples."""
 
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from shardprep.format.shard_table import ShardTable
+from shardprep.storage.parallel import map_requests
 
 _MOST_SHARDS_READ = 128
 _BINS = 10
 _SHAPE = "shape."
 
 
-def length_histogram(table: ShardTable) -> dict[str, Any] | None:
-    """Bin i counts lengths from `edges[i]` up to `edges[i + 1]`. A large dataset is sampled."""
+def _sampled(table: ShardTable, name: str) -> list[NDArray[Any]]:
+    """A column of each shard, or of some where there are many; nothing if there is no such one."""
     shards = table.with_samples()
-    indexes = list(map(table.index, shards[:: -(-len(shards) // _MOST_SHARDS_READ)]))
-    if "length" not in indexes[0].column_names:
+    if name not in table.index(shards[0]).column_names:
+        return []
+    chosen = shards[:: -(-len(shards) // _MOST_SHARDS_READ)]
+    return list(map_requests(table.folder, lambda number: table.index(number).column(name), chosen))
+
+
+def grid_counts(table: ShardTable) -> dict[str, int]:
+    """How many images have each grid, as `ROWSxCOLUMNS`, or count of tiles. Commonest first."""
+    found: Counter[str] = Counter()
+    for column in _sampled(table, "grid") or _sampled(table, "tiles"):
+        found.update("x".join(map(str, row)) for row in column.reshape(len(column), -1).tolist())
+    return dict(found.most_common())
+
+
+def length_histogram(table: ShardTable) -> dict[str, Any] | None:
+    """Bin i counts lengths from `edges[i]` up to `edges[i + 1]`."""
+    if not (columns := _sampled(table, "length")):
         return None
-    columns = [index.column("length") for index in indexes]
     shortest, longest = min(int(c.min()) for c in columns), max(int(c.max()) for c in columns)
     width = -(-(longest + 1 - shortest) // _BINS)
     edges = [*range(shortest, longest + 1, width), longest + 1]

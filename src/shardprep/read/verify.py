@@ -1,23 +1,33 @@
-"""Checking every byte of a dataset against its checksums."""
+"""Checking every byte of a dataset against its checksums, and every index against its tar."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
 
-from xxhash import xxh3_64
+from xxhash import xxh3_64, xxh3_64_intdigest
 
-from shardprep.errors import DatasetError, MissingFileError
+from shardprep.errors import DatasetError
+from shardprep.format import compression, members
 from shardprep.format.columns import ColumnFile
-from shardprep.format.layout import plan_name, shard_name, shard_number
+from shardprep.format.layout import plan_name, record_key, shard_name, shard_number
 from shardprep.format.manifest import Manifest, read_manifest
+from shardprep.format.shard_index import Place, ShardIndex
 from shardprep.format.shard_table import ShardTable
+from shardprep.format.tar import member_header
 from shardprep.storage import Folder
 
 _CHUNK = 1 << 22
 _THREADS = 4
 
 
-def find_faults(folder: Folder, advanced: Callable[[int], object]) -> list[str]:
-    """A line for each file that is damaged, missing or surplus. `advanced` hears bytes checked."""
+class Fault(NamedTuple):
+    message: str
+    shard: int | None = None
+    """The shard that rebuilding would mend."""
+
+
+def find_faults(folder: Folder, advanced: Callable[[int], object]) -> list[Fault]:
+    """One for each file that is damaged, missing or surplus. `advanced` hears bytes checked."""
     manifest = read_manifest(folder)
     table = ShardTable(folder, manifest)
     faults = []
@@ -25,15 +35,14 @@ def find_faults(folder: Folder, advanced: Callable[[int], object]) -> list[str]:
     try:
         checks = pool.map(lambda number: _check(folder, table, number), range(len(table)))
         for number, found in enumerate(checks):
-            faults += found
+            faults += [Fault(message, number) for message in found]
             advanced(table.totals(number).bytes)
     finally:
         pool.shutdown(cancel_futures=True)
-    expected = set(
-        map(shard_name, [*table.with_samples(), *_being_appended(folder, manifest, table)])
-    )
+    own = [*table.with_samples(), *_being_appended(folder, manifest, table)]
+    expected = set(map(shard_name, own))
     return faults + [
-        f"{folder.label(name)} is not part of the dataset, but other readers would take it."
+        Fault(f"{folder.label(name)} is not part of the dataset, but other readers would take it.")
         for name in folder.names()
         if shard_number(name) is not None and name not in expected
     ]
@@ -48,31 +57,78 @@ def _being_appended(folder: Folder, manifest: Manifest, table: ShardTable) -> ra
 
 
 def _check(folder: Folder, table: ShardTable, number: int) -> list[str]:
-    faults = []
+    faults, index = [], None
     try:
-        table.index(number).check()
+        loaded = table.index(number)
+        loaded.check()
+        index = loaded
     except DatasetError as error:
         faults.append(str(error).splitlines()[0])
     totals, name = table.totals(number), shard_name(number)
     if not totals.samples:
         return faults
-    size = folder.size(name)
+    size, label = folder.size(name), folder.label(name)
     if size is None:
-        faults.append(f"{folder.label(name)} is missing.")
-    elif size != totals.bytes:
-        faults.append(f"{folder.label(name)} has {size:,} bytes, not {totals.bytes:,}.")
-    elif _checksum(folder, name, size) != totals.checksum:
-        faults.append(f"{folder.label(name)} fails its checksum.")
+        return [*faults, f"{label} is missing."]
+    if size != totals.bytes:
+        return [*faults, f"{label} has {size:,} bytes, not {totals.bytes:,}."]
+    tar = _Scan(folder, name, size)
+    harmed = list(_harmed_records(tar, index, number)) if index else []
+    where = ""
+    if index and harmed:
+        first = index.id_of(index.first_sample_of(harmed[0]))
+        where = f" in {len(harmed):,} of its {totals.records:,} records, first at sample {first!r}"
+    if tar.checksum() != totals.checksum:
+        faults.append(f"{label} fails its checksum{where}.")
+    elif harmed:
+        faults.append(f"{label} does not match its index{where}.")
     return faults
 
 
-def _checksum(folder: Folder, name: str, size: int) -> int | None:
-    digest = xxh3_64()
-    buffer = memoryview(bytearray(min(size, _CHUNK)))
-    try:
-        file = folder.open(name)
-        for offset in range(0, size, _CHUNK):
-            digest.update(buffer[: file.read_into(offset, buffer[: size - offset])])
-    except MissingFileError:
-        return None
-    return digest.intdigest()
+class _Scan:
+    """Reads a file once, from start to end."""
+
+    def __init__(self, folder: Folder, name: str, size: int) -> None:
+        self._file, self._size = folder.open(name), size
+        self._digest = xxh3_64()
+        self._held, self._read = b"", 0
+
+    def span(self, start: int, stop: int) -> memoryview:
+        """Nothing, if it begins before the last did or lies outside the file."""
+        if start < self._read - len(self._held) or stop > self._size:
+            return memoryview(b"")
+        while self._read < stop:
+            kept = self._held[len(self._held) - max(0, self._read - start) :]
+            self._held = kept + self._next(stop - self._read if start <= self._read else 0)
+        first = self._read - len(self._held)
+        return memoryview(self._held)[start - first : stop - first]
+
+    def checksum(self) -> int:
+        while self._read < self._size:
+            self._next(0)
+        return self._digest.intdigest()
+
+    def _next(self, least: int) -> bytes:
+        size = min(max(least, _CHUNK), self._size - self._read)
+        data = self._file.read(self._read, size).ljust(size, b"\0")
+        self._digest.update(data)
+        self._read += size
+        return data
+
+
+def _harmed_records(tar: _Scan, index: ShardIndex, number: int) -> Iterator[int]:
+    for record in range(index.totals.records):
+        key = record_key(number, record)
+        if not all(_matches(tar, key, name, index.place(name, record)) for name in index.members):
+            yield record
+
+
+def _matches(tar: _Scan, key: str, name: str, place: Place) -> bool:
+    """Whether a stock reader would find under this name the array that the index describes."""
+    path, prefix, size = f"{key}.{name}", b"", place.packed or place.size
+    if name != members.FIELDS:
+        path = f"{key}.{members.array_member(name)}{compression.SUFFIX if place.packed else ''}"
+        prefix = b"" if place.packed else members.npy_header(place.dtype.str, tuple(place.shape))
+    head = member_header(path, len(prefix) + size) + prefix
+    data = tar.span(place.offset - len(head), place.offset + size)
+    return data[: len(head)] == head and xxh3_64_intdigest(data[len(head) :]) == place.checksum

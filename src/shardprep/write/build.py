@@ -7,7 +7,7 @@ from contextlib import closing
 from shardprep.errors import JobError, ShardprepError, StorageError
 from shardprep.format.layout import index_name, shard_name
 from shardprep.storage import Folder, LocalFolder
-from shardprep.write import max_rejects
+from shardprep.write import max_rejects, repairs
 from shardprep.write.changes import describe_library_changes, refusal
 from shardprep.write.engines import run_tasks
 from shardprep.write.engines.tasks import Advanced, Built, Report, Task
@@ -39,6 +39,7 @@ def build(run: Run, folder: Folder, plan: Plan, *, repairing: bool = False) -> L
         )
     run.tell_warnings()
     _Building(run, folder, plan, ledger, repairing).go()
+    repairs.unmark(folder, ledger.damaged)
     run.shards_built += sum(ledger.shards[number].row.totals.samples > 0 for number in unfinished)
     return ledger
 
@@ -95,6 +96,7 @@ class _Building:
             self._strict,
             terms.compress,
             run.settings.remote_options(),
+            run.settings.seconds_per_input(run.recipe),
         )
         return run_tasks(assignment, self._tasks(), run.settings, run.site.locks)
 

@@ -10,6 +10,7 @@ from shardprep.format.shard_table import ShardRow, ShardTable
 from shardprep.interface import Rejection
 from shardprep.storage import Folder
 from shardprep.storage.parallel import map_requests
+from shardprep.write import repairs
 from shardprep.write.ledger import rejections_of
 from shardprep.write.plan import Terms, read_terms
 
@@ -43,13 +44,14 @@ class Edition:
             yield from rejections_of(self.folder, self.rows_of(job), self.terms[job].first_line)
 
     def missing(self) -> list[int]:
-        """The shards that lack a file, or have the wrong size."""
-        sizes = self.folder.sizes()
+        """The shards that lack a file, have the wrong size, or are marked as damaged."""
+        sizes, damaged = self.folder.sizes(), repairs.marked(self.folder)
         indexes = {f"{INDEX_FOLDER}/{name}" for name in self.folder.names(INDEX_FOLDER)}
         return [
             number
             for number in range(len(self.table))
-            if index_name(number) not in indexes
+            if number in damaged
+            or index_name(number) not in indexes
             or sizes.get(shard_name(number), 0) != self.table.totals(number).bytes
         ]
 

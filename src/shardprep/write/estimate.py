@@ -2,21 +2,24 @@
 
 import tempfile
 import time
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 
 from shardprep.format.layout import MANIFEST
 from shardprep.format.shard_writer import ShardWriter
-from shardprep.interface import Recipe, Survey
-from shardprep.storage import Folder
+from shardprep.interface import Encoder, Recipe, Survey
+from shardprep.storage import Folder, LocalFolder
 from shardprep.write.append import plan_append
 from shardprep.write.edition import Edition
+from shardprep.write.engines.tasks import pack_assignment
+from shardprep.write.guard import isolated_encoder
 from shardprep.write.output import refuse_foreign_folder
 from shardprep.write.plan import Plan
 from shardprep.write.planning import make_plan, scan_inputs
 from shardprep.write.progress import Progress
 from shardprep.write.run import Run
 from shardprep.write.settings import Settings
-from shardprep.write.shard import write_inputs
+from shardprep.write.shard import Assignment, write_inputs
 from shardprep.write.site import Site
 
 _MOST_TRIED = 64
@@ -70,16 +73,16 @@ def _estimate(
     share = len(plan.inputs_in(shards)) / plan.input_count
     positions = _spread(plan.input_count)
     inputs = [plan.paged[at] for at in (range(len(positions)) if survey.sequential else positions)]
-    encoder = recipe.encoder(source, survey)
     writer = ShardWriter(
         _Nowhere(), 0, blocks=recipe.blocks, numbered=recipe.numbered, compress=settings.compress
     )
-    start = time.monotonic()
-    tried = 0
-    # One at a time, so that no input is encoded that the trial then leaves out.
-    while tried < len(inputs) and (not tried or time.monotonic() - start < _SECONDS_TO_TRY):
-        tried += sum(write_inputs(writer, encoder, inputs[tried : tried + 1]))
-    seconds = time.monotonic() - start
+    with _encoder(recipe, source, survey, settings) as encoder:
+        start = time.monotonic()
+        tried = 0
+        # One at a time, so that no input is encoded that the trial then leaves out.
+        while tried < len(inputs) and (not tried or time.monotonic() - start < _SECONDS_TO_TRY):
+            tried += sum(write_inputs(writer, encoder, inputs[tried : tried + 1]))
+        seconds = time.monotonic() - start
     tried_weight = sum(item.weight for item in inputs[:tried] if item.problem is None)
     scale = share * (plan.weight / tried_weight if tried_weight else plan.input_count / tried)
     workers = min(settings.worker_count(), len(shards))
@@ -92,6 +95,17 @@ def _estimate(
         tried=writer.rows if recipe.numbered else tried,
         rejected=len(writer.rejections),
     )
+
+
+def _encoder(
+    recipe: Recipe, source: str, survey: Survey, settings: Settings
+) -> AbstractContextManager[Encoder]:
+    """Apart from the caller's process, which a crashing decoder would end."""
+    if (seconds := settings.seconds_per_input(recipe)) is None:
+        return nullcontext(recipe.encoder(source, survey))
+    nowhere, remote = LocalFolder(survey.scratch), settings.remote_options()
+    job = Assignment(recipe, source, survey, "", nowhere, False, settings.compress, remote, seconds)
+    return isolated_encoder(pack_assignment(job), seconds)
 
 
 def _spread(count: int) -> list[int]:

@@ -12,6 +12,7 @@ from shardprep.format.shard_table import ShardRow
 from shardprep.interface import Rejection
 from shardprep.storage import Folder
 from shardprep.storage.parallel import map_requests
+from shardprep.write import repairs
 from shardprep.write.plan import Plan
 
 
@@ -60,8 +61,10 @@ class Ledger:
         self.inputs = self.rejected = 0
         sizes, job = folder.sizes(), plan.terms.job
         indexed = self._own(folder.names(INDEX_FOLDER))
+        self.damaged = {number for number in repairs.marked(folder) if number in numbers}
         self.begun = {*indexed, *self._own(sizes)}
         """The shards of which there was some file."""
+        indexed = [number for number in indexed if number not in self.damaged]
         entries = map_requests(folder, lambda number: read_entry(folder, number, job), indexed)
         for number, entry in zip(indexed, entries, strict=True):
             if entry and sizes.get(shard_name(number), 0) == entry.row.totals.bytes:

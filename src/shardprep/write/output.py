@@ -20,6 +20,7 @@ from shardprep.format.layout import (
 from shardprep.format.manifest import has_manifest, read_manifest
 from shardprep.storage import Folder
 from shardprep.storage.parallel import map_requests
+from shardprep.write import repairs
 from shardprep.write.parts import remove_records
 from shardprep.write.plan import read_plan
 
@@ -75,6 +76,7 @@ def remove_dataset(folder: Folder) -> None:
     folder.remove(REJECTED)
     folder.remove(layout.table_name(0))
     remove_records(folder)
+    repairs.unmark(folder, repairs.marked(folder))
 
 
 def remove_beyond(folder: Folder, shards: int, edition: int) -> None:

@@ -11,12 +11,15 @@ from typing import Any, Literal, get_args
 
 from shardprep.errors import OptionError
 from shardprep.format.compression import Compression
+from shardprep.interface import Recipe
 from shardprep.interface.options import one_of, parse_size, whole_number
 from shardprep.storage import RemoteOptions
 from shardprep.write.parts import Part, parse_part
 
 OnError = Literal["skip", "fail"]
 Engine = Literal["local", "ray"]
+
+INPUT_TIMEOUT = 600.0
 
 _REJECTS = re.compile(r"([0-9]{1,15})|([0-9]{1,3}(?:\.[0-9]+)?)\s*%")
 _FEWEST_INPUTS_TO_JUDGE = 100
@@ -31,6 +34,7 @@ class Settings:
     overwrite: bool = False
     limit: int | None = None
     max_rejects: int | str | None = None
+    input_timeout: float = INPUT_TIMEOUT
     append: bool = False
     part: str | tuple[int, int] | None = None
     engine: Engine = "local"
@@ -48,11 +52,18 @@ class Settings:
             raise OptionError("give --append or --overwrite, not both.")
         if self.ray_address and self.engine != "ray":
             raise OptionError("--ray-address needs --engine ray.")
+        if isinstance(self.input_timeout, str) or not 0 < self.input_timeout < 10**6:
+            raise OptionError(
+                f"--input-timeout must be above 0 and below a million, not {self.input_timeout!r}."
+            )
         self.own_part()
         self.remote_options()
         self.worker_count()
         self.shard_bytes()
         self.allowed_rejections(0)
+
+    def seconds_per_input(self, recipe: Recipe) -> float | None:
+        return None if recipe.numbered else self.input_timeout + recipe.seconds_of_waiting
 
     def own_part(self) -> Part | None:
         return None if self.part is None else parse_part(self.part)

@@ -34,6 +34,8 @@ class Assignment:
     compress: Compression
     remote: RemoteOptions
     """For sources at URLs."""
+    seconds_per_input: float | None
+    """None where an input is a span of rows, of which no one could be blamed."""
 
 
 class RejectedInputError(JobError):
@@ -83,7 +85,7 @@ def write_inputs(writer: ShardWriter, encoder: Encoder, inputs: Sequence[Input])
     done = 0
     for group in _groups(inputs):
         # Decoding empties the processor's caches, so the writer's code is quicker run in bursts.
-        results: list[Iterable[Result]] = [_encode(encoder, item) for item in group]
+        results: list[Iterable[Result]] = [encode_input(encoder, item) for item in group]
         if len(group) > 1:
             results = list(map(list, results))
         for item, own in zip(group, results, strict=True):
@@ -107,7 +109,7 @@ def _groups(inputs: Sequence[Input]) -> Iterator[list[Input]]:
     yield group
 
 
-def _encode(encoder: Encoder, item: Input) -> Iterator[Result]:
+def encode_input(encoder: Encoder, item: Input) -> Iterator[Result]:
     try:
         if item.problem is not None:
             raise BadInputError(item.problem)

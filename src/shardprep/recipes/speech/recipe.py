@@ -69,6 +69,10 @@ class Speech(TokenizerRecipe):
         if self.preprocess_function is not None:
             self.settle("preprocess_function", name_of(self.preprocess_function))
 
+    @property
+    def seconds_of_waiting(self) -> float:
+        return self.command_timeout if self.allow_commands else 0.0
+
     def options(self) -> dict[str, Any]:
         options = super().options()
         options["preprocess"] = options.pop("preprocess_function")  # As the flag spells it.

@@ -1,26 +1,14 @@
-"""The local engine: worker processes on this machine.
+"""The local engine: worker processes on this machine."""
 
-`multiprocessing` would import the user's main script, and torch with it, in every worker.
-"""
-
-import json
-import os
-import signal
-import socket
-import subprocess
-import sys
 from collections.abc import Generator, Iterator
 from contextlib import suppress
-from multiprocessing.connection import Connection, wait
+from multiprocessing.connection import wait
 
 from shardprep.errors import JobError
+from shardprep.isolation import Child, describe_exit
 from shardprep.write.engines.tasks import Advanced, Failed, Report, Task, pack_assignment
 from shardprep.write.shard import Assignment
 
-_START = (
-    "import json, sys; sys.path[:] = json.loads(sys.argv[2]); "
-    "from shardprep.write.engines.worker import serve; serve(int(sys.argv[1]))"
-)
 # Workers are the parallelism. Libraries that start a thread per core would fight over the cores.
 _ONE_THREAD = {
     "OMP_NUM_THREADS": "1",
@@ -31,25 +19,11 @@ _ONE_THREAD = {
 }
 
 
-class _Worker:
+class _Worker(Child):
     task: Task
 
     def __init__(self, locks: tuple[int, ...]) -> None:
-        ours, theirs = socket.socketpair()
-        self.connection = Connection(ours.detach())
-        paths = json.dumps(list(map(str, sys.path)))
-        # The child inherits the mask, so Ctrl-C reaches the driver alone.
-        mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
-        try:
-            self._process = subprocess.Popen(
-                [sys.executable, "-P", "-c", _START, str(theirs.fileno()), paths],
-                stdin=subprocess.DEVNULL,
-                pass_fds=(theirs.fileno(), *locks),
-                env={**os.environ, **_ONE_THREAD},
-            )
-        finally:
-            theirs.close()
-            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        super().__init__("shardprep.write.engines.worker", locks, _ONE_THREAD)
         self._briefed = False
 
     def give(self, packed_assignment: bytes, task: Task) -> None:
@@ -60,18 +34,12 @@ class _Worker:
                 self.connection.send_bytes(packed_assignment)
             self.connection.send(task)
 
-    def stop(self) -> int:
-        self._process.kill()
-        self.connection.close()
-        return self._process.wait()
-
 
 def run_tasks(
     assignment: Assignment, tasks: Iterator[Task], workers: int, locks: tuple[int, ...]
 ) -> Generator[Report, None, None]:
     """Build shards, taking each task only when a worker is free. Closing this ends the workers."""
     busy: dict[object, _Worker] = {}
-    retried: set[int] = set()
     packed = pack_assignment(assignment)
 
     def start(task: Task) -> _Worker:
@@ -97,11 +65,11 @@ def run_tasks(
                     report: Report = worker.connection.recv()
                 except (EOFError, OSError):
                     status = busy.pop(connection).stop()
-                    if worker.task.shard in retried:
+                    if worker.task.guarded:
                         yield Failed(worker.task.shard, _explain_death(worker.task, status))
                     else:
-                        retried.add(worker.task.shard)
-                        start(worker.task).give(packed, worker.task)
+                        again = worker.task._replace(guarded=True)
+                        start(again).give(packed, again)
                     continue
                 yield report
                 if isinstance(report, Advanced):
@@ -116,7 +84,7 @@ def run_tasks(
 
 
 def _explain_death(task: Task, status: int) -> JobError:
-    how = f"signal {-status}, {signal.strsignal(-status)}" if status < 0 else f"status {status}"
+    how = describe_exit(status)
     return JobError(
         f"two workers died ({how}) on the inputs from {task.inputs[0].source} to "
         f"{task.inputs[-1].source}.\n"

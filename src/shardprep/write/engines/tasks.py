@@ -1,13 +1,14 @@
 """What a driver and its workers tell each other, and how a worker does a task."""
 
-import pickle
+import functools
+import signal
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple
 
-from shardprep import storage
 from shardprep.errors import JobError, ShardprepError
 from shardprep.interface import Encoder, Input
+from shardprep.write import guard
 from shardprep.write.ledger import Entry
 from shardprep.write.shard import Assignment, build_shard, recipe_fault
 
@@ -15,6 +16,8 @@ from shardprep.write.shard import Assignment, build_shard, recipe_fault
 class Task(NamedTuple):
     shard: int
     inputs: list[Input]
+    guarded: bool = False
+    """Set once a worker has died on it."""
 
 
 class Advanced(NamedTuple):
@@ -54,26 +57,31 @@ class Builder:
 
     def __init__(self, packed_assignment: bytes) -> None:
         self._packed_assignment = packed_assignment
-        self._ready: tuple[Assignment, Encoder] | None = None
-        self._context = ExitStack()
+
+    @functools.cached_property
+    def _assignment(self) -> Assignment:
+        return guard.unpack_assignment(self._packed_assignment)
+
+    @functools.cached_property
+    def _encoder(self) -> Encoder:
+        job = self._assignment
+        encoder = job.recipe.encoder(job.source, job.survey)
+        return guard.Alarmed(encoder, job.seconds_per_input) if job.seconds_per_input else encoder
 
     def build(self, task: Task, advanced: Callable[[int, int], None]) -> Built | Failed:
         """`advanced` hears the inputs done and rejected so far."""
         try:
-            return Built(
-                task.shard, build_shard(*self._prepare(), task.shard, task.inputs, advanced)
-            )
+            with self._encoder_for(task) as encoder:
+                entry = build_shard(self._assignment, encoder, task.shard, task.inputs, advanced)
         except ShardprepError as error:
             return Failed(task.shard, error)
         except Exception as error:
             return Failed(task.shard, recipe_fault(f"shard {task.shard}", error))
+        finally:
+            signal.setitimer(signal.ITIMER_REAL, 0)
+        return Built(task.shard, entry)
 
-    def _prepare(self) -> tuple[Assignment, Encoder]:
-        if self._ready is None:
-            assignment: Assignment = pickle.loads(self._packed_assignment)
-            self._context.enter_context(storage.use_options(assignment.remote))
-            self._ready = (
-                assignment,
-                assignment.recipe.encoder(assignment.source, assignment.survey),
-            )
-        return self._ready
+    def _encoder_for(self, task: Task) -> AbstractContextManager[Encoder]:
+        if task.guarded and (seconds := self._assignment.seconds_per_input):
+            return guard.isolated_encoder(self._packed_assignment, seconds)
+        return nullcontext(self._encoder)
