@@ -16,6 +16,6 @@ def prep(*arguments, status=0, **options):
 
 
 def contents(folder):
-    """Every file's bytes by relative path, but for the plan, which holds modification times."""
-    files = (path for path in folder.rglob("*") if path.is_file() and path.name != "plan.idx")
+    """Every file's bytes by relative path, but for the plans, which hold modification times."""
+    files = (path for path in folder.rglob("*") if path.is_file() and not path.match("plan*.idx"))
     return {path.relative_to(folder).as_posix(): path.read_bytes() for path in files}

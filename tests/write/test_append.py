@@ -208,3 +208,57 @@ def test_a_dry_run_of_an_append_counts_only_what_is_new(tmp_path):
     job = "naflex", tmp_path / "photos", tmp_path / "out"
     shardprep.prepare(*job, limit=2, max_patches=4)
     assert shardprep.estimate(*job, append=True, max_patches=4).inputs == 3
+
+
+def test_the_first_command_never_drops_appended_shards_for_want_of_a_manifest(finished):
+    grow(finished, "6.txt")
+    finished.run(append=True)
+    (finished.source / "6.txt").unlink()
+    (finished.out / "manifest.json").unlink()
+    before = contents(finished.out)
+    with pytest.raises(shardprep.JobError, match="has been appended to"):
+        finished.run()
+    assert contents(finished.out) == before
+
+
+def test_a_rebuild_that_comes_out_otherwise_replaces_nothing(finished):
+    (finished.out / "index/shard-000001.idx").unlink()
+    before = contents(finished.out)
+    finished.order("deny", "2.txt")
+    for append in (False, True):
+        with pytest.raises(shardprep.JobError, match=r"does not come out as it was \(2.txt"):
+            finished.run(append=append)
+    assert contents(finished.out) == before
+
+
+def test_an_append_that_gives_no_sample_fails_and_leaves_nothing_once_the_cause_is_gone(
+    finished, clean
+):
+    finished.spoil("9.txt")
+    with pytest.raises(shardprep.JobError, match="no new input gave a sample"):
+        finished.run(append=True)
+    (finished.source / "9.txt").unlink()
+    assert finished.run(append=True).added == 0
+    assert contents(finished.out) == clean
+
+
+def test_touching_a_rejected_input_gives_it_another_try(job):
+    job.order("deny", "1.txt")
+    job.run()
+    os.utime(job.source / "1.txt", (1, 1))
+    assert (job.run(append=True).added, job.encoded()) == (0, ["1.txt"])
+    job.release()
+    assert job.run(append=True).added == 1
+
+
+def test_the_order_of_columns_is_no_change_and_numbers_start_above_numeric_ids(tmp_path):
+    first, second = write_photos(tmp_path, 2)
+
+    def append(*rows):
+        options = {"data_root": tmp_path, "max_patches": 4, "append": True}
+        return shardprep.prepare("naflex", rows, tmp_path / "out", **options).added
+
+    append({"id": 0, "image_path": first, "a": 1})
+    assert append({"image_path": second, "a": 1, "b": 2}) == 1
+    assert append({"b": 2, "a": 1, "image_path": second}) == 0
+    assert ids_in(tmp_path / "out") == ["0", "1"]

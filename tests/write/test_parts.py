@@ -138,3 +138,35 @@ def test_a_part_that_does_not_exist_is_wrong_usage(job, part):
 def test_merge_of_a_folder_with_no_parts_says_what_it_is(tmp_path):
     assert "is not a dataset" in prep("merge", tmp_path / "nothing", status=1).stderr
     assert not (tmp_path / "nothing").exists()
+
+
+def test_parts_that_overwrite_never_keep_a_shard_of_inputs_that_have_changed(job):
+    for part in ("0/2", "1/2"):
+        job.run(part=part)
+    for name in ("0.txt", "4.txt"):
+        (job.source / name).write_text(f"NOTE {name}\n")
+    job.run(part="0/2", overwrite=True)
+    assert job.encoded() == NAMES[:2]
+    job.run()
+    assert job.encoded() == NAMES[2:]
+
+
+def test_an_overwrite_that_was_given_up_does_not_undo_a_later_append(finished):
+    finished.run(part="0/1", overwrite=True)
+    (finished.source / "6.txt").write_text("more")
+    assert "unfinished --overwrite" in finished.run(append=True).warnings[0]
+    with pytest.raises(shardprep.JobError, match="has changed since parts of an --overwrite ran"):
+        shardprep.merge(finished.out)
+    assert shardprep.info(finished.out)["samples"] == 7
+
+
+def test_a_merge_that_was_cut_short_before_its_swap_can_be_run_again(
+    finished, clean_doubled, monkeypatch
+):
+    finished.run(part="0/1", overwrite=True, copies=2)
+    monkeypatch.setattr("shardprep.write.staging.swap_in", None)
+    with pytest.raises(TypeError):
+        shardprep.merge(finished.out)
+    monkeypatch.undo()
+    shardprep.merge(finished.out)
+    assert contents(finished.out) == clean_doubled

@@ -4,8 +4,8 @@ from contextlib import suppress
 from dataclasses import replace
 
 from shardprep.errors import DatasetError, JobError, StorageError
-from shardprep.format.layout import index_name, plan_name, shard_name
-from shardprep.write import changes, output, parts
+from shardprep.format.layout import plan_name, shard_name
+from shardprep.write import changes, output, parts, staging
 from shardprep.write.build import build
 from shardprep.write.edition import Edition
 from shardprep.write.finish import finish
@@ -20,22 +20,30 @@ from shardprep.write.summing_up import summary_of_dataset, summary_of_part
 def append(run: Run) -> Summary:
     out, part = run.site.out, run.settings.own_part()
     edition = Edition(out)
-    plan = plan_append(run, edition)
-    _repair_what_can_be(run, edition)
-    if not plan.input_count:
-        return summary_of_dataset(run, edition.manifest, added=0)
-    output.refuse_to_replace_added_shards(out, plan.shards)
-    plan = _adopt(run, plan)
-    if part:
-        parts.write_record(out, part, parts.PartRecord(plan.terms, run.settings.max_rejects))
-    ledger = build(run, out, plan)
-    if part:
-        return summary_of_part(run, ledger)
-    manifest = finish(out, plan.terms, ledger, edition)
-    return summary_of_dataset(run, manifest, ledger, added=ledger.samples())
+    plan, retries = plan_append(run, edition)
+    run.survey.warnings += staging.unfinished(run.site.staging)
+    _repair(run, edition)
+    if plan.input_count:
+        output.refuse_to_replace_added_shards(out, plan.shards)
+        plan = _adopt(run, plan)
+        parts.drop_stale_shards(out, plan, part)
+        if part:
+            parts.write_record(out, part, parts.PartRecord(plan.terms, run.settings.max_rejects))
+        ledger = build(run, out, plan)
+        if part:
+            return summary_of_part(run, ledger)
+        if ledger.samples() or retries < plan.input_count:
+            manifest = finish(out, plan.terms, ledger, edition)
+            parts.remove_records(out)
+            return summary_of_dataset(run, manifest, ledger, added=ledger.samples())
+    if not part:
+        output.remove_beyond(out, len(edition.table), edition.manifest.appends)
+        parts.remove_records(out)
+    return summary_of_dataset(run, edition.manifest, added=0)
 
 
-def plan_append(run: Run, edition: Edition) -> Plan:
+def plan_append(run: Run, edition: Edition) -> tuple[Plan, int]:
+    """The plan, and how many of its inputs were rejected before and have only been touched."""
     recipe, survey, first = run.recipe, run.survey, edition.terms[0]
     # How many inputs a run takes, and how it cuts them, changes no sample.
     own = {**options_in(recipe, run.settings), "limit": first.limit, "shard_size": first.shard_size}
@@ -43,10 +51,11 @@ def plan_append(run: Run, edition: Edition) -> Plan:
     survey.earlier = [terms.mark for terms in edition.terms]
     inputs = scan_inputs(recipe, run.source, run.settings, survey, run.progress.scanned)
     if recipe.numbered:
-        plan = make_plan(recipe, inputs, run.settings, survey)
+        plan, retries = make_plan(recipe, inputs, run.settings, survey), 0
     else:
         new = NewInputs(recipe, edition)
         plan = make_plan(recipe, new.among(inputs, survey), run.settings, survey, new.taken_ids)
+        retries = new.retries
     _refuse(run, changes.describe_fact_changes(first, plan.terms))
     if plan.input_count and first.libraries != plan.terms.libraries:
         differences = changes.describe_library_changes(first.libraries, plan.terms.libraries)
@@ -57,7 +66,7 @@ def plan_append(run: Run, edition: Edition) -> Plan:
         first_shard=len(edition.table),
         first_line=0 if survey.continues is None else edition.lines_after(survey.continues),
     )
-    return replace(plan, terms=terms)
+    return replace(plan, terms=terms), retries
 
 
 def _refuse(run: Run, differences: list[str]) -> None:
@@ -67,7 +76,12 @@ def _refuse(run: Run, differences: list[str]) -> None:
             *(f"  {each}" for each in differences),
         ]
         raise JobError(
-            "\n".join([*lines, "Give the dataset's own options, which prep info shows."])
+            "\n".join(
+                [
+                    *lines,
+                    "Give the options that prep info shows, and a source of the same kind.",
+                ]
+            )
         )
 
 
@@ -77,7 +91,7 @@ def _adopt(run: Run, plan: Plan) -> Plan:
     with suppress(DatasetError):
         stored = read_plan(out, plan.terms.edition)
         if stored.terms == plan.terms:
-            return plan
+            return replace(plan, displaced=stored.displaced)
         if part and set(parts.recorded_parts(out)) - {part}:
             differences = changes.describe_changes(stored, plan)
             raise JobError(
@@ -85,38 +99,33 @@ def _adopt(run: Run, plan: Plan) -> Plan:
                 f"{'; '.join(differences) or 'its libraries differ'}.\nGive every part the same "
                 f"command, or delete {out.label(plan_name(plan.terms.edition))} to drop it."
             )
-    if not part:
+    if part:
+        plan = replace(plan, displaced=True)
+    else:
         output.remove_beyond(out, plan.shards.start, plan.terms.edition - 1)
     write_plan(out, plan)
     return plan
 
 
-def _repair_what_can_be(run: Run, edition: Edition) -> None:
+def _repair(run: Run, edition: Edition) -> None:
     missing = edition.missing()
     for job in edition.jobs:
         if lost := [number for number in missing if number in edition.shards_of(job)]:
             try:
-                repair(run, edition, job)
+                build(run, edition.folder, read_plan(edition.folder, job), edition)
             except (JobError, StorageError) as error:
                 raise JobError(
-                    f"{edition.folder.label(shard_name(lost[0]))} is missing, and this source "
-                    f"cannot rebuild it: {str(error).splitlines()[0]}\n"
-                    "Copy it again, or first rerun the command that made it."
+                    f"{_name_lost(edition, lost)}, and this source cannot rebuild it: "
+                    f"{str(error).splitlines()[0]}\nCopy it again, or first rerun the command that "
+                    "made it, on the source as it was then."
                 ) from error
 
 
-def repair(run: Run, edition: Edition, job: int) -> None:
-    """Rebuild one job's lost shards. The table stays as it is, so they must come out the same."""
-    folder = edition.folder
-    ledger = build(run, folder, read_plan(folder, job), repairing=True)
-    wrong = [
-        number for number, entry in ledger.shards.items() if entry.row != edition.table.row(number)
-    ]
-    for number in wrong:
-        folder.remove(shard_name(number))
-        folder.remove(index_name(number))
-    if wrong:
-        raise JobError(
-            f"{folder.label(shard_name(min(wrong)))} did not come out as it was.\n"
-            "Copy it again, or prepare the dataset anew with --overwrite."
-        )
+def still_missing(edition: Edition) -> list[str]:
+    """A warning, if there is reason for one."""
+    lost = edition.missing()
+    return [f"{_name_lost(edition, lost)}.\nRerun the --append that made it."] if lost else []
+
+
+def _name_lost(edition: Edition, shards: list[int]) -> str:
+    return f"{edition.folder.label(shard_name(shards[0]))} or its index is missing or damaged"

@@ -9,6 +9,7 @@ from shardprep.format.layout import index_name, shard_name
 from shardprep.storage import Folder, LocalFolder
 from shardprep.write import max_rejects, repairs
 from shardprep.write.changes import describe_library_changes, refusal
+from shardprep.write.edition import Edition
 from shardprep.write.engines import run_tasks
 from shardprep.write.engines.tasks import Advanced, Built, Report, Task
 from shardprep.write.ledger import Ledger
@@ -19,11 +20,11 @@ from shardprep.write.run import Run
 from shardprep.write.shard import Assignment, RejectedInputError
 
 
-def build(run: Run, folder: Folder, plan: Plan, *, repairing: bool = False) -> Ledger:
-    """The plan's shards, or the run's part of them. If `repairing`, a dataset has them already."""
+def build(run: Run, folder: Folder, plan: Plan, owner: Edition | None = None) -> Ledger:
+    """The plan's shards, or the run's part. If a dataset owns them, they must come out the same."""
     part = run.settings.own_part()
     ledger = Ledger(folder, plan, part.of(plan.shards) if part else plan.shards)
-    if not repairing and max_rejects.rejections_would_stop(plan, ledger, run.settings):
+    if not owner and max_rejects.rejections_would_stop(plan, ledger, run.settings):
         # A cure such as chmod changes no file's size or time, so only another try can show it.
         ledger.forget_rejections()
     unfinished = ledger.unfinished()
@@ -38,7 +39,7 @@ def build(run: Run, folder: Folder, plan: Plan, *, repairing: bool = False) -> L
             f"{run.site.out.label()} has {free / 1e9:,.1f} GB free."
         )
     run.tell_warnings()
-    _Building(run, folder, plan, ledger, repairing).go()
+    _Building(run, folder, plan, ledger, owner).go()
     repairs.unmark(folder, ledger.damaged)
     run.shards_built += sum(ledger.shards[number].row.totals.samples > 0 for number in unfinished)
     return ledger
@@ -53,10 +54,10 @@ class _Building:
     """Of several failures the earliest in input order is raised, whatever the workers' timing."""
 
     def __init__(
-        self, run: Run, folder: Folder, plan: Plan, ledger: Ledger, repairing: bool
+        self, run: Run, folder: Folder, plan: Plan, ledger: Ledger, owner: Edition | None
     ) -> None:
         self._run, self._folder, self._plan, self._ledger = run, folder, plan, ledger
-        self._repairing = repairing
+        self._owner = owner
         self._strict = run.settings.on_error == "fail"
         self._failures: dict[int, ShardprepError] = {}
         self._running: dict[int, Advanced] = {}
@@ -103,10 +104,11 @@ class _Building:
     def _tasks(self) -> Iterator[Task]:
         for number in itertools.takewhile(self._matters, self._ledger.unfinished()):
             # This try may end otherwise than the last, and the two must not mix.
-            if number in self._ledger.begun and not self._repairing:
+            if number in self._ledger.begun and not self._owner:
                 self._folder.remove(index_name(number))
                 self._folder.remove(shard_name(number))
-            yield Task(number, self._plan.shard_inputs(number))
+            expected = self._owner.table.row(number).index_checksum if self._owner else None
+            yield Task(number, self._plan.shard_inputs(number), expected)
 
     def _matters(self, number: int) -> bool:
         return not self._failures or number < min(self._failures)

@@ -12,6 +12,7 @@ from shardprep.write.plan import Plan, Terms
 
 OVERWRITE = "Pass --overwrite to replace it, or give another output folder."
 
+_UNFINISHED = f"Finish that job first, with its own command. {OVERWRITE}"
 _LOOK_AHEAD = 1000
 _COMPARABLE = ("recipe", "recipe_version", "limit")  # Only then do the inputs say anything more.
 
@@ -21,7 +22,7 @@ def same_job(old: Terms, new: Terms) -> bool:
 
 
 def refusal(fault: str, changes: list[str], finished: bool = False) -> JobError:
-    cure = OVERWRITE.replace("it,", "it, --append to add new inputs,") if finished else OVERWRITE
+    cure = OVERWRITE.replace("it,", "it, --append to add new inputs,") if finished else _UNFINISHED
     return JobError("\n".join([f"{fault}:", *(f"  {change}" for change in changes), cure]))
 
 

@@ -54,7 +54,7 @@ def estimate_job(
             refuse_foreign_folder(out)
         if out and settings.append and out.has(MANIFEST):
             run = Run(recipe, source, settings, progress, Site(out, scratch), survey)
-            plan = plan_append(run, Edition(out))
+            plan, _ = plan_append(run, Edition(out))
         else:
             scanned = scan_inputs(recipe, source, settings, survey, progress.scanned)
             plan = make_plan(recipe, scanned, settings, survey)

@@ -18,7 +18,6 @@ from shardprep.storage import Folder
 from shardprep.write import output
 from shardprep.write.edition import Edition
 from shardprep.write.ledger import Ledger
-from shardprep.write.parts import remove_records
 from shardprep.write.plan import Terms
 
 _COMPARED_AT_ONCE = 1 << 22
@@ -30,7 +29,9 @@ def finish(folder: Folder, terms: Terms, ledger: Ledger, before: Edition | None)
     The manifest alone names the table, so an append is not there until that is replaced.
     """
     if not ledger.samples():
-        raise JobError(f"no input gave a sample.\n{quote_rejections(folder, terms, ledger)}")
+        cure = "\nMend or remove them. The dataset is as it was." if before else ""
+        quoted = quote_rejections(folder, terms, ledger)
+        raise JobError(f"no {'new ' if before else ''}input gave a sample.\n{quoted}{cure}")
     rows, counts, earlier = list(ledger.leading().values()), ledger.counts(), []
     if before:
         rows[:0] = map(before.table.row, range(len(before.table)))
@@ -67,7 +68,6 @@ def finish(folder: Folder, terms: Terms, ledger: Ledger, before: Edition | None)
     _ensure(folder, MANIFEST, pack_manifest(manifest))
     if terms.edition > 1:  # The last one stays, for a reader that is between manifest and table.
         folder.remove(table_name(terms.edition - 2))
-    remove_records(folder)
     return manifest
 
 

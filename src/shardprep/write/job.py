@@ -5,12 +5,11 @@ from dataclasses import replace
 
 from shardprep import storage
 from shardprep.errors import DatasetError, JobError
-from shardprep.format.layout import MANIFEST, PLAN
-from shardprep.format.manifest import read_manifest
+from shardprep.format.layout import INDEX_FOLDER, MANIFEST, PLAN
 from shardprep.interface import Recipe, Survey
 from shardprep.storage import Folder
 from shardprep.write import output, parts, staging
-from shardprep.write.append import append, repair
+from shardprep.write.append import append, still_missing
 from shardprep.write.build import build
 from shardprep.write.changes import OVERWRITE, describe_changes, refusal, same_job
 from shardprep.write.edition import Edition
@@ -43,24 +42,26 @@ def _make(run: Run) -> Summary:
     if overwrite or not output.holds_own_shards(out):
         output.refuse_to_replace_added_shards(out, plan.shards)
     plan = _adopt(plan, folder, overwrite, part)
-    if staged and folder is out and staged.has(PLAN):
-        run.survey.warnings.append(
-            f"{staged.label()} holds an unfinished --overwrite.\n"
-            "Run that command again to finish it, or delete that folder to free its space."
-        )
-    finished = folder.has(MANIFEST)
-    if finished and _was_appended_to(folder):
-        edition = Edition(folder)
-        repair(run, edition, 0)
+    if folder is out:
+        run.survey.warnings += staging.unfinished(staged)
+    edition = _edition_in(folder)
+    if edition and edition.manifest.appends:
+        build(run, folder, plan, edition)
+        run.survey.warnings += still_missing(edition)
         return summary_of_dataset(run, edition.manifest)
-    if part and not finished:
-        parts.write_record(folder, part, parts.PartRecord(plan.terms, run.settings.max_rejects))
-    ledger = build(run, folder, plan, repairing=finished)
+    if not folder.has(MANIFEST):
+        parts.drop_stale_shards(folder, plan, part)
+    if part and (folder is staged or not folder.has(MANIFEST)):
+        replaces = staging.fingerprint_in(out) if folder is staged else None
+        record = parts.PartRecord(plan.terms, run.settings.max_rejects, replaces)
+        parts.write_record(folder, part, record)
+    ledger = build(run, folder, plan, edition)
     if part:
         return summary_of_part(run, ledger)
     manifest = finish(folder, plan.terms, ledger, None)
     if staged and folder is staged:
         staging.swap_in(staged, staged.out)
+    parts.remove_records(out)
     return summary_of_dataset(run, manifest, ledger)
 
 
@@ -91,13 +92,17 @@ def _begins_alike(first: Plan, stored: Plan) -> bool:
     return first.paged[0] == stored.paged[0] and fixed[0] == fixed[1]
 
 
-def _was_appended_to(folder: Folder) -> bool:
+def _edition_in(folder: Folder) -> Edition | None:
     try:
-        return read_manifest(folder).appends > 0
-    except DatasetError:
-        if output.later_plans(folder):  # Writing the first job's manifest would drop the rest.
-            raise
-        return False
+        return Edition(folder)
+    except DatasetError as error:
+        if output.later_plans(folder):
+            raise JobError(
+                f"{folder.label()} has been appended to, and has lost its manifest or its shard "
+                "table. This command would keep only the first job's samples.\n"
+                f"Copy those files again. {OVERWRITE}"
+            ) from error
+        return None
 
 
 def _adopt(plan: Plan, folder: Folder, overwrite: bool, part: parts.Part | None) -> Plan:
@@ -107,8 +112,10 @@ def _adopt(plan: Plan, folder: Folder, overwrite: bool, part: parts.Part | None)
     others = set(parts.recorded_parts(folder)) - {part} if part else set()
     replaceable = overwrite or not (begun or others)
     in_place = overwrite and folder.remote and folder.has(MANIFEST)
+    in_place = in_place or (overwrite and bool(output.later_plans(folder)))
     try:
-        stored = read_terms(folder)
+        earlier = read_plan(folder)
+        stored = earlier.terms
     except DatasetError as error:
         if not replaceable:
             raise JobError(
@@ -119,12 +126,14 @@ def _adopt(plan: Plan, folder: Folder, overwrite: bool, part: parts.Part | None)
         if not in_place and (
             stored == plan.terms or (same_job(stored, plan.terms) and not replaceable)
         ):
-            return replace(plan, terms=stored)
+            return replace(plan, terms=stored, displaced=earlier.displaced)
         if not replaceable:
-            changes = describe_changes(read_plan(folder), plan)
+            changes = describe_changes(earlier, plan)
             raise refusal(f"{folder.label()} holds another job", changes, folder.has(MANIFEST))
     if part:  # Others may be at work already. Each replaces its own shards, and merge the rest.
         folder.remove(MANIFEST)
+        output.remove_later_plans(folder, 0)
+        plan = replace(plan, displaced=bool(folder.names(INDEX_FOLDER)))
     else:
         output.remove_dataset(folder)
     write_plan(folder, plan)

@@ -6,7 +6,7 @@ from collections import Counter
 from shardprep.errors import DatasetError, JobError
 from shardprep.format.layout import MANIFEST, plan_name
 from shardprep.format.manifest import Manifest, read_manifest
-from shardprep.storage import Folder
+from shardprep.storage import WORK, Folder
 from shardprep.write import changes, parts, staging
 from shardprep.write.edition import Edition
 from shardprep.write.finish import finish
@@ -16,6 +16,7 @@ from shardprep.write.parts import Part, PartRecord
 from shardprep.write.plan import Plan, Terms, read_plan
 from shardprep.write.settings import Settings
 from shardprep.write.site import occupy
+from shardprep.write.staging import Staging
 
 _MOST_NAMED = 10
 
@@ -23,13 +24,13 @@ _MOST_NAMED = 10
 def merge_parts(out: Folder, max_rejects: int | str | None) -> Manifest:
     with occupy(out, None) as site:
         folder, staged = out, site.staging
-        if staged and parts.recorded_parts(staged) and not parts.recorded_parts(out):
+        if staged and parts.recorded_parts(staged):
+            _check_overwrite(staged)
             folder = staged
         records = parts.read_records(folder)
         before = Edition(folder) if folder.has(MANIFEST) else None
         edition = len(before.jobs) if before else 0
         if before and all(record.terms.edition < edition for record in records.values()):
-            parts.remove_records(folder)
             manifest = before.manifest
         elif not records or not folder.has(plan_name(edition)):
             read_manifest(folder)  # Its error says what the folder is instead.
@@ -46,7 +47,24 @@ def merge_parts(out: Folder, max_rejects: int | str | None) -> Manifest:
             manifest = finish(folder, plan.terms, ledger, before)
         if staged and folder is staged:
             staging.swap_in(staged, staged.out)
+        parts.remove_records(out)
         return manifest
+
+
+def _check_overwrite(staged: Staging) -> None:
+    """Parts of an --overwrite that was given up must not undo what came after."""
+    out, drop = staged.out, f"To drop the --overwrite, delete {staged.label()}."
+    if parts.recorded_parts(out):
+        raise JobError(
+            f"{out.label()} holds parts of an --overwrite and parts of an --append.\n"
+            f"{drop} To drop the --append, delete {out.label(WORK)}/part-*."
+        )
+    replaced = {record.replaces for record in parts.read_records(staged).values()}
+    if replaced != {staging.fingerprint_in(out)}:
+        raise JobError(
+            f"{out.label()} has changed since parts of an --overwrite ran.\n"
+            f"Run all those parts again to replace it all the same. {drop}"
+        )
 
 
 def _check_parts(

@@ -6,7 +6,7 @@ may have been sorted or renamed since, or hold just the new rows.
 
 import itertools
 import json
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
@@ -23,6 +23,7 @@ from shardprep.write.planning import Ids
 from shardprep.write.spill import KeyLog
 
 _NEW, _SAME, _TOUCHED, _CHANGED = range(4)
+_UNREADABLE = -1  # An input whose sample is in the dataset may have been deleted since.
 _REMARKS = {
     _CHANGED: "differ from the inputs that have their ids in the dataset",
     _TOUCHED: "have the id and size of an input in the dataset, but another modification time",
@@ -33,8 +34,8 @@ class NewInputs:
     def __init__(self, recipe: Recipe, edition: Edition) -> None:
         self._recipe = recipe
         self._log = KeyLog("position", "content", "times")
-        self._rejected: Counter[bytes] = Counter()
-        self._next_row = 0
+        self._rejected: defaultdict[tuple[bytes, int], list[int]] = defaultdict(list)
+        self._next_row = self._next_id = self.retries = 0
         self.taken_ids = Ids()
         for job in edition.jobs:
             plan = read_plan(edition.folder, job)
@@ -48,8 +49,10 @@ class NewInputs:
         key, content, times = self._describe(item)
         if item.row is not None:
             self._next_row = max(self._next_row, item.row + 1)
+        elif item.id.isascii() and item.id.isdecimal() and len(item.id) < 19:
+            self._next_id = max(self._next_id, int(item.id) + 1)
         if rejected:
-            self._rejected[key + b"%d" % content] += 1  # Once it changes, it gets another try.
+            self._rejected[key, content].append(times)  # Once touched, it gets another try.
         else:
             self._log.add(key, IN_THE_DATASET, content, times)
             self.taken_ids.add(item.id)
@@ -60,11 +63,14 @@ class NewInputs:
             listed.add_page(page)
             for item in page:
                 key, content, times = self._describe(item)
-                if self._rejected[key + b"%d" % content]:
-                    self._rejected[key + b"%d" % content] -= 1
-                    verdicts.append(_SAME)
+                if before := self._rejected.get((key, content)):
+                    touched = before.pop() != times
+                    self.retries += touched
+                    verdicts.append(_NEW if touched else _SAME)
                 else:
-                    self._log.add(key, len(verdicts), content, times)
+                    self._log.add(
+                        key, len(verdicts), _UNREADABLE if item.problem else content, times
+                    )
                     verdicts.append(_NEW)
         judged = np.frombuffer(verdicts, np.uint8)
         for rows in self._log.shares():
@@ -79,7 +85,7 @@ class NewInputs:
         return self._renumbered(itertools.compress(listed.inputs, (v == _NEW for v in verdicts)))
 
     def _renumbered(self, inputs: Iterator[Input]) -> Iterator[Input]:
-        numbers = itertools.count(self._next_row)
+        numbers = itertools.count(self._next_row or self._next_id)
         for old, together in itertools.groupby(inputs, lambda item: item.row):
             if old is None:
                 yield from together
@@ -93,11 +99,11 @@ class NewInputs:
         content = _digest(said)
         name = item.id if item.row is None else [item.id.removeprefix(str(item.row)), said]
         times = _digest([stamp.modified_ns for stamp in item.files])
-        return xxh3_128_digest(json.dumps(name).encode()), content, times
+        return xxh3_128_digest(json.dumps(name, sort_keys=True).encode()), content, times
 
 
 def _digest(value: Any) -> int:
-    return xxh3_64_intdigest(json.dumps(value).encode()) >> 1
+    return xxh3_64_intdigest(json.dumps(value, sort_keys=True).encode()) >> 1
 
 
 def _judge(rows: NDArray[Any], verdicts: NDArray[np.uint8]) -> None:
@@ -107,5 +113,6 @@ def _judge(rows: NDArray[Any], verdicts: NDArray[np.uint8]) -> None:
     twins = olds["key"].searchsorted(keys) + np.arange(len(keys)) - keys.searchsorted(keys)
     known = twins < olds["key"].searchsorted(keys, "right")
     scanned, olds = scanned[known], olds[twins[known]]
-    differences = [scanned[name] != olds[name] for name in ("content", "times")]
+    readable = scanned["content"] != _UNREADABLE
+    differences = [readable & (scanned[name] != olds[name]) for name in ("content", "times")]
     verdicts[scanned["position"]] = np.select(differences, [_CHANGED, _TOUCHED], _SAME)

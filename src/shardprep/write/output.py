@@ -92,6 +92,10 @@ def _remove(folder: Folder, shards: Iterable[int], last_edition: int) -> None:
 
     present = set(map(shard_number, [*folder.names(), *folder.names(INDEX_FOLDER)]))
     list(map_requests(folder, remove, (number for number in shards if number in present)))
+    remove_later_plans(folder, last_edition)
+
+
+def remove_later_plans(folder: Folder, last_edition: int) -> None:
     for edition in reversed(later_plans(folder)):
         if edition > last_edition:
             folder.remove(layout.table_name(edition))

@@ -61,6 +61,8 @@ class Plan:
     paged: PagedInputs
     table: str | None = None
     """If the source is one file, its size and time, by which a later part can trust this plan."""
+    displaced: bool = False
+    """Whether a part wrote it over another plan, whose shards may look like this one's."""
 
     @property
     def shards(self) -> range:
@@ -93,7 +95,12 @@ class Plan:
 
 def write_plan(folder: Folder, plan: Plan) -> None:
     """The pages follow the columns, so that neither side holds them all."""
-    header = {"terms": vars(plan.terms), "weight": plan.weight, "table": plan.table}
+    header = {
+        "terms": vars(plan.terms),
+        "weight": plan.weight,
+        "table": plan.table,
+        "displaced": plan.displaced,
+    }
     page_bounds = np.array(plan.paged.bounds) - plan.paged.bounds[0]
     columns = {"bounds": plan.bounds, "duplicates": plan.duplicates, "page_bounds": page_bounds}
     with folder.create(plan_name(plan.terms.edition)) as sink:
@@ -117,4 +124,12 @@ def read_plan(folder: Folder, edition: int = 0) -> Plan:
     terms, header = terms_in(file), file.header
     bounds = (file["page_bounds"] + file.end).tolist()
     paged = PagedInputs(folder.open(plan_name(edition)), bounds, file.label)
-    return Plan(terms, header["weight"], file["bounds"], file["duplicates"], paged, header["table"])
+    return Plan(
+        terms,
+        header["weight"],
+        file["bounds"],
+        file["duplicates"],
+        paged,
+        header["table"],
+        header["displaced"],
+    )

@@ -56,6 +56,7 @@ def build_shard(
     number: int,
     inputs: Sequence[Input],
     advanced: Callable[[int, int], None],
+    expected: int | None = None,
 ) -> Entry:
     """Publish the tar, then its index. `advanced` hears the inputs done and rejected so far."""
     folder, recipe = assignment.folder, assignment.recipe
@@ -72,6 +73,12 @@ def build_shard(
                 raise RejectedInputError(writer.rejections[0])
             advanced(done, len(writer.rejections))
         index = writer.finish(assignment.job)
+        if expected not in (None, packed_checksum(index)):
+            now = "".join(f" ({each.place}: {each.reason})" for each in writer.rejections[:1])
+            raise JobError(
+                f"{folder.label(shard_name(number))} does not come out as it was{now}.\n"
+                "Copy it again, or prepare the dataset anew with --overwrite."
+            )
         if not writer.totals.samples:
             raise _NoSampleError
     folder.write(index_name(number), index)

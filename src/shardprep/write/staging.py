@@ -4,10 +4,12 @@ import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from shardprep.errors import DatasetError
 from shardprep.format.layout import CARD, INDEX_FOLDER, MANIFEST, PLAN, REJECTED, shard_number
-from shardprep.format.manifest import has_manifest
-from shardprep.storage import WORK, LocalFolder
+from shardprep.format.manifest import has_manifest, read_manifest
+from shardprep.storage import WORK, Folder, LocalFolder
 from shardprep.write.output import remove_dataset
+from shardprep.write.parts import remove_records
 
 
 class Staging(LocalFolder):
@@ -28,6 +30,23 @@ class Staging(LocalFolder):
         self.remove_if_empty()
 
 
+def unfinished(staging: Staging | None) -> list[str]:
+    """A warning, if there is reason for one."""
+    if not staging or not staging.has(PLAN):
+        return []
+    return [
+        f"{staging.label()} holds an unfinished --overwrite.\n"
+        "Run that command again to finish it, or delete that folder to free its space."
+    ]
+
+
+def fingerprint_in(out: Folder) -> str | None:
+    try:
+        return read_manifest(out).fingerprint
+    except DatasetError:
+        return None
+
+
 def swap_has_begun(staging: Staging, out: LocalFolder) -> bool:
     return has_manifest(staging) and not out.has(MANIFEST)
 
@@ -38,6 +57,7 @@ def swap_in(staging: Staging, out: LocalFolder) -> None:
         if staging.has(PLAN):
             remove_dataset(out)
             staging.move(PLAN, out, PLAN)
+        remove_records(staging)  # Not before, or a merge that was cut short could not go on.
         if out.has(CARD):
             staging.remove(CARD)
         indexes = [f"{INDEX_FOLDER}/{name}" for name in staging.names(INDEX_FOLDER)]

@@ -16,6 +16,8 @@ from shardprep.write.shard import Assignment, build_shard, recipe_fault
 class Task(NamedTuple):
     shard: int
     inputs: list[Input]
+    expected: int | None = None
+    """The checksum of its index, if it is being rebuilt for a finished dataset."""
     guarded: bool = False
     """Set once a worker has died on it."""
 
@@ -72,7 +74,9 @@ class Builder:
         """`advanced` hears the inputs done and rejected so far."""
         try:
             with self._encoder_for(task) as encoder:
-                entry = build_shard(self._assignment, encoder, task.shard, task.inputs, advanced)
+                entry = build_shard(
+                    self._assignment, encoder, task.shard, task.inputs, advanced, task.expected
+                )
         except ShardprepError as error:
             return Failed(task.shard, error)
         except Exception as error:
