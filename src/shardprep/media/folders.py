@@ -21,22 +21,15 @@ def scan_folder(
     root: str, wanted: Callable[[str], bool], weight: int, survey: Survey
 ) -> Iterator[Input]:
     """An input for each wanted file, whose id is its relative path."""
-    for listed in list_files(root, survey):
-        if item := input_of(root, listed, wanted, weight):
-            yield item
-        else:
+    for path, stat in list_files(root, survey):
+        full = join_source(root, path)
+        if not wanted(full) and (stat or exists(full)):
             survey.passed_over += 1
-
-
-def input_of(root: str, listed: Listed, wanted: Callable[[str], bool], weight: int) -> Input | None:
-    path, stat = listed
-    full = join_source(root, path)
-    if not wanted(full) and (stat or exists(full)):
-        return None
-    try:
-        return Input(path, path, weight, (stamp_of(root, listed),))
-    except BadInputError as error:
-        return Input(path, path, problem=str(error))
+            continue
+        try:
+            yield Input(path, path, weight, (stamp_of(root, (path, stat)),))
+        except BadInputError as error:
+            yield Input(path, path, problem=str(error))
 
 
 def stamp_of(root: str, listed: Listed) -> FileStamp:

@@ -8,8 +8,8 @@ from typing import Literal, NamedTuple
 from shardprep.errors import BadInputError, OptionError, SourceError
 from shardprep.interface import Input, Survey
 from shardprep.media.archives import Archive, Scanned, is_archive, read_archive, scan_archive
-from shardprep.media.files import read_start, stamp_file
-from shardprep.media.folders import Listed, input_of, list_files, stamp_of
+from shardprep.media.files import exists, read_start, stamp_file
+from shardprep.media.folders import Listed, list_files, stamp_of
 from shardprep.media.images.formats import is_image_file, is_page_file
 from shardprep.media.in_flight import in_order
 from shardprep.media.patterns import matches, split_pattern
@@ -101,19 +101,22 @@ def scan_files(source: ImageSource, search: Search, weight: int, survey: Survey)
 
 def _examine(root: str, search: Search, weight: int, listed: Listed) -> Scanned:
     path = listed[0]
-    if not search.by_name(path) and is_archive(path):
-        try:
-            stamp = stamp_of(root, listed)
-        except BadInputError as error:
-            return Scanned([Found(Input(path, path, problem=str(error)))])
+    named = search.by_name(path)
+    packed = not named and is_archive(path)
+    if not named and not packed:
+        full = join_source(root, path)
+        if not _wanted(search, full) and (listed[1] or exists(full)):
+            return Scanned([], 1)
+    try:
+        stamp = stamp_of(root, listed)
+    except BadInputError as error:
+        return Scanned([Found(Input(path, path, problem=str(error)))])
+    if packed:
         return scan_archive(read_archive(join_source(root, path), stamp, search), weight)
-    item = input_of(root, listed, is_page_file if search.pdfs else is_image_file, weight)
-    if item is None:
-        return Scanned([], 1)
-    if search.measure and not item.problem and is_url(root):
-        read = functools.partial(read_start, join_source(root, path), item.files[0])
-        return Scanned([Found(item, search.measured(read))])
-    return Scanned([Found(item)])
+    measure = None
+    if search.measure and is_url(root):
+        measure = search.measured(functools.partial(read_start, join_source(root, path), stamp))
+    return Scanned([Found(Input(path, path, weight, (stamp,)), measure)])
 
 
 def _wanted(search: Search, path: str) -> bool:

@@ -117,7 +117,9 @@ def local_copy(path: str, scratch: str) -> str:
 
 def join_source(root: str, path: str) -> str:
     """As `os.path.join`, so a URL or an absolute path stands for itself."""
-    if "://" in path and (is_url(path) or path.startswith("file://")):
+    if "://" not in path and "://" not in root:
+        return os.path.join(root, path)
+    if is_url(path) or path.startswith("file://"):
         return local_path(path)
     if is_url(root) and not path.startswith("/"):
         return urls.resolve(root, path)
