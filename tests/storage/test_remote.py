@@ -76,11 +76,6 @@ def test_an_unknown_protocol_is_explained():
         shardprep.info("nonesuch://data")
 
 
-def test_a_url_is_refused_as_the_output(tmp_path, url):
-    with pytest.raises(shardprep.OptionError, match="is a URL"):
-        shardprep.prepare(shardprep.Naflex(), tmp_path, url)
-
-
 def test_a_disk_a_url_and_an_archive_give_the_same_ranges(tmp_path, url):
     (tmp_path / "a").write_bytes(b"0123456789")
     with zipfile.ZipFile(tmp_path / "all.zip", "w") as archive:

@@ -2,6 +2,8 @@ import pytest
 from PIL import Image
 
 import shardprep
+from shardprep.api.sources import located
+from shardprep.interface import Survey
 from shardprep.recipes.docs import encode
 from tests.commands import prep
 from tests.corpora import picture, write_photos
@@ -66,7 +68,11 @@ def test_rows_that_share_a_page_decode_it_once_wherever_they_stand(folder, tmp_p
     cut_tiles = encode.cut_tiles
     monkeypatch.setattr(encode, "cut_tiles", lambda *given: decoded.append(1) or cut_tiles(*given))
     samples = [{"image_path": folder / "a.tif", "page": 1 + row % 2} for row in range(6)]
-    assert shardprep.estimate(small_recipe(tmp_path), samples).tried == 6
+    with located(small_recipe(tmp_path), samples) as (recipe, source):
+        survey = Survey(scratch=str(tmp_path / "scratch"))
+        inputs = list(recipe.scan(source, survey))
+        encoder = recipe.encoder(source, survey)
+        assert len([list(encoder(item)) for item in inputs]) == 6
     assert len(decoded) == 2
     shardprep.prepare(small_recipe(tmp_path), samples, tmp_path / "out", workers=2, shard_size=1)
     assert list(shades(tmp_path / "out").values()) == [0, 128] * 3
