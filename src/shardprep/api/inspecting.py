@@ -81,10 +81,10 @@ def verify(
     faults = find_faults(folder, advanced)
     if repair:
         repairs.mark(folder, {fault.shard for fault in faults if fault.shard is not None})
-    surplus = any(fault.shard is None for fault in faults)
+    surplus = any(fault.surplus for fault in faults)
     if surplus or (faults and not repair):
         cures = ["Move away what is not part of it."] if surplus else []
-        if any(fault.shard is not None for fault in faults):
+        if not all(fault.surplus for fault in faults):
             first = (
                 "" if repair else "Copy those files again. Or run prep verify --repair, and then "
             )

@@ -9,6 +9,7 @@ from typing import Any
 
 from shardprep.api.recipes import recipe_of
 from shardprep.errors import OptionError
+from shardprep.format.assets import StoredAssets
 from shardprep.interface import Recipe
 from shardprep.interface.options import parse_size, whole_number
 from shardprep.read.catalog import Catalog
@@ -57,6 +58,7 @@ def open(
     folder = open_folder(path, RemoteOptions(storage_options, timeout, retries))
     catalog = Catalog(folder, cache)
     made_by = recipe_of(catalog.manifest, folder.label(), recipe)
+    made_by = made_by.with_assets(StoredAssets(folder, catalog.manifest.assets))
     return Dataset(catalog, made_by, options, max_open_files)
 
 

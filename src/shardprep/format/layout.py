@@ -7,6 +7,7 @@ CARD = "README.md"
 REJECTED = "rejected.jsonl"
 INDEX_FOLDER = "index"
 PLAN = f"{INDEX_FOLDER}/plan.idx"
+ASSETS = f"{INDEX_FOLDER}/assets.idx"
 
 _NUMBERED = re.compile(r"shard-([0-9]{6,})\.(?:tar|idx)")
 _LATER_PLAN = re.compile(r"plan-([1-9][0-9]{0,8})\.idx")

@@ -38,6 +38,8 @@ class Manifest:
     """A digest of the recipe, its options, and the inputs and shards of the latest job."""
     fingerprint: str
     """The checksum of the shard table, and through it of every index and shard."""
+    assets: str = ""
+    """The checksum of the file of assets, if there is one."""
 
 
 def pack_manifest(manifest: Manifest) -> bytes:
@@ -73,11 +75,14 @@ def read_manifest(folder: Folder) -> Manifest:
     # The options decide how samples are normalised, so a changed digit would be a silent misread.
     if content.pop("checksum", None) != _checksum(content):
         raise damaged(label, "it fails its checksum")
+    content.setdefault("assets", "")
     for name, hint in typing.get_type_hints(Manifest).items():
         if not isinstance(content.get(name), typing.get_origin(hint) or hint):
             raise damaged(label, f"its entry {name!r} is missing or of the wrong type")
     if not re.fullmatch(r"[0-9a-f]{16}", content["fingerprint"]):
         raise damaged(label, "its fingerprint is not 16 hexadecimal digits")
+    if not re.fullmatch(r"([0-9a-f]{16})?", content["assets"]):
+        raise damaged(label, "the checksum of its assets is not 16 hexadecimal digits")
     return Manifest(**{field.name: content[field.name] for field in dataclasses.fields(Manifest)})
 
 

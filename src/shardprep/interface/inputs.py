@@ -44,6 +44,8 @@ class Survey:
     """`--shard-size`, which an input of many rows should not exceed."""
     facts: dict[str, Any] = field(default_factory=dict)
     """JSON values for the encoder and the collator. The manifest keeps them."""
+    assets: dict[str, bytes] = field(default_factory=dict)
+    """Small files for readers, such as a tokenizer. Add them before the first input."""
     for_workers: Any = None
     """Anything else that the encoder needs, such as a tokenizer. It is pickled, never stored."""
     rows: int | None = None

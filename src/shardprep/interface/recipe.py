@@ -84,6 +84,10 @@ class Recipe(metaclass=RecipeType):
         """The recipe that made a dataset."""
         return cls(**options)
 
+    def with_assets(self, assets: Mapping[str, bytes]) -> Self:
+        """The restored recipe, told of its dataset's assets. Each is read when it is looked up."""
+        return self
+
     def options(self) -> dict[str, Any]:
         """The options as the manifest records them."""
         recorded = {

@@ -8,6 +8,7 @@ from xxhash import xxh3_64, xxh3_64_intdigest
 
 from shardprep.errors import DatasetError
 from shardprep.format import compression, members
+from shardprep.format.assets import StoredAssets
 from shardprep.format.columns import ColumnFile
 from shardprep.format.layout import plan_name, record_key, shard_name, shard_number
 from shardprep.format.manifest import Manifest, read_manifest
@@ -24,6 +25,7 @@ class Fault(NamedTuple):
     message: str
     shard: int | None = None
     """The shard that rebuilding would mend."""
+    surplus: bool = False
 
 
 def find_faults(folder: Folder, advanced: Callable[[int], object]) -> list[Fault]:
@@ -31,6 +33,10 @@ def find_faults(folder: Folder, advanced: Callable[[int], object]) -> list[Fault
     manifest = read_manifest(folder)
     table = ShardTable(folder, manifest)
     faults = []
+    try:
+        StoredAssets(folder, manifest.assets).check()
+    except DatasetError as error:
+        faults.append(Fault(str(error).splitlines()[0]))
     pool = ThreadPoolExecutor(_THREADS)
     try:
         checks = pool.map(lambda number: _check(folder, table, number), range(len(table)))
@@ -41,8 +47,9 @@ def find_faults(folder: Folder, advanced: Callable[[int], object]) -> list[Fault
         pool.shutdown(cancel_futures=True)
     own = [*table.with_samples(), *_being_appended(folder, manifest, table)]
     expected = set(map(shard_name, own))
+    stray = "is not part of the dataset, but other readers would take it."
     return faults + [
-        Fault(f"{folder.label(name)} is not part of the dataset, but other readers would take it.")
+        Fault(f"{folder.label(name)} {stray}", surplus=True)
         for name in folder.names()
         if shard_number(name) is not None and name not in expected
     ]

@@ -6,6 +6,7 @@ from dataclasses import replace
 from shardprep.errors import DatasetError, JobError, StorageError
 from shardprep.format.layout import plan_name, shard_name
 from shardprep.write import changes, output, parts, staging
+from shardprep.write.assets import ensure_assets
 from shardprep.write.build import build
 from shardprep.write.edition import Edition
 from shardprep.write.finish import finish
@@ -22,6 +23,7 @@ def append(run: Run) -> Summary:
     edition = Edition(out)
     plan, retries = plan_append(run, edition)
     run.survey.warnings += staging.unfinished(run.site.staging)
+    ensure_assets(out, plan.terms.assets, run.survey)
     _repair(run, edition)
     if plan.input_count:
         output.refuse_to_replace_added_shards(out, plan.shards)
@@ -62,6 +64,7 @@ def plan_append(run: Run, edition: Edition) -> tuple[Plan, int]:
         survey.warnings.append(f"the new samples may differ slightly: {'; '.join(differences)}.")
     terms = replace(
         plan.terms,
+        assets=first.assets,
         edition=len(edition.jobs),
         first_shard=len(edition.table),
         first_line=0 if survey.continues is None else edition.lines_after(survey.continues),

@@ -54,6 +54,7 @@ def finish(folder: Folder, terms: Terms, ledger: Ledger, before: Edition | None)
         appends=terms.edition,
         job=terms.job,
         fingerprint=f"{packed_checksum(table):016x}",
+        assets=terms.assets,
     )
     if before:
         manifest = dataclasses.replace(manifest, libraries=before.manifest.libraries)

@@ -5,11 +5,12 @@ from dataclasses import replace
 
 from shardprep import storage
 from shardprep.errors import DatasetError, JobError
-from shardprep.format.layout import INDEX_FOLDER, MANIFEST, PLAN
+from shardprep.format.layout import ASSETS, INDEX_FOLDER, MANIFEST, PLAN
 from shardprep.interface import Recipe, Survey
 from shardprep.storage import Folder
 from shardprep.write import output, parts, staging
 from shardprep.write.append import append, still_missing
+from shardprep.write.assets import ensure_assets
 from shardprep.write.build import build
 from shardprep.write.changes import OVERWRITE, describe_changes, refusal, same_job
 from shardprep.write.edition import Edition
@@ -42,6 +43,7 @@ def _make(run: Run) -> Summary:
     if overwrite or not output.holds_own_shards(out):
         output.refuse_to_replace_added_shards(out, plan.shards)
     plan = _adopt(plan, folder, overwrite, part)
+    ensure_assets(folder, plan.terms.assets, run.survey)
     if folder is out:
         run.survey.warnings += staging.unfinished(staged)
     edition = _edition_in(folder)
@@ -132,6 +134,8 @@ def _adopt(plan: Plan, folder: Folder, overwrite: bool, part: parts.Part | None)
             raise refusal(f"{folder.label()} holds another job", changes, folder.has(MANIFEST))
     if part:  # Others may be at work already. Each replaces its own shards, and merge the rest.
         folder.remove(MANIFEST)
+        if not plan.terms.assets:
+            folder.remove(ASSETS)
         output.remove_later_plans(folder, 0)
         plan = replace(plan, displaced=bool(folder.names(INDEX_FOLDER)))
     else:

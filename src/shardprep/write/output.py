@@ -74,6 +74,7 @@ def remove_dataset(folder: Folder) -> None:
     if folder.has(CARD) and is_unedited_card(folder.read(CARD)):
         folder.remove(CARD)
     folder.remove(REJECTED)
+    folder.remove(layout.ASSETS)
     folder.remove(layout.table_name(0))
     remove_records(folder)
     repairs.unmark(folder, repairs.marked(folder))

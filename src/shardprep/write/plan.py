@@ -42,11 +42,14 @@ class Terms:
     first_shard: int = 0
     first_line: int = 0
     """The lines before its first, if it goes on in a file that has grown."""
+    assets: str = ""
+    """Their checksum. They shape no sample, so they are no part of `job`."""
 
     @property
     def job(self) -> str:
         """A digest that is the same for a copy of the source, and on any machine."""
         lasting = {**vars(self), "times_digest": None, "libraries": None, "mark": None}
+        del lasting["assets"]
         return xxh3_64_hexdigest(json.dumps(lasting, sort_keys=True).encode())
 
 

@@ -12,6 +12,7 @@ from xxhash import xxh3_128_digest
 
 from shardprep.errors import SourceError
 from shardprep.format import compression
+from shardprep.format.assets import assets_checksum
 from shardprep.format.ids import encode_id
 from shardprep.interface import Input, Recipe, Survey
 from shardprep.write.cuts import cut_shards
@@ -80,6 +81,7 @@ def make_plan(
         inputs_digest=writer.content_digest.hexdigest(),
         times_digest=writer.times_digest.hexdigest(),
         mark=json.loads(json.dumps(survey.mark)),
+        assets=assets_checksum(survey.assets),
     )
     chunks = (
         np.frombuffer(weights.read(start, _WEIGHT_BYTES_AT_ONCE), np.int64)

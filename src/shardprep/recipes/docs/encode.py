@@ -55,6 +55,8 @@ class DocsEncoder:
             "length": [len(prompt.ids)],
             "tiles": [len(tiles)],
             "answer_start": [prompt.answer_start],
+            "truncated": [prompt.truncated],
+            "cut_at": [prompt.cut_at],
         }
         yield Record([item.id], arrays, fields, columns)
         yield Tally(prompt.counts)

@@ -6,7 +6,6 @@ import numpy as np
 
 from shardprep.interface import Sample
 from shardprep.media.single_image import ImageLike, picture_of
-from shardprep.media.text import load_same_tokenizer
 from shardprep.recipes.docs.collate import DocsCollator
 from shardprep.recipes.docs.prompts import Prompter
 from shardprep.recipes.docs.recipe import Docs
@@ -15,7 +14,7 @@ from shardprep.recipes.docs.tiles import cut_tiles
 
 @functools.lru_cache(maxsize=4)
 def _prompter(recipe: Docs) -> Prompter:
-    return Prompter(recipe, load_same_tokenizer(recipe.tokenizer, recipe.fingerprint))
+    return Prompter(recipe, recipe.tokenizer_spec())
 
 
 def sample_of(recipe: Docs, image: ImageLike, text: str, page: int, normalize: bool) -> Sample:

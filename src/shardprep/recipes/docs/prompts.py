@@ -12,6 +12,10 @@ class Prompt(NamedTuple):
     answer_start: int
     """The loss is on the ids from here on, but for the image's."""
     counts: dict[str, bool]
+    truncated: int
+    """How many ids were lost."""
+    cut_at: int
+    """Where they would have stood."""
 
 
 class Prompter:
@@ -69,7 +73,8 @@ class Prompter:
             "truncated_texts": len(ids) > room,
             "nothing_to_learn": set(learnt) <= {self._image},
         }
-        return Prompt([*ids[:room], *tail], answer_start, counts)
+        kept = ids[:room]
+        return Prompt([*kept, *tail], answer_start, counts, len(ids) - len(kept), len(kept))
 
     def _expanded(self, ids: list[int], tiles: int) -> tuple[list[int], bool]:
         if not self._recipe.image_tokens_per_tile:

@@ -16,7 +16,8 @@ from shardprep.media.image_sources import ImageSource, check_source, image_sourc
 from shardprep.media.images import count_pages, count_pages_read
 from shardprep.media.input_files import place_of
 from shardprep.media.search import PLACE, Found, Search
-from shardprep.media.text import TokenizerSpec, load_same_tokenizer
+from shardprep.media.text import TokenizerSpec
+from shardprep.media.text.stored import tokenizer_assets
 from shardprep.recipes.docs.prompts import Prompter
 from shardprep.recipes.docs.recipe import Docs
 from shardprep.recipes.docs.rows import answer_column, payload_of
@@ -37,7 +38,8 @@ def page_key(item: Input) -> int:
 
 
 def scan(recipe: Docs, source: str, survey: Survey) -> Iterator[Input]:
-    tokenizer = load_same_tokenizer(recipe.tokenizer, recipe.fingerprint)
+    tokenizer = recipe.tokenizer_spec()
+    survey.assets.update(tokenizer_assets(tokenizer))
     survey.facts.update(Prompter(recipe, tokenizer).facts)
     survey.for_workers = scanned = Scanned(tokenizer, array("Q"))
     images = image_source(source, recipe.data_root)

@@ -10,7 +10,8 @@ from xxhash import xxh3_64_hexdigest
 from shardprep.errors import BadInputError, JobError, OptionError, ShardprepError
 from shardprep.interface import Input, Record, Survey, Tally
 from shardprep.media.audio import Audio
-from shardprep.media.text import TokenizerSpec, load_same_tokenizer
+from shardprep.media.text import TokenizerSpec
+from shardprep.media.text.stored import tokenizer_assets
 from shardprep.recipes.speech import values
 from shardprep.recipes.speech.fields import Field, Kind, list_fields
 from shardprep.recipes.speech.finishing import Finisher
@@ -32,7 +33,7 @@ def source_options(recipe: Speech) -> SourceOptions:
 
 
 def tokenizer_of(recipe: Speech) -> TokenizerSpec | None:
-    return load_same_tokenizer(recipe.tokenizer, recipe.fingerprint) if recipe.tokenizer else None
+    return recipe.tokenizer_spec() if recipe.tokenizer else None
 
 
 def scan(recipe: Speech, folder: str, survey: Survey) -> Iterator[Input]:
@@ -42,6 +43,7 @@ def scan(recipe: Speech, folder: str, survey: Survey) -> Iterator[Input]:
     if tokenizer:
         survey.facts["tokenizer_fingerprint"] = tokenizer.fingerprint
         survey.facts["vocab_size"] = tokenizer.vocab_size
+        survey.assets.update(tokenizer_assets(tokenizer))
     if recipe.preprocess_function:
         code = source_of(name_of(recipe.preprocess_function))
         survey.facts["preprocess_module"] = xxh3_64_hexdigest(code)
@@ -71,6 +73,8 @@ def _kinds(recipe: Speech, finisher: Finisher, item: Input, survey: Survey) -> d
             ) from error
         if unknown := set(recipe.tokenize) - kinds.keys():
             raise OptionError(f"--tokenize {min(unknown)} is not among {', '.join(kinds)}.")
+        if recipe.tokenizer:
+            survey.facts["tokenized"] = sorted(finisher.tokenized)
         return kinds
     texts = [name for name, data_type in survey.facts["sources"] if data_type == "text"]
     if recipe.tokenizer and (
@@ -80,6 +84,8 @@ def _kinds(recipe: Speech, finisher: Finisher, item: Input, survey: Survey) -> d
             "--tokenizer needs a source of the type text, and those are: "
             f"{', '.join(texts) or 'none'}.\nName one with --tokenize, or leave --tokenizer out."
         )
+    if recipe.tokenizer:
+        survey.facts["tokenized"] = sorted(filter(finisher.tokenizes, texts))
     for name, data_type in survey.facts["sources"]:
         stays_text = data_type == "text" and not finisher.tokenizes(name)
         kinds[name] = "text" if stays_text else "turns" if data_type == "rttm" else "array"

@@ -26,6 +26,8 @@ class Finisher:
         function = recipe.preprocess_function
         self._function = import_function(name_of(function)) if function else None
         self._tokens = TextEncoder(tokenizer, _CACHE_BYTES) if tokenizer else None
+        self.tokenized: set[str] = set()
+        """The fields that it has turned into ids so far."""
 
     def __call__(self, utterance_id: str, loaded: Mapping[str, Any]) -> Stored:
         if self._function:
@@ -55,6 +57,7 @@ class Finisher:
         elif isinstance(value, str):
             if not (self._tokens and self.tokenizes(name)):
                 return "text", value
+            self.tokenized.add(name)
             value = self._tokens.encode([value.encode()], _ALL_TOKENS)[0]
         try:
             return "array", values.narrowed(np.atleast_1d(value))

@@ -16,6 +16,7 @@ from shardprep.media.tables.prefetcher import Fetch, Prefetcher
 from shardprep.media.tables.remote import check_stamp, hide_secrets, hiding_secrets
 from shardprep.media.tables.text_file import stamp_table
 from shardprep.media.text import TextEncoder, gather_ragged
+from shardprep.media.text.stored import tokenizer_assets
 from shardprep.recipes.triples.framing import Framed, Framing, make_framing
 from shardprep.recipes.triples.recipe import Triples
 from shardprep.recipes.triples.sources import Rows, Span, TripleSource, examine, find_remainder
@@ -56,6 +57,7 @@ def scan(recipe: Triples, path: str, survey: Survey) -> Iterator[Input]:
         if survey.shard_size:
             span_rows = max(1, min(span_rows, survey.shard_size // row_bytes // 4))
         survey.facts.update(framing.facts, nway=source.nway, scores=source.scored)
+        survey.assets.update(tokenizer_assets(framing.spec))
         survey.warnings += framing.warnings + [hide_secrets(w, given) for w in source.warnings]
         survey.for_workers = Scanned(source, framing, source.files, block_rows)
         survey.sequential, survey.rows = source.sequential, 0
@@ -120,12 +122,14 @@ class TriplesEncoder:
             queries = framing.queries(self._texts, rows.queries)
             passages = framing.passages(self._texts, rows.passages)
             counts.update(
-                truncated_queries=queries.truncated, truncated_passages=passages.truncated
+                truncated_queries=int(np.count_nonzero(queries.truncated)),
+                truncated_passages=int(np.count_nonzero(passages.truncated)),
             )
+            lost = np.column_stack([queries.truncated, passages.truncated.reshape(-1, source.nway)])
             arrays = interleave(queries, passages)
             if rows.scores is not None:
                 arrays["scores"] = np.array(rows.scores, np.float32).reshape(-1, source.nway)
-            yield from _blocks(np.asarray(rows.numbers), arrays, block_rows)
+            yield from _blocks(np.asarray(rows.numbers), arrays, lost.astype(np.uint32), block_rows)
         yield Tally(counts, rows.lines)
 
 
@@ -139,11 +143,14 @@ def interleave(queries: Framed, passages: Framed) -> dict[str, NDArray[Any]]:
     return {"tokens": tokens, "lengths": lengths.astype(np.uint16)}
 
 
-def _blocks(rows: NDArray[Any], arrays: dict[str, NDArray[Any]], size: int) -> Iterator[Record]:
+def _blocks(
+    rows: NDArray[Any], arrays: dict[str, NDArray[Any]], truncated: NDArray[Any], size: int
+) -> Iterator[Record]:
     count = max(1, round(len(rows) / size))
     first_tokens = np.concatenate([[0], np.cumsum(arrays["lengths"].sum(1, dtype=np.int64))])
     longest = arrays["lengths"][:, 1:].max(1)
     for start, stop in itertools.pairwise(len(rows) * part // count for part in range(count + 1)):
         block = {name: array[start:stop] for name, array in arrays.items()}
         block["tokens"] = arrays["tokens"][first_tokens[start] : first_tokens[stop]]
-        yield Record(rows[start:stop], block, columns={"length": longest[start:stop]})
+        columns = {"length": longest[start:stop], "truncated": truncated[start:stop]}
+        yield Record(rows[start:stop], block, columns=columns)

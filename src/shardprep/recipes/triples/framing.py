@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardprep.errors import OptionError
-from shardprep.media.text import TextEncoder, TokenizerSpec, gather_ragged, load_same_tokenizer
+from shardprep.media.text import TextEncoder, TokenizerSpec, gather_ragged
 from shardprep.recipes.triples.recipe import Triples
 
 _SPARE_TOKEN = re.compile(r"[\[<]\|?(unused|extra_id|reserved).*[\]>]|\[[QD]\] ?", re.IGNORECASE)
@@ -26,7 +26,8 @@ class Framed(NamedTuple):
     tokens: NDArray[Any]
     """The texts end to end."""
     lengths: NDArray[np.int64]
-    truncated: int
+    truncated: NDArray[np.int64]
+    """How many word pieces each text lost."""
 
 
 @dataclass(frozen=True)
@@ -56,11 +57,11 @@ def _framed(frame: Frame, pieces: NDArray[Any], counts: NDArray[np.int64]) -> Fr
     starts[:], lengths[:] = (0, 0, head), (head, 0, tail)
     starts[:, 1], lengths[:, 1] = head + tail + np.cumsum(kept) - kept, kept
     tokens = gather_ragged(values, starts.ravel(), lengths.ravel())
-    return Framed(tokens, head + kept + tail, int((counts > frame.room).sum()))
+    return Framed(tokens, head + kept + tail, counts - kept)
 
 
 def make_framing(recipe: Triples) -> Framing:
-    spec = load_same_tokenizer(recipe.tokenizer, recipe.fingerprint)
+    spec = recipe.tokenizer_spec()
     warnings: list[str] = []
     query_marker = _marker_id(spec, "--query-marker", recipe.query_marker, warnings)
     doc_marker = _marker_id(spec, "--doc-marker", recipe.doc_marker, warnings)
