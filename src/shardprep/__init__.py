@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from shardprep.api.inspecting import info, verify, write_shape_files
     from shardprep.api.lightning import PatchDataModule as PatchDataModule
     from shardprep.api.reading import Dataset, Loader, Mix, loader, mix, open
+    from shardprep.api.show import show
     from shardprep.api.writing import Estimate, Progress, Summary, estimate, merge, prepare
     from shardprep.cli.own_recipe import command
     from shardprep.interface import (
@@ -80,6 +81,7 @@ __all__ = [
     "mix",
     "open",
     "prepare",
+    "show",
     "verify",
     "write_image",
     "write_shape_files",
@@ -91,6 +93,7 @@ _LAZY = {
     "shardprep.api.espnet": ("ESPnetDataset",),
     "shardprep.api.inspecting": ("info", "verify", "write_shape_files"),
     "shardprep.api.reading": ("Dataset", "Loader", "Mix", "loader", "mix", "open"),
+    "shardprep.api.show": ("show",),
     "shardprep.api.writing": ("Estimate", "Progress", "Summary", "estimate", "merge", "prepare"),
     "shardprep.cli.own_recipe": ("command",),
     "shardprep.interface": (

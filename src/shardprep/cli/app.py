@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 import shardprep
-from shardprep.cli import docs, inspecting, merge, naflex, patches, speech, triples
+from shardprep.cli import docs, inspecting, merge, naflex, patches, show, speech, triples
 from shardprep.cli.job import recipe_command
 from shardprep.cli.messages import show_error
 
@@ -26,6 +26,7 @@ app.command()(recipe_command(triples.triples))
 app.command()(merge.merge)
 app.command()(inspecting.info)
 app.command()(inspecting.verify)
+app.command()(show.show)
 
 
 def _show_version(asked: bool) -> None:

@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Self
 from shardprep.interface.collator import Collator
 from shardprep.interface.definition import RecipeType, option_fields
 from shardprep.interface.inputs import Input, Survey
+from shardprep.interface.preview import Previewer
 from shardprep.interface.records import Encoder
 
 Facts = Mapping[str, Any]
@@ -62,6 +63,10 @@ class Recipe(metaclass=RecipeType):
     @abstractmethod
     def collator(self) -> Callable[..., Collator]:
         """The collator's class. It is given the recipe, the facts and the reader's options."""
+
+    def previewer(self, facts: Facts) -> Previewer | None:
+        """What `prep show` draws of a sample. Without one, it goes by shapes and types."""
+        return None
 
     def libraries(self) -> dict[str, str]:
         """The versions of the libraries that shape the stored bytes."""

@@ -5,10 +5,12 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import TYPE_CHECKING, ClassVar
 
-from shardprep.interface import LOCATION, Collator, Encoder, Input, Sample, Survey
+from shardprep.interface import LOCATION, Collator, Encoder, Facts, Input, Sample, Survey
 from shardprep.interface.options import flag, one_of, whole_number
+from shardprep.interface.preview import Previewer
 from shardprep.media.image_recipe import ImageRecipe, PerChannel, per_channel
 from shardprep.media.tokenizer_recipe import TokenizerRecipe
 from shardprep.recipes.docs.schemes import SCHEMES, Scheme, Tiling
@@ -100,6 +102,11 @@ class Docs(TokenizerRecipe, ImageRecipe):
         from shardprep.recipes.docs.collate import DocsCollator
 
         return DocsCollator
+
+    def previewer(self, facts: Facts) -> Previewer:
+        from shardprep.recipes.docs.preview import preview
+
+        return partial(preview, self, facts)
 
     def libraries(self) -> dict[str, str]:
         from importlib.metadata import version

@@ -5,10 +5,12 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from typing import TYPE_CHECKING, ClassVar, get_args
 
-from shardprep.interface import LOCATION, Collator, Encoder, Input, Sample, Survey
+from shardprep.interface import LOCATION, Collator, Encoder, Facts, Input, Sample, Survey
 from shardprep.interface.options import one_of, whole_number
+from shardprep.interface.preview import Previewer
 from shardprep.media.image_recipe import ImageRecipe, PerChannel, per_channel
 from shardprep.recipes.naflex.grids import GridRule
 
@@ -58,6 +60,11 @@ class Naflex(ImageRecipe):
         from shardprep.recipes.naflex.collate import NaflexCollator
 
         return NaflexCollator
+
+    def previewer(self, facts: Facts) -> Previewer:
+        from shardprep.recipes.naflex.preview import preview
+
+        return partial(preview, self)
 
     def preprocess(
         self, image: Image | bytes | str | os.PathLike[str], *, normalize: bool = True

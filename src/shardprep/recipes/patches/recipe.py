@@ -5,11 +5,13 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, ClassVar
 
 from shardprep.errors import OptionError
-from shardprep.interface import Collator, Encoder, Input, Sample, Survey
+from shardprep.interface import Collator, Encoder, Facts, Input, Sample, Survey
 from shardprep.interface.options import flag, whole_number
+from shardprep.interface.preview import Previewer
 from shardprep.media.image_recipe import ImageRecipe
 
 if TYPE_CHECKING:
@@ -99,6 +101,11 @@ class Patches(ImageRecipe):
         from shardprep.recipes.patches.collate import PatchesCollator
 
         return PatchesCollator
+
+    def previewer(self, facts: Facts) -> Previewer:
+        from shardprep.recipes.patches.preview import preview
+
+        return partial(preview, self, facts)
 
     def report(self, counts: Mapping[str, int]) -> list[str]:
         if not (tested := counts.get("patches_tested")):

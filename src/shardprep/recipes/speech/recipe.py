@@ -6,11 +6,13 @@ import math
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, ClassVar, Self
 
 from shardprep.errors import OptionError
 from shardprep.interface import LOCATION, Collator, Encoder, Facts, Input, Sample, Survey
 from shardprep.interface.options import flag, whole_number
+from shardprep.interface.preview import Previewer
 from shardprep.media.tokenizer_recipe import TokenizerRecipe
 from shardprep.recipes.speech.user_function import UserFunction, name_of
 
@@ -103,6 +105,11 @@ class Speech(TokenizerRecipe):
         from shardprep.recipes.speech.collate import SpeechCollator
 
         return SpeechCollator
+
+    def previewer(self, facts: Facts) -> Previewer:
+        from shardprep.recipes.speech.preview import preview
+
+        return partial(preview, facts)
 
     def libraries(self) -> dict[str, str]:
         from shardprep.media.audio import library_versions

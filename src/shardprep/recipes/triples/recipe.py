@@ -5,11 +5,13 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import TYPE_CHECKING, ClassVar
 
 from shardprep.errors import OptionError
-from shardprep.interface import LOCATION, Collator, Encoder, Input, Sample, Survey
+from shardprep.interface import LOCATION, Collator, Encoder, Facts, Input, Sample, Survey
 from shardprep.interface.options import flag, parse_size, whole_number
+from shardprep.interface.preview import Previewer
 from shardprep.media.tokenizer_recipe import TokenizerRecipe
 
 if TYPE_CHECKING:
@@ -81,6 +83,11 @@ class Triples(TokenizerRecipe):
         from shardprep.recipes.triples.collate import TriplesCollator
 
         return TriplesCollator
+
+    def previewer(self, facts: Facts) -> Previewer:
+        from shardprep.recipes.triples.preview import preview
+
+        return partial(preview, self, facts)
 
     def libraries(self) -> dict[str, str]:
         from importlib.metadata import version

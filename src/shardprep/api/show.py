@@ -1,0 +1,107 @@
+"""`shardprep.show`."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+from shardprep.api.own_recipes import BUILT_IN
+from shardprep.api.recipes import recipe_of
+from shardprep.errors import DatasetError, OptionError
+from shardprep.format.assets import StoredAssets
+from shardprep.format.layout import ASSETS
+from shardprep.interface import Recipe
+from shardprep.interface.definition import defined_recipes
+from shardprep.interface.options import whole_number
+from shardprep.interface.preview import Panel, Picture, Previewer
+from shardprep.read.catalog import Catalog
+from shardprep.showing import destination, samples, unknown
+from shardprep.showing.page import draw_card, draw_page
+from shardprep.showing.sheet import draw_sheet, draw_strip
+from shardprep.showing.summary import draw_summary
+from shardprep.showing.vocabulary import Vocabulary
+from shardprep.storage import Location, RemoteOptions, open_folder
+
+_USUAL_COUNT, _MOST = 24, 1000
+
+Previews = Iterator[tuple[str, list[Panel]]]
+
+
+def show(
+    path: Location,
+    out: Location | None = None,
+    *,
+    count: int | None = None,
+    ids: str | Iterable[str] = (),
+    seed: int = 0,
+    storage_options: Mapping[str, Any] | None = None,
+) -> str:
+    """Write samples of a dataset, as a model will see them, to one file. Returns its path.
+
+    Args:
+        out: A `.html` page, or a `.png` contact sheet. By default NAME.html in the working folder,
+            which replaces only an earlier page.
+        count: How many samples, spread over the dataset. By default 24.
+        ids: These samples instead.
+        seed: Picks other samples. Live jitter is that of a loader with this seed, in epoch 0.
+    """
+    wanted = list(dict.fromkeys(map(str, [ids] if isinstance(ids, str | int) else ids)))
+    if wanted and count is not None:
+        raise OptionError("give --count or --id, not both.")
+    count = len(wanted) or (_USUAL_COUNT if count is None else count)
+    count = whole_number("the count of ids" if wanted else "--count", count, 1, _MOST)
+    seed = whole_number("--seed", seed, -(2**63))
+    folder = open_folder(path, RemoteOptions(storage_options))
+    catalog, name = Catalog(folder), destination.name_of(folder)
+    manifest = catalog.manifest
+    file = (
+        destination.default_file(folder) if out is None else destination.given_file(os.fspath(out))
+    )
+    positions = [samples.position_of(catalog, each) for each in wanted]
+    positions = positions or samples.spread(manifest.samples, count, seed)
+    shown = f"{len(positions):,} of {manifest.samples:,} samples"
+    previews = _previews(catalog, positions, seed)
+    if file.lower().endswith(".png"):
+        strips = [draw_strip(*each, len(positions)) for each in _pictures(catalog, previews)]
+        content = draw_sheet(f"{name}: {manifest.recipe}, {shown}", strips)
+    else:
+        vocabulary = Vocabulary(StoredAssets(folder, manifest.assets), folder.label(ASSETS))
+        cards = [draw_card(*each, vocabulary, len(positions)) for each in previews]
+        if not wanted and len(positions) < manifest.samples:
+            shown += f", spread over the dataset with seed {seed}"
+        summary = draw_summary(name, manifest, f"{shown}, rebuilt from the shards.")
+        content = draw_page(name, summary, cards)
+    destination.write_whole(file, content)
+    return file
+
+
+def _previewer(catalog: Catalog) -> Previewer:
+    manifest = catalog.manifest
+    kind = BUILT_IN.get(manifest.recipe) or defined_recipes().get(manifest.recipe, Recipe)
+    if kind.previewer is Recipe.previewer:
+        return unknown.preview
+    return recipe_of(manifest, catalog.folder.label()).previewer(manifest.facts) or unknown.preview
+
+
+def _previews(catalog: Catalog, positions: Sequence[int], seed: int) -> Previews:
+    preview, recipe = _previewer(catalog), catalog.manifest.recipe
+    for sample_id, sample in samples.read_samples(catalog, positions, seed):
+        try:
+            panels = list(preview(sample))
+        except (AttributeError, LookupError, TypeError, ValueError) as error:
+            if recipe not in BUILT_IN:
+                raise
+            raise DatasetError(
+                f"the sample {sample_id!r} of {catalog.folder.label()} is not as prep {recipe} "
+                f"writes them ({error!r}).\nPrepare the dataset again with --overwrite."
+            ) from error
+        yield sample_id, panels
+
+
+def _pictures(catalog: Catalog, previews: Previews) -> Iterator[tuple[str, list[Picture]]]:
+    for sample_id, panels in previews:
+        if not (pictures := [panel for panel in panels if isinstance(panel, Picture)]):
+            raise OptionError(
+                f"a contact sheet needs pictures, and the {catalog.manifest.recipe} samples of "
+                f"{catalog.folder.label()} have none.\nGive -o a name that ends in .html."
+            )
+        yield sample_id, pictures

@@ -1,0 +1,1 @@
+"""From a recipe's panels to a page or a contact sheet."""

@@ -1,0 +1,97 @@
+"""One HTML file that needs no other, and runs nothing."""
+
+import base64
+import hashlib
+import json
+from collections.abc import Iterable, Sequence
+
+from shardprep.interface import preview
+from shardprep.interface.preview import Panel, Picture, Text
+from shardprep.showing import plots
+from shardprep.showing.markup import Drawn, Html, element, joined, shortened, void
+from shardprep.showing.pictures import draw_picture
+from shardprep.showing.sounds import draw_sound
+from shardprep.showing.style import STYLE
+from shardprep.showing.tokens import draw_tokens
+from shardprep.showing.vocabulary import Vocabulary
+
+SIGNATURE = '<!doctype html><meta charset="utf-8"><meta name="generator" content="shardprep show">'
+
+_PAGE_BYTES = 6_000_000  # Of pictures, sounds and tokens, before base64.
+_MOST_PANELS = 256
+_LONGEST_TEXT, _LONGEST_NAME = 2000, 300
+_WIDE = (preview.Sound, preview.HeatMap, preview.SpeakerTurns, preview.Tokens)
+
+
+def draw_page(title: str, summary: Html, cards: Iterable[Html]) -> bytes:
+    digest = base64.b64encode(hashlib.sha256(STYLE.encode()).digest()).decode()
+    policy = (
+        f"default-src 'none'; img-src data:; media-src data:; style-src 'sha256-{digest}'; "
+        "base-uri 'none'; form-action 'none'"
+    )
+    page = joined(
+        Html(SIGNATURE),
+        void("meta", **{"http-equiv": "Content-Security-Policy"}, content=policy),
+        void("meta", name="viewport", content="width=device-width"),
+        void("link", rel="icon", href="data:,"),
+        element("title", "".join(filter(str.isprintable, title))),
+        element("style", Html(STYLE)),
+        summary,
+        element("main", *cards),
+    )
+    return page.source.encode()
+
+
+def draw_card(sample_id: str, panels: Sequence[Panel], vocabulary: Vocabulary, cards: int) -> Html:
+    """One of so many `cards`, which share the page's bytes."""
+    shown = panels[:_MOST_PANELS]
+    heavy = sum(isinstance(panel, (Picture, *_WIDE)) for panel in shown)
+    pictures, rows, ways = [], [], dict[str, list[str]]()
+    for panel in shown:
+        drawn = _draw(panel, vocabulary, _PAGE_BYTES // cards // max(1, heavy))
+        name = shortened(panel.name, _LONGEST_NAME)
+        label = element("bdi", name), " ", element("small", drawn.detail)
+        if isinstance(panel, Picture):
+            pictures.append(
+                element("figure", drawn.body, element("figcaption", *label), tabindex=0)
+            )
+        else:
+            rows.append(element("div", element("dt", *label), element("dd", drawn.body)))
+        if drawn.reduced:
+            ways.setdefault(drawn.reduced, []).append(name)
+    notes = [f"{', '.join(names)}: {way}" for way, names in ways.items()]
+    notes += [f"{len(panels) - len(shown):,} more fields left out"] if panels[len(shown) :] else []
+    return element(
+        "article",
+        element("h2", shortened(sample_id, _LONGEST_NAME)),
+        *([element("div", *pictures, class_="pictures")] if pictures else []),
+        element("dl", *rows),
+        *([element("footer", f"Reduced for this page. {'; '.join(notes)}.")] if notes else []),
+        class_="wide" if any(map(_is_wide, shown)) else None,
+    )
+
+
+def _is_wide(panel: Panel) -> bool:
+    if isinstance(panel, Picture):
+        return not panel.grid and panel.pixels.shape[1] > 256
+    return isinstance(panel, _WIDE)
+
+
+def _draw(panel: Panel, vocabulary: Vocabulary, room: int) -> Drawn:
+    match panel:
+        case Picture():
+            return draw_picture(panel, room)
+        case preview.Sound():
+            return draw_sound(panel, room)
+        case preview.HeatMap():
+            return plots.draw_heat_map(panel, room)
+        case preview.SpeakerTurns():
+            return plots.draw_turns(panel)
+        case preview.Tokens():
+            return draw_tokens(panel, vocabulary, room)
+        case preview.Numbers():
+            return plots.draw_numbers(panel)
+        case Text(value=value):
+            text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+            body = element("div", shortened(text, _LONGEST_TEXT), class_="text", dir="auto")
+            return Drawn(body, reduced="only its start" if len(text) > _LONGEST_TEXT else "")
