@@ -1,66 +1,34 @@
 """The Ray engine: a task for each shard. Ray places them, and retries those whose node is lost."""
 
-import functools
+import importlib.util
 import os
+import sys
 from collections.abc import Generator, Iterator
-from contextlib import contextmanager
-from typing import Any
+from contextlib import closing
 
-from shardprep.errors import JobError, OptionError
-from shardprep.write.engines.tasks import Builder, Built, Failed, Report, Task, pack_assignment
+from shardprep.errors import OptionError
+from shardprep.write.engines import ray_process
+from shardprep.write.engines.ray_briefing import brief, pack_task
+from shardprep.write.engines.tasks import Report, Task
 from shardprep.write.settings import Settings
 from shardprep.write.shard import Assignment
-
-_RETRIES = 3
 
 
 def run_tasks(
     assignment: Assignment, tasks: Iterator[Task], settings: Settings
 ) -> Generator[Report, None, None]:
-    with _cluster(settings) as ray:
-        packed = ray.put(pack_assignment(assignment))
-        build = ray.remote(num_cpus=1, max_retries=_RETRIES)(_build)
-        pending: dict[Any, int] = {}
-        try:
-            while True:
-                room = settings.workers or 2 * max(1, int(ray.cluster_resources().get("CPU", 0)))
-                while len(pending) < room and (task := next(tasks, None)):
-                    pending[build.remote(packed, task)] = task.shard
-                if not pending:
-                    return
-                (done,), _ = ray.wait(list(pending))
-                shard = pending.pop(done)
-                try:
-                    yield ray.get(done)
-                except ray.exceptions.RayError as error:
-                    yield Failed(shard, JobError(f"Ray could not build shard {shard}: {error}"))
-        finally:
-            for unfinished in pending:
-                ray.cancel(unfinished, force=True)
+    if importlib.util.find_spec("ray") is None:
+        raise OptionError("--engine ray needs an extra: pip install 'shardprep[ray]'")
+    briefing, packed_tasks = brief(assignment), map(pack_task, tasks)
+    most = None if settings.workers is None else settings.worker_count()
+    if "ray" in sys.modules and sys.modules["ray"].is_initialized():
+        from shardprep.write.engines.ray_dispatch import Dispatch
 
-
-@contextmanager
-def _cluster(settings: Settings) -> Iterator[Any]:
-    try:
-        import ray
-    except ImportError:
-        raise OptionError("--engine ray needs an extra: pip install 'shardprep[ray]'") from None
-    if ray.is_initialized():
-        yield ray
+        with closing(Dispatch(briefing, packed_tasks, most).reports()) as reports:
+            yield from filter(None, reports)
         return
-    os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
-    if address := settings.ray_address or os.environ.get("RAY_ADDRESS"):
-        ray.init(address)
+    address = settings.ray_address or os.environ.get("RAY_ADDRESS")
+    if address and address != "local":
+        yield from ray_process.on_cluster(address, briefing, packed_tasks, most)
     else:
-        ray.init("local", num_cpus=settings.worker_count(), include_dashboard=False)
-    try:
-        yield ray
-    finally:
-        ray.shutdown()
-
-
-_builder_for = functools.lru_cache(1)(Builder)
-
-
-def _build(packed_assignment: bytes, task: Task) -> Built | Failed:
-    return _builder_for(packed_assignment).build(task, lambda inputs, rejected: None)
+        yield from ray_process.on_this_machine(settings.worker_count(), briefing, packed_tasks)

@@ -1,0 +1,140 @@
+"""Handing shards to a Ray that is connected, a bounded number at a time."""
+
+import pickle
+import re
+import time
+from collections.abc import Generator, Iterator
+from contextlib import suppress
+from typing import Any
+
+import ray
+from ray.exceptions import NodeDiedError, OutOfMemoryError, RayError, WorkerCrashedError
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from shardprep.errors import JobError, ShardprepError
+from shardprep.write.engines.local import _ONE_THREAD
+from shardprep.write.engines.ray_briefing import Briefing, pack_task, unpack_task
+from shardprep.write.engines.ray_functions import scratch_remover, shard_builder
+from shardprep.write.engines.tasks import Failed, Report, Task
+
+# Few at first, as an input that hangs its decoder costs a time-out for each.
+_RETRIES, _GUARDED_RETRIES = 1, 3
+_TICK_SECONDS = 0.2
+_SECONDS_TO_TIDY = 5.0
+_SECONDS_WITHOUT_A_CPU = 5.0
+_SECONDS_TO_REPLACE_ALL_NODES = 120.0
+_FEWEST_WAITING = 16
+_STARTED_BY_HAND = re.compile(r"node_[0-9a-f]{56}")
+
+
+class Dispatch:
+    def __init__(self, briefing: Briefing, tasks: Iterator[bytes], most: int | None) -> None:
+        self._briefing, self._tasks, self._most = briefing, tasks, most
+        self._pending: dict[Any, bytes] = {}
+        self._cpus, self._next_count = 0, 0.0
+        self._cpus_due = time.monotonic() + _SECONDS_WITHOUT_A_CPU
+        # Ray gives each set of variables new workers. Its dashboard shows them, so none is secret.
+        self._runtime_env = {"env_vars": {**_ONE_THREAD, "SHARDPREP_RUN": briefing.run}}
+        self._build = self._remote(shard_builder(briefing), num_cpus=1, max_retries=_RETRIES)
+        # As an object, which Ray neither logs nor shows, and sends to each node once.
+        self._stored_briefing = ray.put(pickle.dumps(briefing))
+
+    def reports(self) -> Generator[Report | None, None, None]:
+        """None is a tick with nothing to report. Closing this ends the tasks."""
+        try:
+            while True:
+                self._count_cpus()
+                # Tasks that wait keep the workers busy, and show an autoscaler that there is more.
+                room = self._most or self._cpus + max(self._cpus, _FEWEST_WAITING)
+                while len(self._pending) < room and (task := next(self._tasks, None)):
+                    self._submit(self._build, task)
+                if not self._pending:
+                    return
+                yield from map(self._report, ended) if (ended := self._ended()) else [None]
+        finally:
+            with suppress(RayError):
+                self._tidy()
+
+    def _remote(self, function: Any, **options: Any) -> Any:
+        return ray.remote(runtime_env=self._runtime_env, **options)(function)
+
+    def _submit(self, build: Any, task: bytes) -> None:
+        self._pending[build.remote(self._stored_briefing, task)] = task
+
+    def _ended(self) -> list[Any]:
+        pending = list(self._pending)
+        ray.wait(pending, timeout=_TICK_SECONDS)
+        return ray.wait(pending, num_returns=len(pending), timeout=0)[0]
+
+    def _report(self, ended: Any) -> Report | None:
+        task = self._pending.pop(ended)
+        try:
+            result = ray.get(ended)
+        except (WorkerCrashedError, OutOfMemoryError, NodeDiedError):
+            return self._after_crashes(unpack_task(task))
+        except RayError as error:
+            shard, reason = unpack_task(task).shard, str(error).strip()
+            cure = "Check the cluster, and run the same command again; finished shards are kept."
+            return Failed(shard, JobError(f"Ray could not build shard {shard}: {reason}\n{cure}"))
+        if isinstance(result, str):
+            raise JobError(result)
+        report: Report | ShardprepError = pickle.loads(result)
+        if isinstance(report, ShardprepError):
+            raise report
+        return report
+
+    def _after_crashes(self, task: Task) -> Failed | None:
+        """Ray has given up on a task whose workers died."""
+        if not task.guarded:
+            build = self._build.options(max_retries=_GUARDED_RETRIES)
+            self._submit(build, pack_task(task._replace(guarded=True)))
+            return None
+        error = JobError(
+            f"Ray's workers kept dying on the inputs from {task.inputs[0].source} to "
+            f"{task.inputs[-1].source}.\nIf memory ran out, run the command again with fewer "
+            "--workers; finished shards are kept."
+        )
+        return Failed(task.shard, error)
+
+    def _count_cpus(self) -> None:
+        if (now := time.monotonic()) < self._next_count:
+            return
+        self._next_count = now + 1
+        self._cpus = int(ray.cluster_resources().get("CPU", 0))
+        if self._cpus:
+            self._cpus_due = now + _SECONDS_TO_REPLACE_ALL_NODES
+        elif now > self._cpus_due and not _can_add_cpus():
+            raise JobError(
+                "the Ray cluster has no CPU, and no autoscaler that could add one.\n"
+                "Add a node with `ray start --address`, and run the same command again."
+            )
+
+    def _tidy(self) -> None:
+        for unfinished in reversed(self._pending):  # Those that wait, before a worker is free.
+            ray.cancel(unfinished, force=True)
+        _wait_for_all(list(self._pending))
+        if not self._briefing.marker:
+            remove = self._remote(scratch_remover(self._briefing), num_cpus=0, max_retries=0)
+            nodes = ray.nodes()  # type: ignore[no-untyped-call]
+            places = [
+                NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
+                for node in nodes
+                if node["Alive"] and node["Resources"].get("CPU")
+            ]
+            _wait_for_all([remove.options(scheduling_strategy=each).remote() for each in places])
+
+
+def _wait_for_all(tasks: list[Any]) -> None:
+    if tasks:
+        ray.wait(tasks, num_returns=len(tasks), timeout=_SECONDS_TO_TIDY)
+
+
+def _can_add_cpus() -> bool:
+    with suppress(Exception):  # Ray has no public way to ask.
+        config = ray._private.state.state.get_cluster_config()
+        return any(
+            group.resources.get("CPU") and group.max_count
+            for group in config.node_group_configs
+            if not _STARTED_BY_HAND.fullmatch(group.name)
+        )
+    return False
