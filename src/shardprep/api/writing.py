@@ -21,7 +21,7 @@ __all__ = ["Estimate", "Progress", "Summary", "estimate", "merge", "prepare"]
 
 
 def prepare(
-    recipe: Recipe | str,
+    recipe: Recipe | type[Recipe] | str,
     source: Source,
     out: Location,
     *,
@@ -88,7 +88,7 @@ def merge(
 
 
 def estimate(
-    recipe: Recipe | str,
+    recipe: Recipe | type[Recipe] | str,
     source: Source,
     out: Location | None = None,
     *,

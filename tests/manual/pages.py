@@ -1,0 +1,165 @@
+"""For each page of the manual, the files that its examples name, and the names that they assume."""
+
+import gzip
+import json
+import shutil
+import tarfile
+
+import lightning
+import torch
+import webdataset
+from PIL import Image
+
+import shardprep
+from tests.corpora import picture, write_photos
+from tests.recipes.patches.frames import write_frames
+from tests.recipes.speech.corpus import write_kaldi_folder, write_table
+from tests.recipes.triples.plain import make_rows, write_rows
+
+
+class Learner(lightning.LightningModule):
+    def __init__(self):
+        super().__init__()
+        self.scale = torch.nn.Parameter(torch.ones(()))
+
+    def forward(self, values):
+        return self.scale * values
+
+    def training_step(self, batch):
+        return self(next(iter(batch.values()))).mean()
+
+    def validation_step(self, batch):
+        self.training_step(batch)
+
+    def configure_optimizers(self):
+        return torch.optim.SGD(self.parameters(), 0.1)
+
+
+def siglip2():
+    from transformers import Siglip2VisionConfig, Siglip2VisionModel
+
+    sizes = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1}
+    return Siglip2VisionModel(Siglip2VisionConfig(num_attention_heads=1, **sizes))
+
+
+def photos(root, count=3):
+    names = write_photos(root / "photos", count)
+    (root / "photos/cats").mkdir(exist_ok=True)
+    picture(0, (40, 30)).save(root / "photos/cats/a.jpg")
+    return names
+
+
+def receipts(root):
+    (root / "receipts").mkdir()
+    picture(0, (60, 90)).save(root / "receipts/020.jpg")
+    row = {"image_path": "receipts/020.jpg", "text": "Extract: <image>", "labels": {"total": "1"}}
+    (root / "train.jsonl").write_text(json.dumps(row))
+
+
+def shards(root):
+    photos(root, 24)
+    shardprep.prepare("naflex", root / "photos", root / "shards", max_patches=4, workers=1)
+
+
+def readme(root, upload):
+    photos(root)
+    return {"model": siglip2()}
+
+
+def naflex(root, upload):
+    rows = [f"photos/{name}" for name in photos(root)]
+    (root / "train.csv").write_text("\n".join(["image_path", *rows]))
+    return {"model": siglip2(), "image": Image.new("RGB", (50, 40))}
+
+
+def docs(root, upload):
+    receipts(root)
+
+
+def patches(root, upload):
+    write_frames(root / "frames", [(120, 100)] * 2)
+    picture(0, (40, 30)).save(root / "frame.png")
+    return {"model": Learner(), "lightning": lightning}
+
+
+def speech(root, upload):
+    (root / "data").mkdir()
+    folder = write_kaldi_folder(root / "data/train", 3)
+    write_table(root / "wav.scp", [f"{folder}/{name}" for name in ("0.wav", "1.flac")])
+    write_table(root / "token_int", ["1 2", "3"])
+    return {"model": lambda speech, speech_lengths, text, text_lengths: speech.sum()}
+
+
+def triples(root, upload):
+    text = write_rows(root / "triples.tsv", make_rows(70)).read_bytes()
+    (root / "triples.train.tsv.gz").write_bytes(gzip.compress(text))
+    (root / "qidpidtriples.tsv").write_text("7\t1\t2\n7\t2\t1\n")
+    (root / "queries.tsv").write_text("7\twho wrote hamlet\n")
+    (root / "collection.tsv").write_text("1\tShakespeare did.\n2\tA small village.\n")
+    return {"colbert": lambda queries, passages: queries[1].sum(1) + passages[1].sum(1)}
+
+
+def sources(root, upload):
+    photos(root)
+    receipts(root)
+    upload(root / "photos", "photos")
+    shutil.make_archive(root / "photos", "zip", root / "photos")
+    with tarfile.open(root / "pages.tar", "w") as tar:
+        tar.add(root / "receipts", "receipts")
+    (root / "laion").mkdir()
+    for number in range(100):
+        with tarfile.open(root / f"laion/{number:05d}.tar", "w") as tar:
+            tar.add(root / "photos/cats/a.jpg", f"{number:05d}0000.jpg")
+    upload(root / "laion", "laion")
+
+
+def clusters(root, upload):
+    photos(root)
+    upload(root / "photos", "photos")
+    write_rows(root / "triples.tsv", make_rows(70))
+
+
+def training(root, upload):
+    shards(root)
+    upload(root / "shards", "web")
+    return {"device": "cpu", "DataLoader": torch.utils.data.DataLoader, "webdataset": webdataset}
+
+
+def trainers(root, upload):
+    from accelerate import Accelerator
+    from torchdata.stateful_dataloader import StatefulDataLoader
+
+    shards(root)
+    tools = {"Accelerator": Accelerator, "StatefulDataLoader": StatefulDataLoader}
+    return {
+        "torch": torch,
+        "lightning": lightning,
+        "model": Learner(),
+        "checkpoint": None,
+        "path": None,
+        **tools,
+    }
+
+
+def preparing(root, upload):
+    photos(root)
+
+
+PAGES = {
+    "README.md": readme,
+    **{
+        f"docs/{page.__name__}.md": page
+        for page in (
+            clusters,
+            docs,
+            naflex,
+            patches,
+            preparing,
+            sources,
+            speech,
+            trainers,
+            training,
+            triples,
+        )
+    },
+}
