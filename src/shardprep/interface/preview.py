@@ -38,7 +38,7 @@ class Sound:
     name: str
     samples: NDArray[Any]
     """Floats or int16, as (time,) or (time, channels)."""
-    rate: int | None
+    rate: int
 
 
 @dataclass(frozen=True)

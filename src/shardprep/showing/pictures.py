@@ -55,4 +55,4 @@ def _outlines(picture: Picture) -> list[Html]:
         top, left, side = picture.frame
         paths.append(element("path", d=f"M{left} {top}h{side}v{side}h-{side}z", class_="frame"))
     box = f"0 0 {width} {height}"
-    return [element("svg", *paths, viewBox=box, preserveAspectRatio="none")] if paths else []
+    return [element("svg", *paths, viewBox=box)] if paths else []

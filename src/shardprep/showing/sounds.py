@@ -18,16 +18,15 @@ _MOST_WAVES = 4
 def draw_sound(sound: Sound, room: int) -> Drawn:
     samples = sound.samples.reshape(len(sound.samples), -1)
     channels = samples.shape[1]
-    detail = [f"{len(samples):,} samples", *([f"{channels} channels"] if channels > 1 else [])]
+    detail = [f"{len(samples) / sound.rate:,.2f} s at {sound.rate:,} Hz"]
+    detail += [f"{channels} channels"] if channels > 1 else []
     reduced = [f"{_MOST_WAVES} channels drawn"] if channels > _MOST_WAVES else []
     waves, peak = _waves(samples[:, :_MOST_WAVES])
     detail.append(f"peak {peak:.2g}")
-    if sound.rate:
-        detail[0] = f"{len(samples) / sound.rate:,.2f} s at {sound.rate:,} Hz"
-        url, how = _encoded(samples, sound.rate, room)
-        waves.append(element("audio", controls="", preload="metadata", src=url))
-        reduced += [how] if how else []
-    return Drawn(joined(*waves), ", ".join(detail), " and ".join(reduced))
+    url, how = _encoded(samples, sound.rate, room)
+    player = element("audio", controls="", preload="metadata", src=url)
+    reduced += [how] if how else []
+    return Drawn(joined(*waves, player), ", ".join(detail), " and ".join(reduced))
 
 
 def _floats(samples: NDArray[Any]) -> NDArray[np.float32]:
@@ -61,7 +60,7 @@ def _encoded(samples: NDArray[Any], rate: int, room: int) -> tuple[str, str]:
         return encoded.getvalue()
 
     def within_range(audio: NDArray[Any]) -> NDArray[Any]:
-        return audio / max(1.0, float(np.abs(audio).max()))
+        return np.asarray(audio / max(1.0, float(np.abs(audio).max())))
 
     # FLAC takes about a byte a sample.
     if samples.size <= 2 * room and samples.shape[1] <= 2 and rate in _PLAYABLE_RATES:

@@ -27,10 +27,11 @@ main { display: grid; grid-template-columns: repeat(auto-fill, minmax(min(320px,
   gap: 12px; margin-top: 16px; }
 article { min-width: 0; padding: 12px; overflow: hidden; background: var(--card);
   border: 1px solid var(--line); border-radius: 8px; }
-article dl > div { display: flex; flex-wrap: wrap; column-gap: 1ch; margin-top: 4px; font-size: 12px; }
+article dl > div { display: flex; flex-wrap: wrap; column-gap: 1ch; margin-top: 3px;
+  font-size: 12px; }
 article dt small { font-size: 11px; }
 .wide { grid-column: 1 / -1; }
-.wide dl > div { display: grid; grid-template-columns: min(170px, 25%) minmax(0, 1fr);
+.wide dl > div { display: grid; grid-template-columns: min(190px, 25%) minmax(0, 1fr);
   column-gap: 12px; margin-top: 8px; font-size: 14px; }
 .wide dt { color: var(--ink); }
 .wide dt small { display: block; }
@@ -44,8 +45,11 @@ figure { flex: 1 1 60px; min-width: 0; cursor: zoom-in; outline: 0; }
 article:has(figure:focus) { grid-column: 1 / -1; }
 figcaption { font-size: 12px; }
 figcaption small { white-space: nowrap; }
+figure:has(.small) small { display: block; }
 .picture { position: relative; outline: 1px solid var(--line); }
-.picture img { display: block; width: 100%; height: auto; max-height: 2000px; }
+.picture img { display: block; width: 100%; height: auto; max-height: 440px; object-fit: contain;
+  background: var(--stripe); }
+figure:focus img { max-height: 1024px; }
 .small, figure:focus img, .heat { image-rendering: pixelated; }
 .picture svg { position: absolute; inset: 0; width: 100%; height: 100%; fill: none; }
 .picture path { vector-effect: non-scaling-stroke; }
@@ -62,9 +66,8 @@ audio { display: block; width: 100%; height: 32px; margin-top: 4px; }
 .lane span { position: absolute; inset: 2px 6px; font-size: 11px; }
 
 .text, .tokens { white-space: pre-wrap; overflow: hidden auto; }
-.text { max-height: 9em; }
+.text { max-height: 16em; }
 .tokens, .numbers { font: 12.5px/1.7 ui-monospace, monospace; }
-.tokens { max-height: 28em; }
 .tokens i { font-style: normal; }
 .tokens i:nth-of-type(even) { background: var(--stripe); }
 .tokens b, .tokens s, .tokens em { margin: 0 2px; padding: 1px 4px; border-radius: 4px;
@@ -73,4 +76,5 @@ audio { display: block; width: 100%; height: 32px; margin-top: 4px; }
 .tokens s { background: #c62828; color: #fff; text-decoration: none; }
 .tokens em { color: var(--faint); }
 mark { padding: 2px 0; background: var(--loss); color: inherit; }
+.tokens mark b { background: none; }
 """

@@ -26,7 +26,7 @@ def draw_tokens(tokens: Tokens, vocabulary: Vocabulary, room: int) -> Drawn:
             count = [element("small", f" x{len(span):,}")] if len(span) > 1 else []
             return element("b", shortened(name or str(first), _LONGEST_TOKEN), *count, title=first)
         own = ids[span.start : span.stop]
-        text = vocabulary.text_after(context(span.start), own)
+        text = vocabulary.text_after(context(span.start), own).replace("\n", "↵")
         return element("i", shortened(text, _LONGEST_TOKEN), title=" ".join(map(str, own)))
 
     def context(at: int) -> list[int]:
@@ -67,6 +67,7 @@ def draw_tokens(tokens: Tokens, vocabulary: Vocabulary, room: int) -> Drawn:
         element("mark" if learnt else "span", *(piece[2] for piece in run))
         for learnt, run in itertools.groupby(pieces, lambda piece: piece[1])
     ]
-    detail = f"{len(ids):,} tokens" + ("" if tokens.loss is None else f", {sum(loss):,} with loss")
+    detail = f"{len(ids):,} token{'' if len(ids) == 1 else 's'}"
+    detail += "" if tokens.loss is None else f", {sum(loss):,} with loss (green)"
     reduced = "without its middle" if hidden else ""
     return Drawn(element("div", *runs, class_="tokens"), detail, reduced)

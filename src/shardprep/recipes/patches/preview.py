@@ -25,6 +25,4 @@ def preview(recipe: Patches, facts: Facts, sample: StoredSample) -> Iterator[Pan
     y, x = (block["position"][slot] + (top, left)).tolist()
     if recipe.live_jitter:
         yield Picture("stored cell", cells["input"], frame=(top, left, side))
-        yield Text("position", f"top {y}, left {x} in epoch 0; each epoch draws anew from the cell")
-    else:
-        yield Text("position", f"top {y}, left {x}")
+    yield Text("position in epoch 0" if recipe.live_jitter else "position", f"top {y}, left {x}")
