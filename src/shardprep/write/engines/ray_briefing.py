@@ -9,7 +9,6 @@ import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-import shardprep
 from shardprep.write.engines.tasks import Task, pack_assignment
 from shardprep.write.shard import Assignment
 
@@ -61,7 +60,7 @@ def brief(assignment: Assignment) -> Briefing:
     paths = [os.path.abspath(path) for path in sys.path]
     return Briefing(
         run=run,
-        version=shardprep.__version__,
+        version=sys.modules["shardprep"].__version__,
         libraries=assignment.recipe.libraries(),
         host=socket.gethostname(),
         working_folder=os.getcwd(),

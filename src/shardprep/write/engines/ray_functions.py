@@ -11,15 +11,14 @@ def shard_builder(briefing: Briefing) -> Callable[[bytes, bytes], bytes | str]:
     first, last = briefing.own_paths, briefing.installed_paths
 
     def build_shard(packed_briefing: bytes, packed_task: bytes) -> bytes | str:
+        import importlib
         import socket
         import sys
 
         sys.path[:] = dict.fromkeys([*first, *sys.path, *last])
         try:
-            import shardprep
-
-            if shardprep.__version__ != version:
-                raise ImportError(f"it has version {shardprep.__version__}")
+            if (found := importlib.import_module("shardprep").__version__) != version:
+                raise ImportError(f"it has version {found}")
             from shardprep.write.engines.ray_worker import build
         except Exception as error:
             return (
