@@ -9,7 +9,7 @@ override SRC := $(value SRC)
 override OUT := $(value OUT)
 export RECIPE SRC OUT
 
-.PHONY: env bytecode demo test lint bench shards
+.PHONY: env bytecode demo test lint bench fuzz shards
 
 env: $(READY)
 
@@ -36,6 +36,13 @@ lint: $(READY)
 
 bench: bytecode
 	$(BIN)/python -m scripts.bench $(ARGS)
+
+# atheris lies apart, so that the pinned environment stays as it is.
+.tools/atheris: | $(READY)
+	$(BIN)/pip install --quiet --target $@ atheris==3.0.0
+
+fuzz: $(READY) .tools/atheris
+	PYTHONPATH=.tools/atheris $(BIN)/python -m scripts.fuzz $(ARGS)
 
 shards: $(READY)
 	@test -n "$$RECIPE" && test -n "$$SRC" && test -n "$$OUT" || \

@@ -7,18 +7,23 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from shardprep.errors import DamagedDataError, DatasetError, OptionError
+from shardprep.format.ids import encode_id
 from shardprep.format.manifest import FORMAT_VERSION, read_manifest
 from shardprep.format.shard_table import ShardTable
+from shardprep.format.values import is_count
+from shardprep.read.opening import open_for_reading
 from shardprep.read.reasons import group_rejections
 from shardprep.read.statistics import grid_counts, length_histogram, shaped_names, shapes_of
 from shardprep.read.verify import find_faults
-from shardprep.storage import WORK, LocalFolder, Location, RemoteOptions, open_folder
+from shardprep.storage import WORK, LocalFolder, Location, RemoteOptions
 from shardprep.write import repairs
 
 
-def info(path: Location, *, storage_options: Mapping[str, Any] | None = None) -> dict[str, Any]:
+def info(
+    path: Location, *, storage_options: Mapping[str, Any] | None = None, follow_links: bool = False
+) -> dict[str, Any]:
     """A dataset's recipe, options, counts, size, lengths and rejections, as JSON values."""
-    folder = open_folder(path, RemoteOptions(storage_options))
+    folder = open_for_reading(path, RemoteOptions(storage_options), follow_links=follow_links)
     manifest = read_manifest(folder)
     described = {**dataclasses.asdict(manifest), "format_version": FORMAT_VERSION}
     if "audio_microseconds" in manifest.counts:
@@ -28,7 +33,8 @@ def info(path: Location, *, storage_options: Mapping[str, Any] | None = None) ->
         described["lengths"] = histogram
     if grids := grid_counts(table):
         described["grids"] = grids
-    texts = {"passages": manifest.samples * manifest.facts.get("nway", 1)}
+    nway = manifest.facts.get("nway")  # A user's recipe can mean anything by it.
+    texts = {"passages": manifest.samples * nway} if nway and is_count(nway) else {}
     described["truncated"] = {
         kind: count / texts.get(kind, manifest.samples)
         for name, count in manifest.counts.items()
@@ -38,14 +44,14 @@ def info(path: Location, *, storage_options: Mapping[str, Any] | None = None) ->
     return described
 
 
-def write_shape_files(path: Location, out: Location) -> list[str]:
+def write_shape_files(path: Location, out: Location, *, follow_links: bool = False) -> list[str]:
     """Write ESPnet's NAME_shape for each array of a speech dataset, and return their paths."""
-    folder, target = open_folder(path), LocalFolder(os.fspath(out))
+    folder, target = open_for_reading(path, follow_links=follow_links), LocalFolder(os.fspath(out))
     table = ShardTable(folder, read_manifest(folder))
     names = shaped_names(table)
     if not names:
         raise OptionError(f"{folder.label()} has no shapes: only speech arrays have them.")
-    files = [urllib.parse.quote(name, safe=" ") + "_shape" for name in names]
+    files = [urllib.parse.quote(encode_id(name), safe=" ") + "_shape" for name in names]
     try:
         for name, file in zip(names, files, strict=True):
             with target.create(file) as sink:
@@ -62,7 +68,12 @@ def _shape_line(sample_id: str, shape: list[int]) -> bytes:
             f"the id {sample_id!r} holds a space, which a shape file cannot.\n"
             "Prepare the dataset from a wav.scp whose ids have none."
         )
-    return f"{sample_id} {','.join(map(str, shape))}\n".encode("utf-8", "surrogateescape")
+    try:
+        return f"{sample_id} {','.join(map(str, shape))}\n".encode("utf-8", "surrogateescape")
+    except UnicodeEncodeError:
+        raise DatasetError(
+            f"the id {sample_id!r} holds half of a character.\nPrepare the dataset again."
+        ) from None
 
 
 def verify(
@@ -71,13 +82,16 @@ def verify(
     repair: bool = False,
     advanced: Callable[[int], object] = lambda size: None,
     storage_options: Mapping[str, Any] | None = None,
+    follow_links: bool = False,
 ) -> list[str]:
     """Read a whole dataset, and raise an error that names every damaged file.
 
     With `repair`, mark the damaged shards instead, so that the command that made the dataset
     rebuilds them, and return a line for each. `advanced` hears the size of each shard checked.
     """
-    folder = open_folder(path, RemoteOptions(storage_options))
+    folder = open_for_reading(path, RemoteOptions(storage_options), follow_links=follow_links)
+    if repair and isinstance(folder, LocalFolder):
+        folder.refuse_links()
     faults = find_faults(folder, advanced)
     if repair:
         repairs.mark(folder, {fault.shard for fault in faults if fault.shard is not None})

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from fractions import Fraction
 from typing import Any
 
-from shardprep.api.recipes import recipe_of
+from shardprep.api.stored_recipe import checked_recipe
 from shardprep.errors import OptionError
 from shardprep.format.assets import StoredAssets
 from shardprep.interface import Recipe
@@ -16,9 +16,10 @@ from shardprep.read.catalog import Catalog
 from shardprep.read.dataset import Dataset
 from shardprep.read.devices import Device
 from shardprep.read.loader import Loader, OnError
+from shardprep.read.opening import open_for_reading
 from shardprep.read.state import Shuffling
 from shardprep.read.view import Mix
-from shardprep.storage import DiskCache, Location, RemoteOptions, open_folder
+from shardprep.storage import DiskCache, Location, RemoteOptions
 
 __all__ = ["Dataset", "Loader", "Mix", "loader", "mix", "open"]
 
@@ -33,6 +34,7 @@ def open(
     cache_dir: Location | None = None,
     cache_size: int | str | None = None,
     max_open_files: int | None = None,
+    follow_links: bool = False,
     **options: Any,
 ) -> Dataset:
     """The finished dataset at a path or an fsspec URL.
@@ -45,6 +47,7 @@ def open(
         cache_dir: Keeps what is fetched from a URL. Processes on one machine can share it.
         cache_size: That folder's limit, by default 50GB.
         max_open_files: By default 512, or a quarter of what the process may have if that is less.
+        follow_links: Read through symbolic links wherever they lead.
         options: These shape samples and batches, and depend on the recipe: `normalize` is one.
     """
     if max_open_files is not None:
@@ -55,9 +58,10 @@ def open(
         cache = DiskCache(os.fspath(cache_dir), limit)
     elif cache_size is not None:
         raise OptionError("cache_size needs cache_dir, the folder to keep the cache in.")
-    folder = open_folder(path, RemoteOptions(storage_options, timeout, retries))
+    remote = RemoteOptions(storage_options, timeout, retries)
+    folder = open_for_reading(path, remote, follow_links=follow_links)
     catalog = Catalog(folder, cache)
-    made_by = recipe_of(catalog.manifest, folder.label(), recipe)
+    made_by = checked_recipe(catalog, recipe)
     made_by = made_by.with_assets(StoredAssets(folder, catalog.manifest.assets))
     return Dataset(catalog, made_by, options, max_open_files)
 

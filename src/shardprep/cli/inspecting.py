@@ -16,6 +16,9 @@ _WIDEST_BAR = 24
 _MOST_ROWS = 8
 
 Out = Annotated[str, Argument(help="A dataset's folder or URL.")]
+FollowLinks = Annotated[
+    bool, Option("--follow-links", help="Read through symbolic links wherever they lead.")
+]
 
 
 def info(
@@ -24,11 +27,13 @@ def info(
     shape_files: Annotated[
         str | None, Option(metavar="DIR", help="Also write ESPnet's NAME_shape files there.")
     ] = None,
+    follow_links: FollowLinks = False,
 ) -> None:
     """Show a dataset's recipe, options, size, lengths and rejections."""
-    for path in shardprep.write_shape_files(out, shape_files) if shape_files else ():
-        say(f"Wrote {path}.")
-    described = shardprep.info(out)
+    if shape_files:
+        for path in shardprep.write_shape_files(out, shape_files, follow_links=follow_links):
+            say(f"Wrote {path}.")
+    described = shardprep.info(out, follow_links=follow_links)
     if as_json:
         print(json.dumps(described, indent=2))
         return
@@ -113,20 +118,23 @@ def verify(
     repair: Annotated[
         bool, Option("--repair", help="Mark damaged shards, for the original command to rebuild.")
     ] = False,
+    follow_links: FollowLinks = False,
 ) -> None:
     """Check every byte of a dataset against its checksums, and each index against its tar."""
     from tqdm import tqdm
 
     from shardprep.format.manifest import read_manifest
-    from shardprep.storage import open_folder
+    from shardprep.read.opening import open_for_reading
 
     # Not `info`, which would stop at the first damaged index.
-    folder = open_folder(out)
+    folder = open_for_reading(out, follow_links=follow_links)
     described = vars(read_manifest(folder))
     with tqdm(
         total=described["bytes"], unit="B", unit_scale=True, leave=False, disable=None
     ) as bar:
-        marked = shardprep.verify(out, repair=repair, advanced=bar.update)
+        marked = shardprep.verify(
+            out, repair=repair, advanced=bar.update, follow_links=follow_links
+        )
     if marked:
         for line in marked:
             say(line)

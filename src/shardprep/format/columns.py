@@ -12,6 +12,7 @@ from xxhash import xxh3_64_intdigest as checksum
 
 from shardprep.errors import DamagedDataError, DatasetError, MissingFileError
 from shardprep.format.damage import damaged, missing
+from shardprep.format.values import LARGEST_COUNT, is_count, number_type, parse_json
 from shardprep.storage import Folder
 
 MAGIC = b"SHRDPRP1"
@@ -19,6 +20,7 @@ _PREFIX = struct.Struct("<8sIQ")  # The magic, then the header's size and checks
 _FIRST_READ, _FIRST_REQUEST = 4096, 32768  # A request costs more than the bytes that it brings.
 _REMOTE_TRIES = 3
 _LARGEST_HEADER = 1 << 26
+_MOST_AXES = 32
 
 Columns = Mapping[str, NDArray[Any]]
 
@@ -104,7 +106,7 @@ class ColumnFile:
                 "If the folder was overwritten, open it again; otherwise copy it again, whole."
             )
         try:
-            self.header: dict[str, Any] = json.loads(text)
+            self.header: dict[str, Any] = parse_json(text)
             self._columns = {
                 column: _locate(_PREFIX.size + size, *described)
                 for column, described in self.header.pop("columns").items()
@@ -123,7 +125,29 @@ class ColumnFile:
     @property
     def end(self) -> int:
         """Where whatever follows the columns starts."""
-        return max(-(-column.stop // 8) * 8 for column in self._columns.values())
+        return max((-(-column.stop // 8) * 8 for column in self._columns.values()), default=0)
+
+    def require(self, holds: object, fault: str) -> None:
+        if not holds:
+            raise damaged(self.label, fault)
+
+    def shape_of(self, name: str) -> tuple[int, ...]:
+        return self._column(name).shape
+
+    def expect(self, name: str, kinds: str, *shape: int | range) -> None:
+        """Refuse a column of another kind of number, or of another shape, without reading it."""
+        column = self._column(name)
+        fits = len(column.shape) == len(shape) and all(
+            size in wanted if isinstance(wanted, range) else size == wanted
+            for size, wanted in zip(column.shape, shape, strict=True)
+        )
+        if not fits or column.dtype.kind not in kinds:
+            raise damaged(self.label, f"its column {name!r} has the wrong type or shape")
+
+    def _column(self, name: str) -> _Column:
+        if name not in self._columns:
+            raise damaged(self.label, f"it has no column {name!r}")
+        return self._columns[name]
 
     def __getitem__(self, name: str) -> NDArray[Any]:
         """A read-only column, kept for the next call."""
@@ -133,10 +157,7 @@ class ColumnFile:
 
     def load(self, names: Iterable[str]) -> None:
         """Fetch several columns in one read, which is cheap if they are neighbours."""
-        try:
-            wanted = {name: self._columns[name] for name in names if name not in self._loaded}
-        except KeyError as error:
-            raise damaged(self.label, f"it has no column {error}") from error
+        wanted = {name: self._column(name) for name in names if name not in self._loaded}
         if wanted:
             self._patiently(lambda: self._read_columns(wanted))
 
@@ -163,8 +184,10 @@ class ColumnFile:
 
 
 def _locate(base: int, dtype_name: str, shape: list[int], offset: int, digest: int) -> _Column:
-    dtype = np.dtype(dtype_name)
-    if dtype.kind not in "biuf" or min([offset, *shape]) < 0:
+    dtype = number_type(dtype_name)
+    if dtype.kind == "c" or not 0 < len(shape) <= _MOST_AXES:
         raise ValueError("not a column of numbers")
+    if not all(map(is_count, [offset, *shape])) or math.prod(filter(None, shape)) > LARGEST_COUNT:
+        raise ValueError("no file is that large")
     start = base + offset
     return _Column(dtype, tuple(shape), start, start + math.prod(shape) * dtype.itemsize, digest)

@@ -3,9 +3,13 @@
 import threading
 from typing import Literal
 
+from shardprep.format.tar import LARGEST_MEMBER
+
 Compression = Literal["none", "zstd"]
 
 SUFFIX = ".zst"
+MOST_EXPANSION = 1 << 15
+"""No frame holds more times its own size: a block of 128 KiB takes at least four bytes."""
 _LEVEL = 3
 _LONGEST_NPY_HEADER = 1 << 16
 
@@ -27,9 +31,18 @@ def compress(prefix: bytes, payload: bytes | memoryview) -> bytes:
 
 
 def decompress(frame: bytes) -> bytes:
+    """Memory grows with what the frame gives, whatever it claims. Raises ValueError."""
     import zstandard
 
-    return zstandard.decompress(frame)
+    try:
+        stream = zstandard.ZstdDecompressor().decompressobj()
+        known = 0 <= zstandard.frame_content_size(frame) <= LARGEST_MEMBER
+        data = stream.decompress(frame) if known else b""
+    except zstandard.ZstdError as error:
+        raise ValueError(str(error)) from error
+    if not stream.eof:
+        raise ValueError("a zstd frame does not hold what it claims")
+    return data
 
 
 def decompress_payload(frame: memoryview, out: memoryview) -> bool:

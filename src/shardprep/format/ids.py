@@ -61,9 +61,11 @@ class NumberedIds:
         return {"skipped_rows": narrowest(skipped)}
 
 
-def ids_in(fields: dict[str, Any], first_row: int) -> list[str]:
+def ids_in(fields: dict[str, Any], first_row: int, most: int) -> list[str]:
     """The ids of a record's samples, from its fields and the first row of its shard."""
     if "rows" in fields:
+        if sum(abs(stop - start) for start, stop in fields["rows"]) > most:
+            raise ValueError("a record has more rows than it can hold")
         return [
             str(first_row + row) for start, stop in fields["rows"] for row in range(start, stop)
         ]

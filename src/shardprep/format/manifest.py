@@ -2,7 +2,6 @@
 
 import dataclasses
 import json
-import re
 import typing
 from typing import Any
 
@@ -11,10 +10,13 @@ from xxhash import xxh3_64_hexdigest
 from shardprep.errors import DatasetError, MissingFileError
 from shardprep.format.damage import damaged
 from shardprep.format.layout import MANIFEST, PLAN
+from shardprep.format.values import check_depth, is_count, is_digest, is_tally, parse_json
 from shardprep.storage import WORK, Folder
 
 FORMAT = "shardprep"
 FORMAT_VERSION = 1
+
+_LARGEST = 1 << 26
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,7 +52,7 @@ def pack_manifest(manifest: Manifest) -> bytes:
 def has_manifest(folder: Folder) -> bool:
     """Whether the folder has a manifest.json of this project's, of any version."""
     try:
-        return _parse(folder.read(MANIFEST)).get("format") == FORMAT
+        return _load(folder).get("format") == FORMAT
     except (MissingFileError, ValueError):
         return False
 
@@ -58,7 +60,7 @@ def has_manifest(folder: Folder) -> bool:
 def read_manifest(folder: Folder) -> Manifest:
     label = folder.label(MANIFEST)
     try:
-        content = _parse(folder.read(MANIFEST))
+        content = _load(folder)
     except MissingFileError:
         raise _explain_absence(folder) from None
     except ValueError as error:
@@ -77,11 +79,16 @@ def read_manifest(folder: Folder) -> Manifest:
         raise damaged(label, "it fails its checksum")
     content.setdefault("assets", "")
     for name, hint in typing.get_type_hints(Manifest).items():
-        if not isinstance(content.get(name), typing.get_origin(hint) or hint):
+        value = content.get(name)
+        if not (
+            is_count(value) if hint is int else type(value) is (typing.get_origin(hint) or hint)
+        ):
             raise damaged(label, f"its entry {name!r} is missing or of the wrong type")
-    if not re.fullmatch(r"[0-9a-f]{16}", content["fingerprint"]):
+    if not is_tally(content["counts"]):
+        raise damaged(label, "its counts are not whole numbers")
+    if not is_digest(content["fingerprint"]):
         raise damaged(label, "its fingerprint is not 16 hexadecimal digits")
-    if not re.fullmatch(r"([0-9a-f]{16})?", content["assets"]):
+    if content["assets"] and not is_digest(content["assets"]):
         raise damaged(label, "the checksum of its assets is not 16 hexadecimal digits")
     return Manifest(**{field.name: content[field.name] for field in dataclasses.fields(Manifest)})
 
@@ -90,13 +97,14 @@ def _checksum(content: dict[str, Any]) -> str:
     return xxh3_64_hexdigest(json.dumps(content, sort_keys=True, separators=(",", ":")).encode())
 
 
-def _parse(data: bytes) -> dict[str, Any]:
-    try:
-        content = json.loads(data)
-    except RecursionError:
-        raise ValueError("it is nested too deeply") from None
+def _load(folder: Folder) -> dict[str, Any]:
+    data = folder.read(MANIFEST) if folder.remote else folder.read_range(MANIFEST, 0, _LARGEST + 1)
+    if len(data) > _LARGEST:
+        raise ValueError("it is too large")
+    content = parse_json(data)
     if not isinstance(content, dict):
         raise ValueError(f"it holds a {type(content).__name__}")
+    check_depth(content)
     return content
 
 

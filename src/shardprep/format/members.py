@@ -3,6 +3,7 @@
 import functools
 import io
 import json
+import math
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -11,15 +12,22 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardprep.format import compression
+from shardprep.format.tar import LARGEST_MEMBER
+from shardprep.format.values import number_type
 
 FIELDS = "json"
 _ARRAY_SUFFIX = ".npy"
-_ARRAY_NAME = re.compile(r"[a-z0-9][a-z0-9_]{0,63}")
+ARRAY_NAME = re.compile(r"[a-z0-9][a-z0-9_]{0,63}")
+_NPY_HEADER = re.compile(
+    rb"\x93NUMPY\x01\0..\{'descr': '(.{3,4})', 'fortran_order': False, "
+    rb"'shape': \(([0-9, ]*)\), \} *\n",
+    re.DOTALL,
+)
 
 
 def array_member(name: str) -> str:
     """The member name of an array. WebDataset readers lower-case names and split them at dots."""
-    if name == FIELDS or not _ARRAY_NAME.fullmatch(name):
+    if name == FIELDS or not ARRAY_NAME.fullmatch(name):
         raise ValueError(f"{name!r} cannot name an array: use a-z, 0-9 and _, but not {FIELDS!r}")
     return name + _ARRAY_SUFFIX
 
@@ -32,6 +40,8 @@ def storable(array: NDArray[Any]) -> NDArray[Any]:
 
 def bytes_of(array: NDArray[Any]) -> memoryview:
     """The memory of a contiguous array, flat."""
+    if array.dtype.hasobject:
+        raise ValueError("the memory of objects holds pointers")
     return array.data.cast("B") if array.size else memoryview(bytearray())
 
 
@@ -58,6 +68,17 @@ def decode_members(record: Mapping[str, Any]) -> dict[str, Any]:
         if name == FIELDS:
             members[name] = json.loads(value) if raw else value
         elif name.endswith(_ARRAY_SUFFIX):
-            array = np.load(io.BytesIO(value), allow_pickle=False) if raw else value
+            array = _decode_array(value) if raw else value
             members[name.removesuffix(_ARRAY_SUFFIX)] = array
     return members
+
+
+def _decode_array(data: bytes) -> NDArray[Any]:
+    """`np.load` would first allocate what the header claims."""
+    found = _NPY_HEADER.match(data)
+    if not found:
+        raise ValueError("a member does not begin as an array does")
+    dtype, shape = number_type(found[1].decode()), tuple(map(int, re.findall(rb"\d+", found[2])))
+    if math.prod(filter(None, shape)) > LARGEST_MEMBER:
+        raise ValueError("a member has an impossible shape")
+    return np.frombuffer(data, dtype, offset=found.end()).reshape(shape).copy()

@@ -1,19 +1,21 @@
 """Reading a shard's index: where its members lie, and what is known of its samples."""
 
-import json
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from shardprep.format import index_checks
 from shardprep.format.columns import ColumnFile
 from shardprep.format.damage import damaged
 from shardprep.format.ids import decode_id
 from shardprep.format.layout import index_name
+from shardprep.format.values import LARGEST_COUNT, is_count, is_tally, number_type, parse_json
 from shardprep.interface import Rejection
 from shardprep.storage import Folder
 
 _NEEDED_BY_BATCHES = ("first_sample", "place.", "checksum.", "packed.")
+_BAD_REJECTIONS = "its rejections cannot be understood"
 
 
 class ShardTotals(NamedTuple):
@@ -53,26 +55,51 @@ class ShardIndex:
             self.lines: int = header["lines"]
             self.counts: dict[str, int] = header["counts"]
             self.members: list[str] = header["members"]
-            self._dtypes = [np.dtype(name) for name in header["dtypes"]]
-        except (KeyError, TypeError) as error:
+            self._dtypes = list(map(number_type, header["dtypes"]))
+            counts = (self.number, self.lines, *self.totals[:-1])
+            if not (all(map(is_count, counts)) and is_tally(self.counts)):
+                raise ValueError("a count is impossible")
+            if type(self.totals.checksum) is not int or self.totals.checksum >> 64:
+                raise ValueError("the checksum is impossible")
+            index_checks.check_layout(self._file, self.members, *self.totals[:2])
+        except (KeyError, TypeError, ValueError) as error:
             raise damaged(self._file.label, "it is not the index of a shard") from error
-        if any(dtype.kind not in "biufc" for dtype in self._dtypes):
-            raise damaged(self._file.label, "it describes an array that does not hold numbers")
+        self._ids_checked = False
         self._blocks = "first_sample" in self._file.names
         self._packed = {name for name in self.members if f"packed.{name}" in self._file.names}
         self.numbered = "skipped_rows" in self._file.names
 
-    def load_for_batches(self) -> None:
+    @property
+    def label(self) -> str:
+        return self._file.label
+
+    def load_for_batches(self) -> tuple[int, int]:
+        """Returns the most bytes that a member takes in memory, and in the tar."""
         # With blocks, a row for each sample would outweigh all the rest.
         needed = _NEEDED_BY_BATCHES if self._blocks else (*_NEEDED_BY_BATCHES, "sample.")
         self._file.load(name for name in self._file.names if name.startswith(needed))
+        if self._blocks:
+            index_checks.check_blocks(self._file, self.totals.samples)
+        return index_checks.check_places(self._file, self.members, self._dtypes, self.totals.bytes)
 
     def load_ids(self) -> None:
-        self._file.load(["skipped_rows"] if self.numbered else ["id_bounds", "id_bytes"])
+        if self._ids_checked:
+            return
+        if self.numbered:
+            index_checks.check_skipped_rows(self._file, self.totals.samples, self.totals.rejected)
+        else:
+            self._file.load(["id_bounds", "id_bytes"])
+            index_checks.check_named_ids(self._file)
+        self._ids_checked = True
 
     def check(self) -> None:
         """Read every column, so that damage to any of them raises."""
         self._file.load(self._file.names)
+        self.load_for_batches()
+        self.load_ids()
+        self.rejections()
+        if "length" in self.column_names:
+            self.lengths()
 
     def record_of(self, sample: int) -> tuple[int, int]:
         """The record that holds a sample, and the sample's place in it."""
@@ -130,7 +157,12 @@ class ShardIndex:
         """One of the recipe's columns, with a row for each sample."""
         return self._file["sample." + name]
 
+    def lengths(self) -> NDArray[Any]:
+        index_checks.check_lengths(self._file, self.column("length"))
+        return self.column("length")
+
     def id_of(self, sample: int) -> str:
+        self.load_ids()
         if self.numbered:
             return str(self.rows_of(np.array(sample)))
         start, stop = self._file["id_bounds"][sample : sample + 2].tolist()
@@ -138,20 +170,30 @@ class ShardIndex:
 
     def rows_of(self, samples: NDArray[np.int64]) -> NDArray[np.int64]:
         """The numbered samples' rows in the whole source."""
+        self.load_ids()
         skipped = self._file["skipped_rows"].astype(np.int64)
         samples_before = skipped - np.arange(len(skipped))
         return np.asarray(self._first_row + samples + samples_before.searchsorted(samples, "right"))
 
     def sample_at_row(self, row: int) -> int | None:
         """The numbered sample made of one of this shard's rows; None if that was rejected."""
+        self.load_ids()
         skipped, own_row = self._file["skipped_rows"].astype(np.int64), row - self._first_row
         before = int(skipped.searchsorted(own_row))
         return None if own_row in skipped[before : before + 1] else own_row - before
 
     def id_hashes(self) -> NDArray[np.uint64]:
+        self._file.expect("id_hash", "u", self.totals.samples)
         return self._file["id_hash"]
 
     def rejections(self) -> list[Rejection]:
         if not self.totals.rejected:
             return []
-        return [Rejection(*entry) for entry in json.loads(self._file["rejections"].tobytes())]
+        self._file.expect("rejections", "u", range(LARGEST_COUNT))
+        try:
+            entries = parse_json(self._file["rejections"].tobytes())
+        except ValueError:
+            entries = None
+        sound = isinstance(entries, list) and all(map(index_checks.is_rejection, entries))
+        self._file.require(sound and len(entries) == self.totals.rejected, _BAD_REJECTIONS)
+        return [Rejection(*entry) for entry in entries]

@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import tarfile
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -10,12 +11,15 @@ from numpy.typing import NDArray
 
 from shardprep.format.columns import ColumnFile, pack_columns
 from shardprep.format.damage import damaged
-from shardprep.format.layout import table_name
+from shardprep.format.index_checks import MOST_IN_A_BLOCK
+from shardprep.format.layout import MANIFEST, table_name
 from shardprep.format.manifest import Manifest
 from shardprep.format.shard_index import ShardIndex, ShardTotals
+from shardprep.format.values import LARGEST_COUNT, is_count, is_digest
 from shardprep.storage import Folder
 
 _COLUMNS = (*ShardTotals._fields, "index_checksum", "lines")
+_TOTALS = ("samples", "records", "rejected", "bytes")
 
 
 class ShardRow(NamedTuple):
@@ -35,12 +39,16 @@ class ShardTable:
     def __init__(self, folder: Folder, manifest: Manifest) -> None:
         self.folder = folder
         file = ColumnFile(folder, table_name(manifest.appends), int(manifest.fingerprint, 16))
-        file.load(_COLUMNS)
-        self._use({name: file[name] for name in _COLUMNS})
-        self.earlier: list[tuple[str, int]] = list(map(tuple, file.header["earlier"]))
+        self._use(_checked_columns(file))
+        self.earlier = _checked_editions(file, manifest.appends, self.first_samples)
         """The fingerprint of each earlier edition, and how many of the shards it had."""
-        if self.first_samples[-1] != manifest.samples:
-            raise damaged(folder.label("manifest.json"), "its count of samples is not the index's")
+        for name, total in self._sums().items():
+            if total != getattr(manifest, name):
+                raise damaged(folder.label(MANIFEST), f"its count of {name} is not the index's")
+
+    def _sums(self) -> dict[str, Any]:
+        sums = {name: int(self._columns[name].sum()) for name in _TOTALS}
+        return {**sums, "shards": int(np.count_nonzero(self._columns["samples"]))}
 
     def _use(self, columns: dict[str, NDArray[np.uint64]]) -> None:
         self._columns = columns
@@ -53,12 +61,7 @@ class ShardTable:
             return None
         table = copy.copy(self)
         table._use({name: column[:shards] for name, column in self._columns.items()})
-        totals: dict[str, Any] = {
-            name: int(table._columns[name].sum())
-            for name in ("samples", "records", "rejected", "bytes")
-        }
-        totals.update(shards=len(table.with_samples()), fingerprint=fingerprint)
-        return table, dataclasses.replace(manifest, **totals)
+        return table, dataclasses.replace(manifest, fingerprint=fingerprint, **table._sums())
 
     def __len__(self) -> int:
         return len(self.first_samples) - 1
@@ -75,7 +78,40 @@ class ShardTable:
 
     def index(self, number: int) -> ShardIndex:
         checksum = self._columns["index_checksum"].item(number)
-        return ShardIndex(self.folder, number, checksum, self.first_rows.item(number))
+        index = ShardIndex(self.folder, number, checksum, self.first_rows.item(number))
+        if index.totals != self.totals(number):
+            raise damaged(index.label, "it does not agree with the table of shards")
+        return index
+
+
+def _checked_columns(file: ColumnFile) -> dict[str, NDArray[np.uint64]]:
+    for name in _COLUMNS:
+        file.expect(name, "u", file.shape_of("samples")[0])
+    file.load(_COLUMNS)
+    samples, records, rejected, size = (file[name].astype(np.float64) for name in _TOTALS)
+    file.require(
+        samples.any()
+        and max(samples.sum() + rejected.sum(), size.sum()) < LARGEST_COUNT
+        and ((records <= samples) & (samples <= records * MOST_IN_A_BLOCK)).all()
+        and (records * tarfile.BLOCKSIZE <= size).all(),
+        "its counts are impossible",
+    )
+    return {name: file[name] for name in _COLUMNS}
+
+
+def _checked_editions(
+    file: ColumnFile, appends: int, first_samples: NDArray[np.int64]
+) -> list[tuple[str, int]]:
+    listed, editions = file.header.get("earlier"), list[tuple[str, int]]()
+    for entry in listed if isinstance(listed, list) else ():
+        match entry:
+            case [fingerprint, shards] if is_digest(fingerprint) and is_count(shards):
+                least = editions[-1][1] if editions else 0
+                if least < shards < len(first_samples) and first_samples[shards]:
+                    editions.append((fingerprint, shards))
+    sound = len(editions) == appends and listed == list(map(list, editions))
+    file.require(sound, "its earlier editions are impossible")
+    return editions
 
 
 def _starts(counts: NDArray[np.uint64]) -> NDArray[np.int64]:

@@ -11,6 +11,7 @@ from xxhash import xxh3_64_intdigest as checksum
 from shardprep.format import compression, members
 from shardprep.format.columns import narrowest, pack_columns
 from shardprep.format.ids import NamedIds, NumberedIds
+from shardprep.format.index_checks import MOST_AXES, MOST_IN_A_BLOCK
 from shardprep.format.layout import record_key
 from shardprep.format.shard_index import ShardTotals
 from shardprep.format.tar import TarWriter, check_member_size
@@ -140,6 +141,10 @@ class ShardWriter:
         names = (list(arrays), list(columns))
         if self._names not in (None, names):
             raise ValueError(f"one record has the names {self._names}, but another has {names}")
+        if len(record.ids) > MOST_IN_A_BLOCK:
+            raise ValueError(f"a block holds at most {MOST_IN_A_BLOCK:,} samples")
+        if any(array.ndim > MOST_AXES for array in arrays.values()):
+            raise ValueError(f"an array has at most {MOST_AXES} axes")
         self._names = names
         for array in arrays.values():
             check_member_size(array.nbytes)

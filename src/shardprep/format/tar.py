@@ -7,13 +7,13 @@ from xxhash import xxh3_64
 from shardprep.errors import BadInputError
 from shardprep.storage import Sink
 
-_LARGEST_MEMBER = 8**11 - 1  # The size field holds eleven octal digits.
+LARGEST_MEMBER = 8**11 - 1  # The size field holds eleven octal digits.
 _BLANK_HEADER = tarfile.TarInfo("").tobuf(tarfile.USTAR_FORMAT)
 _BLANK_SUM = int(_BLANK_HEADER[148:154], 8) - sum(_BLANK_HEADER[124:135])
 
 
 def check_member_size(size: int) -> None:
-    if size > _LARGEST_MEMBER - tarfile.BLOCKSIZE:
+    if size > LARGEST_MEMBER - tarfile.BLOCKSIZE:
         raise BadInputError(f"it makes an array of {size:,} bytes, and tar holds at most 8 GiB")
 
 

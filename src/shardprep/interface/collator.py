@@ -24,6 +24,9 @@ class StoredSamples(Protocol):
     def column(self, name: str) -> NDArray[Any]:
         """An index column, with a row for each sample. This reads no shard."""
 
+    def expect_sizes(self, name: str, sizes: Sequence[int]) -> None:
+        """Refuse samples whose arrays have other counts of bytes. Call it before allocating."""
+
     def read_into(
         self, name: str, out: NDArray[Any], then: Callable[[int], object] | None = None
     ) -> None:

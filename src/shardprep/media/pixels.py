@@ -19,12 +19,15 @@ class Normalizer:
         if all(math.frexp(value)[0] == 0.5 for value in std):
             # Scaling by a power of two rounds nothing, so it can come first and save a division.
             self._steps = np.array([255 * stds, means / stds, np.ones(3)], np.float32)
-        self._operands = [_operand(channels, width) for channels in self._steps]
+        self._width = width
+        self._operands: list[NDArray[np.float32]] = []  # Made when pixels vouch for the width.
 
     def __call__(self, pixels: NDArray[np.uint8], out: NDArray[np.float32]) -> None:
         if kernels.native:
             kernels.native.scale_pixels(pixels, self._steps, out)
             return
+        if not self._operands:
+            self._operands = [_operand(channels, self._width) for channels in self._steps]
         first, shift, second = self._operands
         np.copyto(out, pixels)  # Casting first is quicker than letting the division cast.
         out /= first

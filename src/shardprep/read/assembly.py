@@ -12,6 +12,7 @@ import numpy as np
 from shardprep.errors import DamagedDataError
 from shardprep.format.shard_index import ShardIndex
 from shardprep.interface import EPOCH_KEY, Collator
+from shardprep.interface.consistency import InconsistentError
 from shardprep.read.blocks import load_blocks
 from shardprep.read.downloads import Downloads
 from shardprep.read.fetch import OpenShards, ShardReader
@@ -111,17 +112,29 @@ class Assembly:
         stretch, located, pieces, _ = planned
         reader = reader_of(pieces, self._shards)
         try:
-            blocks, slots = load_blocks(reader, located, self._dataset.block_memory)
+            gather, slots = self._gatherer(reader, located)
         except DamagedDataError as error:
             stretch = self._mend(error, stretch, reader)
             located = self._locate(stretch)
-            blocks, slots = load_blocks(reader, located, self._dataset.block_memory)
-        gather = self._collator.gatherer({**blocks, EPOCH_KEY: self._epoch_key})
+            gather, slots = self._gatherer(reader, located)
 
         def batch_at(start: int, stop: int) -> Any:
-            return self._deliver(gather(slots[start:stop]), located, start, stop)
+            try:
+                batch = gather(slots[start:stop])
+            except InconsistentError as error:
+                raise located.blame(start, error) from error
+            return self._deliver(batch, located, start, stop)
 
         return [functools.partial(batch_at, *span) for span in itertools.pairwise(stretch.bounds)]
+
+    def _gatherer(
+        self, reader: ShardReader, located: Located
+    ) -> tuple[Callable[[Positions], Any], Positions]:
+        try:
+            blocks, slots = load_blocks(reader, located, self._dataset.block_memory)
+            return self._collator.gatherer({**blocks, EPOCH_KEY: self._epoch_key}), slots
+        except InconsistentError as error:
+            raise located.blame(0, error) from error
 
     def _record_tasks(self, planned: _Planned) -> Iterator[tuple[Task, list[Piece]]]:
         """Only the tasks refer to pieces, so each is freed after the last batch that needs it."""
@@ -143,13 +156,19 @@ class Assembly:
     ) -> Any:
         reader = reader_of(pieces, self._shards)
         try:
-            batch = self._collator.assemble(Selection(reader, located, start, stop))
+            batch = self._collate(reader, located, start, stop)
         except DamagedDataError as error:
             alone = Stretch(stretch.samples[start:stop], [0, stop - start])
             mended = self._mend(error, alone, reader)
             located, (start, stop) = self._locate(mended), mended.bounds
-            batch = self._collator.assemble(Selection(reader, located, start, stop))
+            batch = self._collate(reader, located, start, stop)
         return self._deliver(batch, located, start, stop)
+
+    def _collate(self, reader: ShardReader, located: Located, start: int, stop: int) -> Any:
+        try:
+            return self._collator.assemble(Selection(reader, located, start, stop))
+        except InconsistentError as error:
+            raise located.blame(start, error) from error
 
     def _deliver(self, batch: Any, located: Located, start: int, stop: int) -> Any:
         batch = self._finish(batch) if self._finish else batch

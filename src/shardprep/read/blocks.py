@@ -1,5 +1,6 @@
 """Fetching the blocks that hold many samples, joined into one block."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from shardprep.format.members import FIELDS, bytes_of
 from shardprep.format.shard_index import ShardIndex
 from shardprep.interface import Members
 from shardprep.interface.buffers import BufferPool
+from shardprep.interface.consistency import blames_data, require
 from shardprep.read.fetch import ShardReader
 from shardprep.read.located import Located
 from shardprep.read.permutation import Positions
@@ -17,6 +19,7 @@ Blocks = list[tuple[int, ShardIndex, Positions]]
 """Shards, each with its index and the first samples of some of its blocks."""
 
 
+@blames_data
 def load_blocks(
     shards: ShardReader, located: Located, pool: BufferPool
 ) -> tuple[Members, Positions]:
@@ -42,6 +45,8 @@ def _join(shards: ShardReader, blocks: Blocks, name: str, pool: BufferPool) -> N
     spans = np.concatenate([index.spans(name, firsts) for _, index, firsts in blocks])
     owners = [(shard, index, first) for shard, index, firsts in blocks for first in firsts.tolist()]
     like = blocks[0][1].place(name, 0)
+    row_bytes = float(math.prod(like.shape[1:]) * like.dtype.itemsize)
+    require((spans[:, 4] * row_bytes == spans[:, 1]).all(), f"the blocks of {name} do not join")
     array = pool.empty((int(spans[:, 4].sum()), *like.shape[1:]), like.dtype)
     memory, ends = bytes_of(array), spans[:, 1].cumsum().tolist()
     requests = [

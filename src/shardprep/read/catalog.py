@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
 from shardprep.errors import OptionError
+from shardprep.format.damage import damaged, missing
 from shardprep.format.ids import encode_id
 from shardprep.format.layout import shard_name
 from shardprep.format.manifest import read_manifest
@@ -23,6 +24,7 @@ from shardprep.storage import DiskCache, Folder
 
 _KEPT_INDEXES = 1024
 _INDEXES_IN_FLIGHT = 16
+_LARGEST_UNCHECKED_MEMBER = 4 << 20  # Asking for the size of a tar can cost a request.
 _ROW_NUMBER = re.compile(r"0|[1-9][0-9]{0,17}")
 
 
@@ -85,7 +87,7 @@ class Catalog:
         """Every sample's length, from one pass over the indexes."""
         if "length" not in self.index(self.table.with_samples()[0]).column_names:
             raise OptionError(f"{self.folder.label()} has no lengths, so pass only batch_size.")
-        return np.concatenate(self._from_every_index(_lengths_in)).astype(np.int64)
+        return np.concatenate(self._from_every_index(ShardIndex.lengths)).astype(np.int64)
 
     def _from_every_index(self, take: Callable[[ShardIndex], NDArray[Any]]) -> list[NDArray[Any]]:
         threads = _INDEXES_IN_FLIGHT if self.remote else 1
@@ -118,11 +120,13 @@ class Catalog:
         return None
 
 
-def _lengths_in(index: ShardIndex) -> NDArray[Any]:
-    return index.column("length")
-
-
 def _load_index(table: ShardTable, number: int) -> ShardIndex:
     index = table.index(number)
-    index.load_for_batches()
+    in_memory, in_the_tar = index.load_for_batches()
+    if max(in_memory, in_the_tar) > _LARGEST_UNCHECKED_MEMBER:
+        name = shard_name(number)
+        if (size := table.folder.size(name)) is None:
+            raise missing(table.folder.label(name))
+        if size < in_the_tar:
+            raise damaged(table.folder.label(name), "it ends too early for its largest member")
     return index

@@ -4,17 +4,21 @@ import copy
 import inspect
 import operator
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import torch.utils.data
 
-from shardprep.errors import OptionError, UnknownSampleError
+from shardprep.errors import MissingFileError, OptionError, UnknownSampleError
+from shardprep.format.damage import inconsistent
 from shardprep.format.ids import ids_in
+from shardprep.format.index_checks import MOST_IN_A_BLOCK
 from shardprep.format.layout import shard_name, shard_of_key
 from shardprep.format.members import FIELDS, decode_members
 from shardprep.interface import EPOCH_KEY, Collator, Members, Recipe, Sample
 from shardprep.interface.buffers import BufferPool
+from shardprep.interface.consistency import InconsistentError, blames_data
 from shardprep.interface.hashing import derive_key
 from shardprep.interface.options import whole_number
 from shardprep.read.catalog import Catalog
@@ -62,10 +66,11 @@ class Dataset(torch.utils.data.Dataset[Sample]):
     def __getitem__(self, key: int | str) -> Sample:
         """The sample at a position, or with an id."""
         position = self.positions(np.array([self._number(key)]))
-        selection = Selection(
-            self._shards, Located(self.catalog, position, self.catalog.index), 0, 1
-        )
-        return self._sample(*selection.record(0), selection.id_of(0))
+        located = Located(self.catalog, position, self.catalog.index)
+        try:
+            return self._sample(*Selection(self._shards, located, 0, 1).record(0), located.id_of(0))
+        except InconsistentError as error:
+            raise located.blame(0, error) from error
 
     def __iter__(self) -> Iterator[Sample]:
         return map(self.__getitem__, range(len(self)))
@@ -142,16 +147,27 @@ class Dataset(torch.utils.data.Dataset[Sample]):
         """The shards in order, for `webdataset.WebDataset`."""
         if self.subsets:
             raise OptionError("both sides of a split share every shard; use shardprep.loader.")
-        numbers = self.catalog.table.with_samples()
-        return [self.catalog.folder.address(shard_name(number)) for number in numbers]
+        folder, names = self.catalog.folder, [*map(shard_name, self.catalog.table.with_samples())]
+        for name in () if folder.remote else names:
+            with suppress(MissingFileError):
+                folder.open(name)  # Other libraries would follow any link, and wait for a pipe.
+        return list(map(folder.address, names))
 
     def decode(self, records: Iterable[Mapping[str, Any]]) -> Iterator[Sample]:
         """A WebDataset stage, for `compose`: records in, samples as `dataset[i]` gives them out."""
         for record in records:
-            members = decode_members(record)
-            first_row = self.catalog.table.first_rows.item(shard_of_key(record["__key__"]))
-            for slot, sample_id in enumerate(ids_in(members[FIELDS], first_row)):
-                yield self._sample(members, slot, sample_id)
+            try:
+                members, ids = self._decoded(record)
+                for slot, sample_id in enumerate(ids):
+                    yield self._sample(members, slot, sample_id)
+            except InconsistentError as error:
+                raise inconsistent(self._label, record["__key__"], error) from error
+
+    @blames_data
+    def _decoded(self, record: Mapping[str, Any]) -> tuple[Members, list[str]]:
+        members = decode_members(record)
+        first_row = self.catalog.table.first_rows.item(shard_of_key(record["__key__"]))
+        return members, ids_in(members[FIELDS], first_row, MOST_IN_A_BLOCK)
 
     def set_epoch(self, epoch: int, seed: int = 0) -> None:
         """Draw live jitter as a loader would in this epoch. A loader needs no such call."""

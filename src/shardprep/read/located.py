@@ -6,7 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from shardprep.errors import DamagedDataError
+from shardprep.format.damage import inconsistent
 from shardprep.format.shard_index import ShardIndex
+from shardprep.interface.consistency import blames_data
 from shardprep.read.catalog import Locator
 from shardprep.read.permutation import Positions
 
@@ -43,11 +46,16 @@ class Located:
         index, sample = self.index_of(row)
         return index.id_of(sample)
 
+    def blame(self, row: int, fault: Exception) -> DamagedDataError:
+        label = self.catalog.shard_file(self.shards.item(row)).label
+        return inconsistent(label, self.id_of(row), fault)
+
     def ids(self, start: int, stop: int) -> list[str]:
         if self.groups[0].shard_index.numbered:
             return list(map(str, self._gather("rows", "", ShardIndex.rows_of)[start:stop].tolist()))
         return list(map(self.id_of, range(start, stop)))
 
+    @blames_data
     def column(self, name: str) -> NDArray[Any]:
         return self._gather("column", name, lambda index, samples: index.column(name)[samples])
 

@@ -76,7 +76,7 @@ class Salvage:
     def _reads(self, reader: ShardReader, shard: int, index: ShardIndex, sample: int) -> bool:
         places = [index.place(name, index.record_of(sample)[0]) for name in index.members]
         requests = (
-            (shard, place.offset, place.checksum, place.packed, memoryview(bytearray(place.size)))
+            (shard, place.offset, place.checksum, place.packed, np.empty(place.size, np.uint8).data)
             for place in places
         )
         try:

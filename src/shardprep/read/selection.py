@@ -1,7 +1,7 @@
 """The samples of one batch, as a collator sees them."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from shardprep.format.members import FIELDS, bytes_of
 from shardprep.interface import Members
+from shardprep.interface.consistency import blames_data, require
 from shardprep.read.fetch import ShardReader
 from shardprep.read.located import Located
 
@@ -34,6 +35,10 @@ class Selection:
         # The index stores the narrowest type, in which arithmetic would overflow.
         return rows.astype(np.int64 if rows.dtype.kind in "iu" else rows.dtype)
 
+    def expect_sizes(self, name: str, sizes: Sequence[int]) -> None:
+        stored = self._located.spans(name)[self._rows, 1].tolist()
+        require(stored == list(sizes), f"{name} has another size than the index or options say")
+
     def read_into(
         self, name: str, out: NDArray[Any], then: Callable[[int], object] | None = None
     ) -> None:
@@ -47,14 +52,18 @@ class Selection:
         ]
         self._shards.read(requests, self.id_of, then)
 
+    @blames_data
     def fields(self) -> list[dict[str, Any]]:
         # Each in a row padded with spaces and ended by a comma, so that one call parses them all.
         width = int(self._located.spans(FIELDS)[self._rows, 1].max()) + 1
         text = np.full((len(self), width), ord(" "), np.uint8)
         text[:-1, -1] = ord(",")
         self.read_into(FIELDS, text)
-        return list(json.loads(b"[" + text.tobytes() + b"]"))
+        fields: list[dict[str, Any]] = json.loads(b"[" + text.tobytes() + b"]")
+        require(list(map(type, fields)) == [dict] * len(self), "its fields are no JSON object")
+        return fields
 
+    @blames_data
     def record(self, row: int) -> tuple[Members, int]:
         index, sample = self._located.index_of(self._start + row)
         members: dict[str, Any] = {name: self._array(row, name) for name in index.members}

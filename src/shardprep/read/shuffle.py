@@ -16,6 +16,7 @@ _RUN_BYTES = 1 << 20
 _LONGEST_RUN = 1024  # Keeps a window of tiny samples from growing with the dataset.
 _FEWEST_RUNS = 1024
 _FEWEST_BLOCKS_IN_A_RUN = 8  # A run's ends split two blocks, which are then fetched twice.
+_LONGEST_RUN_OF_BLOCKS = 1 << 17  # A window is laid out before any index confirms the counts.
 _SMALLEST_WINDOW = 1024
 
 
@@ -24,7 +25,7 @@ def run_length(samples: int, records: int, size: int) -> int:
     length = min(_RUN_BYTES * samples // size, samples // _FEWEST_RUNS, _LONGEST_RUN)
     if records < samples:
         length = max(length, _FEWEST_BLOCKS_IN_A_RUN * samples // records)
-    return max(1, length)
+    return max(1, min(length, _LONGEST_RUN_OF_BLOCKS))
 
 
 def window_length(run: int) -> int:

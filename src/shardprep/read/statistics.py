@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from shardprep.format.damage import damaged
+from shardprep.format.shard_index import ShardIndex
 from shardprep.format.shard_table import ShardTable
 from shardprep.storage.parallel import map_requests
 
@@ -21,14 +23,19 @@ def _sampled(table: ShardTable, name: str) -> list[NDArray[Any]]:
     if name not in table.index(shards[0]).column_names:
         return []
     chosen = shards[:: -(-len(shards) // _MOST_SHARDS_READ)]
-    return list(map_requests(table.folder, lambda number: table.index(number).column(name), chosen))
+    return list(map_requests(table.folder, lambda n: _column(table.index(n), name), chosen))
+
+
+def _column(index: ShardIndex, name: str) -> NDArray[Any]:
+    return index.lengths() if name == "length" else index.column(name)
 
 
 def grid_counts(table: ShardTable) -> dict[str, int]:
     """How many images have each grid, as `ROWSxCOLUMNS`, or count of tiles. Commonest first."""
     found: Counter[str] = Counter()
     for column in _sampled(table, "grid") or _sampled(table, "tiles"):
-        found.update("x".join(map(str, row)) for row in column.reshape(len(column), -1).tolist())
+        rows = column.reshape(len(column), -1).tolist() if column.size else []
+        found.update("x".join(map(str, row)) for row in rows)
     return dict(found.most_common())
 
 
@@ -39,7 +46,7 @@ def length_histogram(table: ShardTable) -> dict[str, Any] | None:
     shortest, longest = min(int(c.min()) for c in columns), max(int(c.max()) for c in columns)
     width = -(-(longest + 1 - shortest) // _BINS)
     edges = [*range(shortest, longest + 1, width), longest + 1]
-    counts = np.sum([np.histogram(column, edges)[0] for column in columns], axis=0)
+    counts = np.sum([np.histogram(column.astype(np.int64), edges)[0] for column in columns], axis=0)
     return {"edges": edges, "counts": counts.tolist()}
 
 
@@ -51,5 +58,8 @@ def shaped_names(table: ShardTable) -> list[str]:
 def shapes_of(table: ShardTable, name: str) -> Iterator[tuple[str, list[int]]]:
     """Each sample's id, and the shape of one of its fields."""
     for index in map(table.index, table.with_samples()):
-        for sample, (axes, *sizes) in enumerate(index.column(_SHAPE + name).tolist()):
+        shapes = index.column(_SHAPE + name)
+        if shapes.ndim != 2 or not shapes.size or shapes.dtype.kind not in "iu":
+            raise damaged(index.label, f"its shapes of {name!r} are impossible")
+        for sample, (axes, *sizes) in enumerate(shapes.tolist()):
             yield index.id_of(sample), sizes[:axes]

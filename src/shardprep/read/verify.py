@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from xxhash import xxh3_64, xxh3_64_intdigest
 
-from shardprep.errors import DatasetError
+from shardprep.errors import DatasetError, MissingFileError
 from shardprep.format import compression, members
 from shardprep.format.assets import StoredAssets
 from shardprep.format.columns import ColumnFile
@@ -15,7 +15,8 @@ from shardprep.format.manifest import Manifest, read_manifest
 from shardprep.format.shard_index import Place, ShardIndex
 from shardprep.format.shard_table import ShardTable
 from shardprep.format.tar import member_header
-from shardprep.storage import Folder
+from shardprep.storage import Folder, OpenFile
+from shardprep.storage.links import RefusedFileError
 
 _CHUNK = 1 << 22
 _THREADS = 4
@@ -35,6 +36,8 @@ def find_faults(folder: Folder, advanced: Callable[[int], object]) -> list[Fault
     faults = []
     try:
         StoredAssets(folder, manifest.assets).check()
+    except RefusedFileError:
+        raise
     except DatasetError as error:
         faults.append(Fault(str(error).splitlines()[0]))
     pool = ThreadPoolExecutor(_THREADS)
@@ -45,13 +48,13 @@ def find_faults(folder: Folder, advanced: Callable[[int], object]) -> list[Fault
             advanced(table.totals(number).bytes)
     finally:
         pool.shutdown(cancel_futures=True)
-    own = [*table.with_samples(), *_being_appended(folder, manifest, table)]
-    expected = set(map(shard_name, own))
+    own, coming = set(table.with_samples()), _being_appended(folder, manifest, table)
     stray = "is not part of the dataset, but other readers would take it."
     return faults + [
         Fault(f"{folder.label(name)} {stray}", surplus=True)
         for name in folder.names()
-        if shard_number(name) is not None and name not in expected
+        if (shard := shard_number(name)) is not None
+        and not (name == shard_name(shard) and (shard in own or shard in coming))
     ]
 
 
@@ -69,17 +72,23 @@ def _check(folder: Folder, table: ShardTable, number: int) -> list[str]:
         loaded = table.index(number)
         loaded.check()
         index = loaded
+    except RefusedFileError:
+        raise
     except DatasetError as error:
         faults.append(str(error).splitlines()[0])
     totals, name = table.totals(number), shard_name(number)
     if not totals.samples:
         return faults
-    size, label = folder.size(name), folder.label(name)
-    if size is None:
+    label = folder.label(name)
+    try:
+        file = folder.open(name)  # First, so that a link that is refused does not give its size.
+    except MissingFileError:
+        file = None
+    if file is None or (size := folder.size(name)) is None:
         return [*faults, f"{label} is missing."]
     if size != totals.bytes:
         return [*faults, f"{label} has {size:,} bytes, not {totals.bytes:,}."]
-    tar = _Scan(folder, name, size)
+    tar = _Scan(file, size)
     harmed = list(_harmed_records(tar, index, number)) if index else []
     where = ""
     if index and harmed:
@@ -95,8 +104,8 @@ def _check(folder: Folder, table: ShardTable, number: int) -> list[str]:
 class _Scan:
     """Reads a file once, from start to end."""
 
-    def __init__(self, folder: Folder, name: str, size: int) -> None:
-        self._file, self._size = folder.open(name), size
+    def __init__(self, file: OpenFile, size: int) -> None:
+        self._file, self._size = file, size
         self._digest = xxh3_64()
         self._held, self._read = b"", 0
 

@@ -6,6 +6,7 @@ import os
 import re
 import secrets
 import shutil
+import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -13,6 +14,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from shardprep.errors import JobError, MissingFileError, StorageError
+from shardprep.storage import links
 from shardprep.storage.folder import Folder, OpenFile, Sink
 
 WORK = ".work"
@@ -65,6 +67,12 @@ class _LocalFile(OpenFile):
             raise _explain(self._label, error) from error
         return filled
 
+    def read(self, offset: int, size: int) -> bytes:
+        """A size comes from the file's own header, so it is no reason to allocate."""
+        with _explained(self._label):
+            size = min(size, os.fstat(self._descriptor).st_size - offset)
+        return super().read(offset, size) if size > 0 else b""
+
 
 class _LocalSink:
     def __init__(self, file: BinaryIO, label: str) -> None:
@@ -85,6 +93,8 @@ class LocalFolder(Folder):
         # Absolute, so that the folder stays the same if the process changes directory.
         self.path = os.path.realpath(os.path.expanduser(path))
         self._label = path if label is None else label
+        self.link_roots = [self.path]
+        """The folders into which a link may lead a read. Nothing is ever written through one."""
 
     def label(self, name: str = "") -> str:
         return os.path.join(self._label, name) if name else self._label
@@ -96,12 +106,11 @@ class LocalFolder(Folder):
         return LocalFolder(self.address(name), self.label(name))
 
     def open(self, name: str) -> OpenFile:
-        with _explained(self.label(name)):
-            return _LocalFile(os.open(self.address(name), os.O_RDONLY), self.label(name))
+        with _explained(label := self.label(name)):
+            return _LocalFile(links.open_regular(self.address(name), label, self.link_roots), label)
 
     def read(self, name: str) -> bytes:
-        with _explained(self.label(name)), open(self.address(name), "rb") as file:
-            return file.read()
+        return self.open(name).read(0, sys.maxsize)
 
     def size(self, name: str) -> int | None:
         with _explained(self.label(name)), suppress(*_ABSENT):
@@ -121,6 +130,7 @@ class LocalFolder(Folder):
     def create(self, name: str) -> Iterator[Sink]:
         label = self.label(name)
         temporary = f"{self.work}/{secrets.token_hex(16)}.part"
+        links.refuse_linked_parent(self.path, temporary, self.label(temporary))
         with _explained(label):
             os.makedirs(self.address(self.work), exist_ok=True)
             file = open(self.address(temporary), "xb")  # noqa: SIM115
@@ -141,6 +151,7 @@ class LocalFolder(Folder):
     def move(self, name: str, target: "LocalFolder", new_name: str) -> None:
         """Rename a file durably, so that no later file can outlive it in a power cut."""
         path = target.address(new_name)
+        links.refuse_linked_parent(target.path, new_name, target.label(new_name))
         with _explained(target.label(new_name)):
             os.makedirs(os.path.dirname(path), exist_ok=True)
             os.replace(self.address(name), path)
@@ -150,6 +161,7 @@ class LocalFolder(Folder):
             os.close(parent)
 
     def remove(self, name: str) -> None:
+        links.refuse_linked_parent(self.path, name, self.label(name))
         with _explained(self.label(name)), suppress(*_ABSENT):
             os.unlink(self.address(name))
 
@@ -159,7 +171,7 @@ class LocalFolder(Folder):
 
     @property
     def scratch(self) -> str:
-        return self.address(f"{self.work}/shardprep-scratch")
+        return self.address(f"{self.work}/{links.SCRATCH}")
 
     def remove_scratch(self) -> None:
         shutil.rmtree(self.scratch, ignore_errors=True)
@@ -168,6 +180,11 @@ class LocalFolder(Folder):
         for name in self.names(self.work):
             if _TEMPORARY_NAME.fullmatch(name):
                 self.remove(f"{self.work}/{name}")
+
+    def refuse_links(self) -> None:
+        """Before a job, which would otherwise meet one when it is half done."""
+        with _explained(self.label()):
+            links.refuse_irregular_entries(self.path, self.label())
 
     @contextmanager
     def lock(self, *, shared: bool = False) -> Iterator[int]:
@@ -180,6 +197,7 @@ class LocalFolder(Folder):
                 raise JobError(f"{path} is a file.\nGive a new or empty folder as the output.")
         with _explained(self.label()):
             os.makedirs(self.path, exist_ok=True)
+            self.refuse_links()
             descriptor = os.open(self.path, os.O_RDONLY)
         try:
             deadline = time.monotonic() + _LOCK_PATIENCE

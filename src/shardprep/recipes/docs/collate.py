@@ -1,6 +1,7 @@
 """The reading half: stored tiles and ids to padded batches."""
 
 import json
+import operator
 from collections.abc import Sequence
 from typing import Any, Literal
 
@@ -11,7 +12,8 @@ from numpy.typing import NDArray
 from shardprep.errors import OptionError
 from shardprep.interface import Collator, Facts, Members, Sample, StoredSamples
 from shardprep.interface.buffers import BufferPool
-from shardprep.interface.options import one_of, some_of
+from shardprep.interface.consistency import blames_data, require
+from shardprep.interface.options import one_of, some_of, whole_number
 from shardprep.media.image_recipe import per_channel
 from shardprep.media.padding import token_dtype
 from shardprep.media.pixels import PlaneNormalizer
@@ -47,24 +49,30 @@ class DocsCollator(Collator):
         one_of("padding_side", self._padding_side, ["left", "right"])
         self._recipe = recipe
         self._facts = dict(facts)
+        for name in ("pad_id", "vocab_size"):
+            whole_number(name, facts[name], 0, 2**32)
         assert recipe.mean is not None
         assert recipe.std is not None
         self._mean, self._std = per_channel("mean", recipe.mean), per_channel("std", recipe.std)
         self._to_floats = PlaneNormalizer(self._mean, self._std) if normalize else None
         self._pool = BufferPool()
 
+    @blames_data
     def sample(self, members: Members, slot: int) -> Sample:
-        tiles = members["pixel_values"]
+        tiles, side = members["pixel_values"], self._recipe.side
+        require(tiles.dtype == np.uint8 and tiles.shape[1:] == (3, side, side), "it has no tiles")
+        ids = members["input_ids"]
+        require(ids.ndim == 1 and ids.dtype.kind in "iuf", "it has no ids")
         if self._to_floats:
             tiles = np.empty(tiles.shape, np.float32)
             self._to_floats(members["pixel_values"], tiles)
         sample = {
             "pixel_values": torch.from_numpy(tiles),
-            "input_ids": torch.from_numpy(members["input_ids"].astype(np.int64)),
+            "input_ids": torch.from_numpy(ids.astype(np.int64)),
             **_row_of(members["json"]),
         }
         if self._recipe.answer:
-            sample["answer_start"] = members["json"]["answer_start"]
+            sample["answer_start"] = operator.index(members["json"]["answer_start"])
         return sample
 
     def __call__(self, samples: Sequence[Sample]) -> Batch:
@@ -79,8 +87,12 @@ class DocsCollator(Collator):
         starts = [sample.get("answer_start", 0) for sample in samples]
         return self._batch(tiles, counts, ids, starts, samples)
 
+    @blames_data
     def assemble(self, stored: StoredSamples) -> Batch:
         counts, to_floats = stored.column("tiles").tolist(), self._to_floats
+        lengths, id_type = stored.column("length").tolist(), token_dtype(self._facts["vocab_size"])
+        stored.expect_sizes("pixel_values", [3 * self._recipe.side**2 * int(n) for n in counts])
+        stored.expect_sizes("input_ids", [id_type.itemsize * int(n) for n in lengths])
         tiles = self._padded(counts, np.float32 if to_floats else np.uint8)
         if to_floats:
             scratch = self._pool.empty((1, *tiles.shape[1:]), np.uint8)
@@ -88,8 +100,6 @@ class DocsCollator(Collator):
             stored.read_into("pixel_values", scratch, lambda row: to_floats(*pairs[row]))
         else:
             stored.read_into("pixel_values", tiles)
-        lengths = stored.column("length").tolist()
-        id_type = token_dtype(self._facts["vocab_size"])
         stored_ids = np.empty((len(stored), max(1, *lengths)), id_type)
         stored.read_into("input_ids", stored_ids)
         ids = [row[:length] for row, length in zip(stored_ids, lengths, strict=True)]

@@ -1,5 +1,7 @@
 """The reading half: stored samples to tensors, and by default to padded batches."""
 
+import math
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,21 +11,27 @@ import torch
 from shardprep.errors import OptionError
 from shardprep.interface import Collator, Facts, Members, Sample, StoredSamples
 from shardprep.interface.buffers import BufferPool
+from shardprep.interface.consistency import blames_data, require
 from shardprep.recipes.files.recipe import FileRecipe
 from shardprep.recipes.files.samples import FORM, ID, VALUES, Form
 
 Batch = dict[str, Any]
+
+_NUMBER_TYPE = re.compile(r"bool|u?int(?:8|16|32|64)|float(?:16|32|64)|complex(?:64|128)")
 
 
 class FileCollator(Collator):
     def __init__(self, recipe: FileRecipe, facts: Facts) -> None:
         self._recipe = recipe
         self._form: Form = facts[FORM]
+        for kind in filter(None, self._form.values()):
+            require(_NUMBER_TYPE.fullmatch(kind[0]), f"{kind[0]!r} is not a type of numbers")
         self._pool = BufferPool()
 
     def names(self) -> tuple[str, ...]:
         return tuple(self._form)
 
+    @blames_data
     def sample(self, members: Members, slot: int) -> Sample:
         values = members["json"][VALUES]
         return {
@@ -39,6 +47,10 @@ class FileCollator(Collator):
     def assemble(self, stored: StoredSamples) -> Any:
         if not self._recipe.collates_by_default:
             return super().assemble(stored)
+        return self._assemble(stored)
+
+    @blames_data
+    def _assemble(self, stored: StoredSamples) -> Batch:
         fields = [] if all(self._form.values()) else stored.fields()
         batch: Batch = {}
         for key, kind in self._form.items():
@@ -50,6 +62,8 @@ class FileCollator(Collator):
 
     def _read(self, stored: StoredSamples, key: str, dtype: str) -> Batch:
         shapes = stored.column(f"shape.{key}")[:, 1:].tolist()
+        item_size = np.dtype(dtype).itemsize
+        stored.expect_sizes(key, [item_size * math.prod(map(int, shape)) for shape in shapes])
         padded = self._pool.empty(_padded_shape(key, shapes), dtype)
         lengths = [shape[0] for shape in shapes if shape]
         for row, length in enumerate(lengths):

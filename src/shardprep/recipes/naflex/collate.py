@@ -1,6 +1,7 @@
 """The reading half: stored patches to padded batches."""
 
 import json
+import operator
 from collections.abc import Sequence
 from typing import Any, Literal, get_args
 
@@ -11,6 +12,7 @@ from numpy.typing import NDArray
 from shardprep.errors import OptionError
 from shardprep.interface import Collator, Facts, Members, Sample, StoredSamples
 from shardprep.interface.buffers import BufferPool
+from shardprep.interface.consistency import blames_data, require
 from shardprep.interface.options import one_of, some_of
 from shardprep.media.image_recipe import per_channel
 from shardprep.media.pixels import Normalizer
@@ -19,6 +21,7 @@ from shardprep.recipes.naflex.recipe import Naflex
 Layout = Literal["default", "siglip2"]
 Batch = dict[str, Any]
 
+_MOST_PADDED_VALUES = 1 << 27
 _KEYS = {
     "default": ("patches", "attention_mask", np.float32),
     "siglip2": ("pixel_values", "pixel_attention_mask", np.int32),
@@ -48,6 +51,11 @@ class NaflexCollator(Collator):
         self._extras = some_of("extras", extras, ["scores", "metadata"])
         if "scores" in self._extras and not facts.get("scores"):
             raise OptionError('extras asks for "scores", but this dataset has none.')
+        if layout == "siglip2" and recipe.max_patches * recipe.patch_values > _MOST_PADDED_VALUES:
+            raise OptionError(
+                f'layout="siglip2" would pad every image to {recipe.max_patches:,} patches.\n'
+                "Use the default layout, which pads to the longest of a batch."
+            )
         self._recipe = recipe
         self._layout = layout
         self._stored_scores = bool(facts.get("scores"))
@@ -57,14 +65,19 @@ class NaflexCollator(Collator):
         )
         self._pool = BufferPool()
 
+    @blames_data
     def sample(self, members: Members, slot: int) -> Sample:
         patches, fields = members["patches"], members["json"]
+        rows, columns = map(operator.index, fields["grid"])
+        fits = patches.shape == (rows * columns, self._recipe.patch_values)
+        require(fits and min(rows, columns) > 0, "its patches do not fill its grid")
+        require(patches.dtype == np.uint8, "its patches are not bytes")
         if self._to_floats:
             patches = np.empty(patches.shape, np.float32)
             self._to_floats(members["patches"], patches)
-        sample = {"patches": torch.from_numpy(patches), "grid": tuple(fields["grid"])}
+        sample = {"patches": torch.from_numpy(patches), "grid": (rows, columns)}
         if "score" in fields:
-            sample["score"] = fields["score"]
+            sample["score"] = float(fields["score"])
         if "metadata" in fields:
             sample["metadata"] = json.loads(fields["metadata"])
         return sample
@@ -89,9 +102,11 @@ class NaflexCollator(Collator):
             batch["metadata"] = [sample.get("metadata", {}) for sample in samples]
         return batch
 
+    @blames_data
     def assemble(self, stored: StoredSamples) -> Batch:
         grids = stored.column("grid")
-        lengths = (grids[:, 0] * grids[:, 1]).tolist()
+        lengths = [int(rows) * int(columns) for rows, columns in grids.tolist()]
+        stored.expect_sizes("patches", [n * self._recipe.patch_values for n in lengths])
         to_floats = self._to_floats
         padded = self._padded(lengths, np.float32 if to_floats else np.uint8)
         if to_floats:

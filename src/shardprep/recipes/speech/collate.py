@@ -1,18 +1,20 @@
 """The reading half: stored utterances to ESPnet's batches."""
 
+import math
 from collections.abc import Callable, Collection, Sequence
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 import torch
 
 from shardprep import kernels
-from shardprep.errors import OptionError
+from shardprep.errors import DatasetError, OptionError
 from shardprep.interface import Collator, Facts, Members, Sample, StoredSamples
 from shardprep.interface.buffers import BufferPool
+from shardprep.interface.consistency import blames_data, require
 from shardprep.interface.options import one_of, whole_number
 from shardprep.recipes.speech import values
-from shardprep.recipes.speech.fields import Field
+from shardprep.recipes.speech.fields import Field, Kind
 from shardprep.recipes.speech.recipe import Speech
 from shardprep.recipes.speech.user_function import UserFunction
 from shardprep.recipes.speech.values import Array
@@ -29,6 +31,7 @@ class SpeechCollator(Collator):
         float_pad_value: What floats are padded with.
         int_pad_value: What whole numbers are padded with.
         not_sequence: Names that get no NAME_lengths.
+        max_turn_values: The most samples times speakers that RTTM turns are spread over.
         transform: `(id, dict) -> dict`, run on each sample as it is read.
     """
 
@@ -42,9 +45,13 @@ class SpeechCollator(Collator):
         float_pad_value: float = 0.0,
         int_pad_value: int = -32768,
         not_sequence: Collection[str] = (),
+        max_turn_values: int = 2**30,
         transform: UserFunction | None = None,
     ) -> None:
         self._fields = [Field(*field) for field in facts["fields"]]
+        for name, kind, member in self._fields:
+            require(type(name) is type(member) is str and kind in get_args(Kind), "a field is odd")
+        self._max_turn_values = whole_number("max_turn_values", max_turn_values, 1)
         self._turns = {field.name for field in self._fields if field.kind == "turns"}
         self._float = _dtype("float_dtype", float_dtype, ["float16", "float32", "float64"])
         self._int = _dtype("int_dtype", int_dtype, ["int16", "int32", "int64"])
@@ -68,17 +75,35 @@ class SpeechCollator(Collator):
         }
 
     def sample(self, members: Members, slot: int) -> Sample:
-        texts = members["json"]["texts"]
-        sample = {
-            name: values.restored(
-                kind, texts[name] if kind == "text" else members[member], self._float, self._int
-            )
-            for name, kind, member in self._fields
-        }
+        utterance_id, sample = self._restored(members)
         if self._transform is None:
             return sample
-        changed = self._transform(members["json"]["id"], sample)
+        changed = self._transform(utterance_id, sample)
         return {name: self._cast(values.as_value(name, value)) for name, value in changed.items()}
+
+    @blames_data
+    def _restored(self, members: Members) -> tuple[str, Sample]:
+        sample = {}
+        for name, kind, member in self._fields:
+            if kind == "text":
+                stored = members["json"]["texts"][name]
+                require(isinstance(stored, str), f"{name} is no text")
+            else:
+                stored = members[member]
+                require(stored.ndim and stored.dtype.kind in "iuf", f"{name} is no sequence")
+            if kind == "turns":
+                require(stored.shape[1:] == (3,), f"{name} holds no turns")
+                self._check_turns(name, stored[0, :2].tolist())
+            sample[name] = values.restored(kind, stored, self._float, self._int)
+        return members["json"]["id"], sample
+
+    def _check_turns(self, name: str, shape: Sequence[int]) -> None:
+        """Only their bounds are stored, so no file vouches for this size."""
+        if math.prod(shape) > self._max_turn_values:
+            raise DatasetError(
+                f"the turns in {name!r} would fill an array of the shape {tuple(shape)}.\n"
+                "If the recordings are that long, pass a larger max_turn_values."
+            )
 
     def __call__(self, samples: Sequence[Sample]) -> Batch:
         if len({frozenset(sample.keys() - {"__id__"}) for sample in samples}) != 1:
@@ -96,7 +121,11 @@ class SpeechCollator(Collator):
         if self._transform:
             batch: Batch = super().assemble(stored)
             return batch
-        batch = {}
+        return self._assemble(stored)
+
+    @blames_data
+    def _assemble(self, stored: StoredSamples) -> Batch:
+        batch: Batch = {}
         has_texts = any(field.kind == "text" for field in self._fields)
         texts = [fields["texts"] for fields in stored.fields()] if has_texts else []
         for field in self._fields:
@@ -132,6 +161,11 @@ class SpeechCollator(Collator):
             (np.dtype(chr(code)), size)
             for code, size in stored.column(f"stored.{field.name}").tolist()
         ]
+        require(all(dtype.kind in "iuf" for dtype, _ in layouts), f"{field.name} holds no numbers")
+        stored.expect_sizes(field.member, [dtype.itemsize * int(size) for dtype, size in layouts])
+        if field.kind != "turns":
+            fits = [math.prod(shape) for shape in shapes] == [size for _, size in layouts]
+            require(fits, f"{field.name} has another size than its shape")
         floats = field.kind == "turns" or any(values.holds_floats(dtype) for dtype, _ in layouts)
         padded, filler = self._blank(field.name, shapes, floats)
         # One sample at a time, so that it is still in the cache when it is widened.
@@ -165,6 +199,8 @@ class SpeechCollator(Collator):
                 "Prepare audio with --mono, or make the shapes agree with transform=."
             )
         shape = (len(shapes), max(shape[0] for shape in shapes), *others[-1])
+        if name in self._turns:
+            self._check_turns(name, shape[1:])
         dtype, filler = (self._float, self._float_pad) if floats else (self._int, self._int_pad)
         return self._pool.empty(shape, dtype), filler
 

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from shardprep.errors import OptionError
 from shardprep.interface import Collator, Facts, Members, Sample
+from shardprep.interface.consistency import blames_data, require
 from shardprep.interface.options import one_of, whole_number
 from shardprep.media.padding import Padded, TokenTexts
 from shardprep.recipes.triples.recipe import Triples
@@ -38,7 +39,7 @@ class TriplesCollator(Collator):
         accumsteps: int = 1,
         attend_to_mask_tokens: bool = False,
     ) -> None:
-        self.nway: int = facts["nway"]
+        self.nway = whole_number("nway", facts["nway"], 2)
         self._layout = layout or ("colbert" if self.nway == 2 else "colbertv2")
         self.accumsteps = whole_number("accumsteps", accumsteps, 1)
         one_of("layout", self._layout, get_args(Layout))
@@ -50,15 +51,17 @@ class TriplesCollator(Collator):
         if self._layout == "flat" and self.accumsteps != 1:
             raise OptionError('layout="flat" has no sub-batches, so it takes no accumsteps.')
         self.query_width = recipe.query_maxlen
-        self.query_filler: int = facts["query_filler_id"]
-        self.pad_id: int = facts["pad_id"]
+        self.query_filler = whole_number("query_filler_id", facts["query_filler_id"], 0, 2**32)
+        self.pad_id = whole_number("pad_id", facts["pad_id"], 0, 2**32)
         self.attend_to_mask_tokens = attend_to_mask_tokens
 
     def check_batch_size(self, batch_size: int) -> None:
         if batch_size % self.accumsteps:
             raise OptionError(f"accumsteps={self.accumsteps} must divide batch_size={batch_size}.")
 
+    @blames_data
     def sample(self, members: Members, slot: int) -> Sample:
+        self._check(members)
         return unpack_sample(members, slot)
 
     def __call__(self, samples: Sequence[Sample]) -> Any:
@@ -74,9 +77,23 @@ class TriplesCollator(Collator):
         }
         if all("scores" in sample for sample in samples):
             block["scores"] = np.stack([sample["scores"] for sample in samples])
-        return self.gatherer(block)(np.arange(len(samples)))
+        return self._gatherer(block)(np.arange(len(samples)))
 
+    @blames_data
     def gatherer(self, blocks: Members) -> Callable[[Numbers], Any]:
+        self._check(blocks)
+        require(blocks["lengths"].sum() == len(blocks["tokens"]), "it has not the tokens it counts")
+        return blames_data(self._gatherer(blocks))
+
+    def _check(self, block: Members) -> None:
+        tokens, lengths = block["tokens"], block["lengths"]
+        require(tokens.ndim == 1 and tokens.dtype in (np.uint16, np.uint32), "it has no tokens")
+        fits = lengths.dtype == np.uint16 and lengths.shape[1:] == (1 + self.nway,)
+        require(fits and len(lengths), "it has not a length for each text")
+        if "scores" in block:
+            require(block["scores"].shape == (len(lengths), self.nway), "its scores do not fit")
+
+    def _gatherer(self, blocks: Members) -> Callable[[Numbers], Any]:
         gatherer = _Gatherer(self, blocks)
         layouts: dict[str, Callable[[Numbers], Any]] = {
             "colbert": gatherer.colbert,

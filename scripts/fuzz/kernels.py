@@ -1,0 +1,57 @@
+"""The C kernels, with buffers of any size and content.
+
+Margins show a stray write. To see a stray read, build them with -fsanitize=address.
+"""
+
+import random
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+
+import shardprep.kernels
+from scripts.fuzz.target import Target
+
+# Bytes to read, 64-bit numbers to read, a number, and memory to write.
+_ARGUMENTS = {
+    "scale_pixels": "bbw",
+    "to_rgb": "bw",
+    "to_planes": "bw",
+    "number_keys": "wwwnbinww",
+    "cut_words": "iibnbbiww",
+    "gather_ragged": "bniiw",
+    "pad_texts": "bniinww",
+    "widen_audio": "bwn",
+    "crop_cells": "bninw",
+    "unfilter_png": "bbwn",
+}
+_SIZES = [0, 1, 3, 4, 8, 12, 16, 24, 36, 48, 64, 96, 144, 256]
+_NUMBERS = [0, 0, 0, 1, 1, 2, 2, 3, 4, 8, -1, 2**31 - 1, 2**62, -(2**63)]
+_CALLS, _MARGIN = 200, 32
+
+
+def kernels(scratch: Path) -> Target:
+    def call(dice: random.Random) -> None:
+        name, arguments, margins = dice.choice(list(_ARGUMENTS)), [], []
+        for kind in _ARGUMENTS[name]:
+            size = dice.choice(_SIZES)
+            if kind == "n":
+                arguments.append(dice.choice(_NUMBERS))
+            elif kind == "i":
+                arguments.append(np.array(sorted(dice.choices(_NUMBERS, k=dice.randrange(4))), "q"))
+            elif kind == "b":
+                arguments.append(np.array(dice.choices(b"\0\1\2\3\4a ", k=size), np.uint8))
+            else:
+                memory = np.pad(np.zeros(size, np.uint8), _MARGIN, constant_values=0xA5)
+                arguments.append(memory[_MARGIN:-_MARGIN])
+                margins += [memory[:_MARGIN], memory[-_MARGIN:]]
+        with suppress(ValueError, OverflowError):
+            getattr(shardprep.kernels.native, name)(*arguments)
+        assert set(b"".join(margins)) == {0xA5}, name
+
+    def run(data: bytes) -> None:
+        dice = random.Random(data)
+        for _ in range(_CALLS):
+            call(dice)
+
+    return Target([b"seed"], run)

@@ -1,0 +1,107 @@
+"""Text tables, and the sources of triples. An input's first byte chooses the options."""
+
+import gzip
+import json
+import shutil
+from contextlib import suppress
+from pathlib import Path
+
+from scripts.fuzz.target import Target
+from shardprep.errors import OptionError, SourceError
+from shardprep.media.tables import read_lines, read_rows
+from shardprep.media.tables.line_ranges import LineRanges
+from shardprep.media.tables.text_file import TextFile
+from shardprep.recipes.triples.sources import examine, find_remainder
+
+NEXT_FILE = b"\n====\n"
+
+_ENCODINGS = [None, None, None, None, "latin-1", "utf-16", "cp1252", "shift_jis"]
+_LINES = "a b\r\n\ncafé\tc\n\ufeffd\x1a"
+_TABLES = [
+    'image_path,id,score,labels\na.jpg,1,0.5,"{""k"": [1]}"\n"b,\n.jpg",2,1e3,[]\n',
+    "Image Path\tscore\tnote\r\na.jpg\t1,5\tx\r\nb.jpg\t\t\r\n",
+    "sep=;\n# a comment\nimage_path;score\na.jpg;2\n",
+    '{"image_path": "a.jpg", "score": 1, "labels": {"k": [NaN]}}\n{"image_path": "b", "id": 7}\n',
+    '[\n {"image_path": "a.jpg", "score": "2.5"},\n {"image_path": "\\u00e9.jpg", "x": null}\n]\n',
+    '{\n "image_path": "a.jpg"\n}\n{\n "image_path": "b.jpg"\n}\n',
+]
+_TEXTS_BY_ID = NEXT_FILE.join([b"", b"1\twho\n2\twhat\n", b"7\tshe is\n8\tit is\n9\tno\n"])
+_TRIPLES = [
+    b'who\tshe is\tit is\nwhat\t"a ""b"""\tno\n',
+    b"query\tpositive\tnegative\r\nwho\tshe is\tit is\r\n",
+    b'{"query": "who", "positive": "she", "negatives": ["a", "b"], "scores": [1, 2.5, 3]}\n' * 2,
+    b'["who", "she is", "it is"]\n["what", "a", "b"]\n',
+    b"1\t7\t8\n2\t8\t9\n" + _TEXTS_BY_ID,
+    b"[1, [7, 0.5], [8, 1]]\n[2, [8, 2], [9, -1]]\n" + _TEXTS_BY_ID,
+    NEXT_FILE.join([b"q\td1\td2\n", b'{"_id": "q", "text": "who"}\n', b"d1\ta\tT\nd2\tb\tU\n"]),
+]
+
+
+def _saved(path: Path, data: bytes) -> str | None:
+    """Writes the content, and returns its encoding."""
+    path.write_bytes(data[1:])
+    return _ENCODINGS[sum(data[:1]) % len(_ENCODINGS)]
+
+
+def lines(scratch: Path) -> Target:
+    path = scratch / "lines"
+
+    def run(data: bytes) -> None:
+        encoding = _saved(path, data)
+        with suppress(SourceError):
+            for line in read_lines(path, encoding):
+                assert b"\n" not in line.text.encode()
+        with suppress(SourceError):
+            file = TextFile(str(path), encoding)
+            whole, ranges = b"".join(file.chunks()), LineRanges(file)
+            step = max(5, len(whole) // 8)
+            parts = [ranges.read(at, at + step)[1] for at in range(0, len(whole), step)]
+            assert b"".join(parts) == whole
+
+    seeds = [_LINES.encode(name) for name in ("utf-8", "utf-16", "utf-32")]
+    seeds += [b"a\rb\r", gzip.compress(seeds[0], mtime=0)]
+    return Target([b"\0" + seed for seed in seeds], run)
+
+
+def rows(scratch: Path) -> Target:
+    path = scratch / "rows"
+    columns = {"optional": ["id", "score", "labels"], "numeric": ["score"], "nested": ["labels"]}
+
+    def run(data: bytes) -> None:
+        encoding = _saved(path, data)
+        with suppress(SourceError):
+            for row in read_rows(path, required=["image_path"], encoding=encoding, **columns):
+                json.dumps(row.fields, allow_nan=False)
+                assert row.problem or "image_path" in row.fields
+
+    return Target([b"\0" + table.encode() for table in _TABLES], run)
+
+
+def triples(scratch: Path) -> Target:
+    work = str(scratch / "work")
+
+    def run(data: bytes) -> None:
+        choice, contents = sum(data[:1]), data[1:].split(NEXT_FILE, 2)
+        paths = [scratch / name for name in ("triples", "queries", "collection")]
+        for path, content in zip(paths, contents, strict=False):
+            path.write_bytes(content)
+        queries, collection = map(str, paths[1:]) if contents[2:] else (None, None)
+        shutil.rmtree(work, ignore_errors=True)
+        with suppress(SourceError, OptionError):
+            source = examine(
+                str(paths[0]),
+                queries=queries,
+                collection=collection,
+                columns=None,
+                nway=2 if choice & 8 else None,
+                unquote=bool(choice & 16),
+                encoding=_ENCODINGS[choice % len(_ENCODINGS)],
+                scratch=work,
+            )
+            start, stop, _, _ = find_remainder("triples", source, [], None)
+            for part in map(source.reader(work), source.spans(start, stop, 50, None)):
+                assert len(part.passages) == source.nway * len(part.queries)
+                for text in (*part.queries, *part.passages):
+                    text.decode()
+
+    return Target([b"\0" + seed for seed in _TRIPLES], run)
