@@ -84,7 +84,10 @@ def _measure(
     with ExitStack() as loop:
         timings = time_trials(trials, repeats)
     store.proxy.reset()
-    peak = in_fresh_process(peak_of_reading, open_dataset, count, batch_size=kind.batch_size)
+    ranks = math.ceil(manifest.bytes / size)  # So many that a rank's whole share can be read.
+    peak = in_fresh_process(
+        peak_of_reading, open_dataset, batch_size=kind.batch_size, rank=0, world_size=ranks
+    )
     requests, fetched, _ = store.proxy.counts()
     prompt, delayed = timings.values()
     rows = [
@@ -98,6 +101,10 @@ def _measure(
             for name, each in timings.items()
         ),
         Row(f"Requests per GB: {kind.recipe}", 1e9 * requests / fetched, unit=""),
+        Row(
+            f"Bytes fetched by 1 of {ranks:,} ranks: {kind.recipe}",
+            fetched * ranks / manifest.bytes,
+        ),
         Row(f"Peak memory: {kind.recipe}", peak / 1e6, unit=" MB"),
     ]
     return rows, [prompt, delayed]

@@ -1,7 +1,6 @@
 """The reader's time and memory in a process of its own, counted from the end of the imports."""
 
 import importlib
-import itertools
 import math
 import multiprocessing
 import re
@@ -37,11 +36,10 @@ def first_batch(dataset: Path, state: dict[str, Any] | None, **options: Any) -> 
     return time.perf_counter() - start, _memory("VmHWM") - before
 
 
-def peak_of_reading(open_dataset: Opener, batches: int, **options: Any) -> float:
-    """The most bytes that opening and reading added."""
+def peak_of_reading(open_dataset: Opener, **options: Any) -> float:
+    """The most bytes that opening a dataset and reading an epoch added."""
     before = _memory("VmRSS")
-    loader = shardprep.loader(open_dataset(), shuffle=True, **options)
-    deque(itertools.islice(loader, batches), 0)
+    deque(shardprep.loader(open_dataset(), shuffle=True, **options), 0)
     return _memory("VmHWM") - before
 
 

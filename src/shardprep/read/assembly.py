@@ -3,6 +3,7 @@
 import functools
 import itertools
 import operator
+from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack, closing
 from typing import Any, NamedTuple
@@ -20,7 +21,7 @@ from shardprep.read.located import Located
 from shardprep.read.order import Stretch
 from shardprep.read.permutation import Positions
 from shardprep.read.pieces import Holders, Piece, cut_pieces, reader_of
-from shardprep.read.prefetch import prefetched
+from shardprep.read.prefetch import Crew
 from shardprep.read.salvage import Salvage
 from shardprep.read.selection import Selection
 from shardprep.read.view import View
@@ -30,6 +31,7 @@ from shardprep.read.view import View
 _SMALLEST_HANDED_OVER = 100_000
 
 Task = Callable[[], Any]
+_joined = itertools.chain.from_iterable
 
 
 class _Planned(NamedTuple):
@@ -66,19 +68,20 @@ class Assembly:
     ) -> Generator[Any, None, None]:
         """The batches in order. Closing this ends its threads and closes its files."""
         with ExitStack() as stack:
-
-            def stage(work: Any, items: Iterator[Any], threads: int = 1, ahead: int = 1) -> Any:
-                return stack.enter_context(closing(prefetched(work, items, threads, ahead)))
-
+            stage = functools.partial(_stage, stack)
             stack.callback(self._shards.close)
             downloads = Downloads() if self._view.catalog.remote else None
-            planned = stage(functools.partial(self._plan, downloads), stretches)
-            if self._dataset.recipe.blocks:
-                loaded = stage(self._block_tasks, _started(planned, downloads))
-                tasks: Iterator[Task] = itertools.chain.from_iterable(loaded)
-            else:
-                needs = itertools.chain.from_iterable(map(self._record_tasks, planned))
+            plan = functools.partial(self._plan, downloads)
+            tasks: Iterator[Task]
+            batches: Iterator[Any]
+            if not self._dataset.recipe.blocks:
+                needs = _joined(map(self._record_tasks, stage(plan, stretches)))
                 tasks = downloads.ahead_of(needs) if downloads else (task for task, _ in needs)
+            elif downloads:
+                planned = _started(stage(plan, stretches), downloads)
+                tasks = _joined(stage(self._block_tasks, planned))
+            else:  # In one stage, or the first batch would wait for the second window's plan.
+                tasks = _joined(stage(lambda each: self._block_tasks(plan(each)), stretches))
             manifest = self._dataset.manifest
             tiny = batch_size * manifest.bytes < _SMALLEST_HANDED_OVER * manifest.samples
             if tiny and self._dataset.recipe.blocks:
@@ -86,9 +89,11 @@ class Assembly:
             else:
                 batches = stage(operator.call, tasks, threads, ahead=threads + 1)
             if downloads:
-                stack.callback(
-                    downloads.close
-                )  # First, as the other threads may be waiting for it.
+                # These threads end first, as the others may be waiting for them. As they also start
+                # last, the others get back the malloc arenas that they had in the last epoch,
+                # and do not leave the memory of their large arrays in one after another.
+                downloads.open()
+                stack.callback(downloads.close)
             for batch in batches:  # noqa: UP028 - `yield from` would close the stages first.
                 yield batch
 
@@ -108,7 +113,7 @@ class Assembly:
             self._last_blocks = holders  # A stretch's last batch reaches into the next window.
         return _Planned(stretch, located, pieces, piece_of_row)
 
-    def _block_tasks(self, planned: _Planned) -> list[Task]:
+    def _block_tasks(self, planned: _Planned) -> Iterator[Task]:
         stretch, located, pieces, _ = planned
         reader = reader_of(pieces, self._shards)
         try:
@@ -125,7 +130,7 @@ class Assembly:
                 raise located.blame(start, error) from error
             return self._deliver(batch, located, start, stop)
 
-        return [functools.partial(batch_at, *span) for span in itertools.pairwise(stretch.bounds)]
+        return (functools.partial(batch_at, *span) for span in itertools.pairwise(stretch.bounds))
 
     def _gatherer(
         self, reader: ShardReader, located: Located
@@ -191,8 +196,25 @@ class Assembly:
         return index
 
 
-def _started(planned: Iterator[_Planned], downloads: Downloads | None) -> Iterator[_Planned]:
+def _stage(
+    stack: ExitStack, work: Any, items: Iterator[Any], threads: int = 1, ahead: int = 1
+) -> Iterator[Any]:
+    """Like `prefetched`, but its threads start now and last as long as the stack."""
+    crew = Crew(work, threads)
+    stack.callback(crew.stop)
+
+    def results() -> Generator[Any, None, None]:
+        pending = deque(map(crew.submit, itertools.islice(items, ahead)))
+        for item in items:
+            pending.append(crew.submit(item))
+            yield crew.result(pending.popleft())
+        while pending:
+            yield crew.result(pending.popleft())
+
+    return stack.enter_context(closing(results()))
+
+
+def _started(planned: Iterator[_Planned], downloads: Downloads) -> Iterator[_Planned]:
     for each in planned:
-        if downloads:
-            downloads.start(each.pieces)
+        downloads.start(each.pieces)
         yield each

@@ -15,13 +15,16 @@ from shardprep.read.prefetch import Crew
 Item = TypeVar("Item")
 
 _REQUESTS_IN_FLIGHT = 32
-_INDEXES_IN_FLIGHT = 16
+_INDEXES_IN_FLIGHT = 64  # In a large dataset each run needs another index, in two requests.
 _BYTES_AHEAD = 128 << 20
 
 
 class Downloads:
     def __init__(self) -> None:
         self._cancelled = threading.Event()
+
+    def open(self) -> None:
+        """Start the threads."""
         self._pieces = Crew(Piece.download, _REQUESTS_IN_FLIGHT)
         # Apart, or the next stretch could not be planned until this one had arrived.
         self._indexes: Crew[Callable[[], object]] = Crew(operator.call, _INDEXES_IN_FLIGHT)

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardprep.errors import DamagedDataError
+from shardprep.format.columns import narrowest
 from shardprep.format.damage import inconsistent
 from shardprep.format.shard_index import ShardIndex
 from shardprep.interface.consistency import blames_data
@@ -31,7 +32,8 @@ class Located:
     ) -> None:
         self.catalog = catalog
         self.shards, self.within = catalog.locate(samples)
-        order = np.argsort(self.shards, kind="stable")
+        # NumPy sorts 16 bits or fewer by radix, which is many times as fast.
+        order = np.argsort(narrowest(self.shards), kind="stable")
         groups = np.split(order, np.flatnonzero(np.diff(self.shards[order])) + 1)
         shards = [self.shards.item(rows[0]) for rows in groups]
         self._indexes = {shard: index_of(shard) for shard in shards}
