@@ -33,12 +33,13 @@ _CALLS, _MARGIN = 200, 32
 def kernels(scratch: Path) -> Target:
     def call(dice: random.Random) -> None:
         name, arguments, margins = dice.choice(list(_ARGUMENTS)), [], []
+        size, numbers = dice.choice(_SIZES), dice.choice([_NUMBERS, range(3)])
         for kind in _ARGUMENTS[name]:
-            size = dice.choice(_SIZES)
+            size = dice.choice([size, dice.choice(_SIZES)])  # Many must match.
             if kind == "n":
                 arguments.append(dice.choice(_NUMBERS))
             elif kind == "i":
-                arguments.append(np.array(sorted(dice.choices(_NUMBERS, k=dice.randrange(4))), "q"))
+                arguments.append(np.array(sorted(dice.choices(numbers, k=dice.randrange(4))), "q"))
             elif kind == "b":
                 arguments.append(np.array(dice.choices(b"\0\1\2\3\4a ", k=size), np.uint8))
             else:
