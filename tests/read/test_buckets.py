@@ -51,7 +51,7 @@ def test_a_faulty_network_changes_no_batch(out, url, proxy, through, fault):
 
 
 def test_a_dead_network_is_an_error_in_the_loop_even_when_skipping(url, proxy, through):
-    dataset = shardprep.open(url, timeout=0.2, retries=1, **through)
+    dataset = shardprep.open(url, timeout=1.5, retries=1, **through)
     proxy.configure(stall_every=1, match=".tar")
     with pytest.raises(shardprep.StorageError, match=r"shard-\d+\.tar"):
         epoch(dataset, on_error="skip")

@@ -262,3 +262,10 @@ def test_the_order_of_columns_is_no_change_and_numbers_start_above_numeric_ids(t
     assert append({"image_path": second, "a": 1, "b": 2}) == 1
     assert append({"b": 2, "a": 1, "image_path": second}) == 0
     assert ids_in(tmp_path / "out") == ["0", "1"]
+
+
+def test_an_append_never_reads_what_only_a_stored_plan_names(finished):
+    (finished.out / "shard-000001.tar").unlink()
+    with pytest.raises(shardprep.JobError, match=r"shard-000001.tar .* does not have 3.txt"):
+        finished.run(append=True, limit=3)
+    assert finished.encoded() == []

@@ -14,12 +14,13 @@ from shardprep.interface.definition import defined_recipes
 from shardprep.interface.options import whole_number
 from shardprep.interface.preview import Panel, Picture, Previewer
 from shardprep.read.catalog import Catalog
+from shardprep.read.opening import open_for_reading
 from shardprep.showing import destination, samples, unknown
 from shardprep.showing.page import draw_card, draw_page
 from shardprep.showing.sheet import draw_sheet, draw_strip
 from shardprep.showing.summary import draw_summary
 from shardprep.showing.vocabulary import Vocabulary
-from shardprep.storage import Location, RemoteOptions, open_folder
+from shardprep.storage import Location, RemoteOptions
 
 _USUAL_COUNT, _MOST = 24, 1000
 
@@ -34,6 +35,7 @@ def show(
     ids: str | Iterable[str] = (),
     seed: int = 0,
     storage_options: Mapping[str, Any] | None = None,
+    follow_links: bool = False,
 ) -> str:
     """Write samples of a dataset, as a model will see them, to one file. Returns its path.
 
@@ -50,7 +52,7 @@ def show(
     count = len(wanted) or (_USUAL_COUNT if count is None else count)
     count = whole_number("the count of ids" if wanted else "--count", count, 1, _MOST)
     seed = whole_number("--seed", seed, -(2**63))
-    folder = open_folder(path, RemoteOptions(storage_options))
+    folder = open_for_reading(path, RemoteOptions(storage_options), follow_links=follow_links)
     catalog, name = Catalog(folder), destination.name_of(folder)
     manifest = catalog.manifest
     file = (

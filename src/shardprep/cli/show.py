@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Option
 
 import shardprep
-from shardprep.cli.inspecting import Out
+from shardprep.cli.inspecting import FollowLinks, Out
 from shardprep.cli.messages import readable_size, say
 
 
@@ -29,7 +29,10 @@ def show(
         list[str] | None, Option("--id", metavar="ID", help="This sample. It can be repeated.")
     ] = None,
     seed: Annotated[int, Option(help="Picks other samples.")] = 0,
+    follow_links: FollowLinks = False,
 ) -> None:
     """Write a page of samples as a model will see them, rebuilt from the shards."""
-    written = shardprep.show(out, file, count=count, ids=ids or (), seed=seed)
+    written = shardprep.show(
+        out, file, count=count, ids=ids or (), seed=seed, follow_links=follow_links
+    )
     say(f"Wrote {written} ({readable_size(os.path.getsize(written))}).")

@@ -1,15 +1,18 @@
 """`--append`: a further job, whose shards follow the dataset's."""
 
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 
-from shardprep.errors import DatasetError, JobError, StorageError
-from shardprep.format.layout import plan_name, shard_name
+from shardprep.errors import DatasetError, JobError
+from shardprep.format.layout import plan_name
+from shardprep.interface import Input
 from shardprep.write import changes, output, parts, staging
 from shardprep.write.assets import ensure_assets
 from shardprep.write.build import build
 from shardprep.write.edition import Edition
 from shardprep.write.finish import finish
+from shardprep.write.lost_shards import LostShards
 from shardprep.write.new_inputs import NewInputs
 from shardprep.write.plan import Plan, read_plan, write_plan
 from shardprep.write.planning import make_plan, options_in, scan_inputs
@@ -21,10 +24,11 @@ from shardprep.write.summing_up import summary_of_dataset, summary_of_part
 def append(run: Run) -> Summary:
     out, part = run.site.out, run.settings.own_part()
     edition = Edition(out)
-    plan, retries = plan_append(run, edition)
+    lost = LostShards(run, edition)
+    plan, retries = plan_append(run, edition, lost.watching)
     run.survey.warnings += staging.unfinished(run.site.staging)
     ensure_assets(out, plan.terms.assets, run.survey)
-    _repair(run, edition)
+    lost.rebuild()
     if plan.input_count:
         output.refuse_to_replace_added_shards(out, plan.shards)
         plan = _adopt(run, plan)
@@ -44,14 +48,16 @@ def append(run: Run) -> Summary:
     return summary_of_dataset(run, edition.manifest, added=0)
 
 
-def plan_append(run: Run, edition: Edition) -> tuple[Plan, int]:
+def plan_append(
+    run: Run, edition: Edition, watch: Callable[[Iterator[Input]], Iterator[Input]] = iter
+) -> tuple[Plan, int]:
     """The plan, and how many of its inputs were rejected before and have only been touched."""
     recipe, survey, first = run.recipe, run.survey, edition.terms[0]
     # How many inputs a run takes, and how it cuts them, changes no sample.
     own = {**options_in(recipe, run.settings), "limit": first.limit, "shard_size": first.shard_size}
     _refuse(run, changes.describe_option_changes(first, replace(first, **own)))
     survey.earlier = [terms.mark for terms in edition.terms]
-    inputs = scan_inputs(recipe, run.source, run.settings, survey, run.progress.scanned)
+    inputs = watch(scan_inputs(recipe, run.source, run.settings, survey, run.progress.scanned))
     if recipe.numbered:
         plan, retries = make_plan(recipe, inputs, run.settings, survey), 0
     else:
@@ -74,17 +80,10 @@ def plan_append(run: Run, edition: Edition) -> tuple[Plan, int]:
 
 def _refuse(run: Run, differences: list[str]) -> None:
     if differences:
-        lines = [
-            f"{run.site.out.label()} cannot take these samples:",
-            *(f"  {each}" for each in differences),
-        ]
+        listed = "".join(f"  {each}\n" for each in differences)
         raise JobError(
-            "\n".join(
-                [
-                    *lines,
-                    "Give the options that prep info shows, and a source of the same kind.",
-                ]
-            )
+            f"{run.site.out.label()} cannot take these samples:\n{listed}"
+            "Give the options that prep info shows, and a source of the same kind."
         )
 
 
@@ -108,27 +107,3 @@ def _adopt(run: Run, plan: Plan) -> Plan:
         output.remove_beyond(out, plan.shards.start, plan.terms.edition - 1)
     write_plan(out, plan)
     return plan
-
-
-def _repair(run: Run, edition: Edition) -> None:
-    missing = edition.missing()
-    for job in edition.jobs:
-        if lost := [number for number in missing if number in edition.shards_of(job)]:
-            try:
-                build(run, edition.folder, read_plan(edition.folder, job), edition)
-            except (JobError, StorageError) as error:
-                raise JobError(
-                    f"{_name_lost(edition, lost)}, and this source cannot rebuild it: "
-                    f"{str(error).splitlines()[0]}\nCopy it again, or first rerun the command that "
-                    "made it, on the source as it was then."
-                ) from error
-
-
-def still_missing(edition: Edition) -> list[str]:
-    """A warning, if there is reason for one."""
-    lost = edition.missing()
-    return [f"{_name_lost(edition, lost)}.\nRerun the --append that made it."] if lost else []
-
-
-def _name_lost(edition: Edition, shards: list[int]) -> str:
-    return f"{edition.folder.label(shard_name(shards[0]))} or its index is missing or damaged"

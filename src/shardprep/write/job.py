@@ -9,12 +9,13 @@ from shardprep.format.layout import ASSETS, INDEX_FOLDER, MANIFEST, PLAN
 from shardprep.interface import Recipe, Survey
 from shardprep.storage import Folder
 from shardprep.write import output, parts, staging
-from shardprep.write.append import append, still_missing
+from shardprep.write.append import append
 from shardprep.write.assets import ensure_assets
 from shardprep.write.build import build
 from shardprep.write.changes import OVERWRITE, describe_changes, refusal, same_job
 from shardprep.write.edition import Edition
 from shardprep.write.finish import finish
+from shardprep.write.lost_shards import still_missing
 from shardprep.write.plan import Plan, read_plan, read_terms, write_plan
 from shardprep.write.planning import make_plan, options_in, scan_inputs
 from shardprep.write.progress import Progress, Summary

@@ -19,6 +19,7 @@ from shardprep.write.pages import PagedInputs
 
 IN_THE_DATASET = -1
 """In place of an input's position: its id came with an earlier job."""
+_MOST_SHARDS = 10**8
 
 
 @dataclasses.dataclass(frozen=True)
@@ -117,22 +118,27 @@ def read_terms(folder: Folder, edition: int = 0) -> Terms:
 
 def terms_in(file: ColumnFile) -> Terms:
     try:
-        return Terms(**file.header["terms"])
+        terms = Terms(**file.header["terms"])
     except (KeyError, TypeError) as error:
         raise damaged(file.label, "it does not describe a job") from error
+    counts = (terms.edition, terms.first_shard, terms.first_line)
+    tables = (terms.options, terms.facts, terms.libraries)
+    sound = all(isinstance(each, int) and each >= 0 for each in counts)
+    if (
+        not sound
+        or terms.first_shard > _MOST_SHARDS
+        or not all(isinstance(each, dict) for each in tables)
+    ):
+        raise damaged(file.label, "it does not describe a job")
+    return terms
 
 
 def read_plan(folder: Folder, edition: int = 0) -> Plan:
     file = ColumnFile(folder, plan_name(edition))
     terms, header = terms_in(file), file.header
+    if not isinstance(header.get("weight"), int):
+        raise damaged(file.label, "it does not describe a job")
     bounds = (file["page_bounds"] + file.end).tolist()
     paged = PagedInputs(folder.open(plan_name(edition)), bounds, file.label)
-    return Plan(
-        terms,
-        header["weight"],
-        file["bounds"],
-        file["duplicates"],
-        paged,
-        header["table"],
-        header["displaced"],
-    )
+    rest = header.get("table"), bool(header.get("displaced"))
+    return Plan(terms, header["weight"], file["bounds"], file["duplicates"], paged, *rest)
