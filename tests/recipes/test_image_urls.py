@@ -9,7 +9,7 @@ from PIL import Image
 import shardprep
 from shardprep.errors import JobError, StorageError
 from shardprep.interface import Survey
-from shardprep.media import read_ahead
+from shardprep.media.remote import prefetcher, ranges
 from shardprep.storage import RemoteOptions, open_folder, use_options
 from tests.archives import files_in, prepared, shards_of, write_img2dataset, write_tar, write_zip
 from tests.commands import contents
@@ -115,9 +115,9 @@ def test_a_worker_reads_ahead_within_its_budget(monkeypatch):
         together.wait()  # Passes only if four requests are in flight.
         return url.encode().ljust(stop)
 
-    monkeypatch.setattr(read_ahead, "read_source", read)
-    monkeypatch.setattr(read_ahead, "BUDGET", 450)
-    ahead = read_ahead.ReadAhead([[(name, 0, 100)] for name in "abcdefgh"])
+    monkeypatch.setattr(ranges, "read_source", read)
+    monkeypatch.setattr(prefetcher, "BUDGET", 300)
+    ahead = ranges.JoinedRanges([[(name, 0, 100)] for name in "abcdefgh"])
     assert ahead.read(0, ("a", 0, 100)).strip() == b"a"
     assert sorted(asked) == list("abcd")
     assert ahead.read(4, ("e", 0, 100)).strip() == b"e"

@@ -50,6 +50,8 @@ def docs(
     max_member_size: options.MaxMemberSize = str(Docs.max_member_size),
     data_root: options.DataRoot = None,
     encoding: options.Encoding = None,
+    max_line_length: options.MaxLineLength = str(Docs.max_line_length),
+    max_json_depth: options.MaxJsonDepth = Docs.max_json_depth,
 ) -> Job:
     """Tile pages and tokenize their text, for document models."""
     return from_options(Docs, locals())

@@ -32,6 +32,8 @@ def naflex(
     max_member_size: options.MaxMemberSize = str(Naflex.max_member_size),
     data_root: options.DataRoot = None,
     encoding: options.Encoding = None,
+    max_line_length: options.MaxLineLength = str(Naflex.max_line_length),
+    max_json_depth: options.MaxJsonDepth = Naflex.max_json_depth,
 ) -> Job:
     """Cut images into patches, keeping their aspect ratio."""
     return from_options(Naflex, locals())

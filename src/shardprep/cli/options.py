@@ -28,6 +28,10 @@ MaxPixels = Annotated[int, Option(metavar="N", help="Reject larger images withou
 MaxMemberSize = Annotated[
     str, Option(metavar="SIZE", help="Reject larger members of an archive without reading them.")
 ]
+MaxLineLength = Annotated[
+    str, Option(metavar="SIZE", help="Reject longer lines and rows without holding them.")
+]
+MaxJsonDepth = Annotated[int, Option(metavar="N", help="Reject JSON that is nested deeper.")]
 DataRoot = Annotated[
     str | None,
     Option(

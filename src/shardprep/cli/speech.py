@@ -40,6 +40,13 @@ def speech(
     ] = None,
     seed: Annotated[int, Option(metavar="N", help="Of the random types.")] = Speech.seed,
     encoding: options.Encoding = None,
+    max_line_length: options.MaxLineLength = str(Speech.max_line_length),
+    max_audio_length: Annotated[
+        float, Option(metavar="SECONDS", help="Reject longer audio without decoding it all.")
+    ] = Speech.max_audio_length,
+    max_array_values: Annotated[
+        int, Option(metavar="N", help="Reject larger arrays without reading them.")
+    ] = Speech.max_array_values,
     allow_commands: Annotated[
         bool, Option("--allow-commands", help="Run the shell commands in wav.scp.")
     ] = False,
@@ -62,6 +69,9 @@ def speech(
         tokenize=tokenize or (),
         seed=seed,
         encoding=encoding,
+        max_line_length=max_line_length,
+        max_audio_length=max_audio_length,
+        max_array_values=max_array_values,
         allow_commands=allow_commands,
         command_timeout=command_timeout,
         max_open_files=max_open_files,

@@ -16,7 +16,7 @@ Length = Annotated[int, Option(metavar="N", help="In tokens, the special ones in
 
 def triples(
     source: Annotated[
-        str, Argument(help="Rows of query, positive and negative: TSV, JSONL or Parquet.")
+        str, Argument(help="Rows of query, positive and negative: TSV, CSV, JSONL or Parquet.")
     ],
     tokenizer: options.Tokenizer = Triples.tokenizer,
     query_maxlen: Length = Triples.query_maxlen,
@@ -37,6 +37,8 @@ def triples(
     ] = None,
     unquote: Annotated[bool, Option("--unquote", help="Undo CSV quoting in TSV fields.")] = False,
     encoding: options.Encoding = None,
+    max_line_length: options.MaxLineLength = str(Triples.max_line_length),
+    max_json_depth: options.MaxJsonDepth = Triples.max_json_depth,
     cache_size: Annotated[
         str, Option(metavar="SIZE", help="For the ids of repeated texts and words, per worker.")
     ] = str(Triples.cache_size),

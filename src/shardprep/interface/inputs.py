@@ -42,6 +42,8 @@ class Survey:
     """`--limit`. It is applied to inputs, so only a scan whose inputs hold many rows needs it."""
     shard_size: int | None = None
     """`--shard-size`, which an input of many rows should not exceed."""
+    input_timeout: float = 600.0
+    """The seconds that a decoder may spend on one input, if the scan has to call one."""
     facts: dict[str, Any] = field(default_factory=dict)
     """JSON values for the encoder and the collator. The manifest keeps them."""
     assets: dict[str, bytes] = field(default_factory=dict)

@@ -3,11 +3,16 @@
 import errno
 import os
 import stat
+from collections.abc import Callable
+from typing import TypeVar
 
 from shardprep.errors import BadInputError, JobError, MissingFileError, StorageError
 from shardprep.interface import FileStamp
 from shardprep.storage import is_url, join_source, read_source, redact, stat_source
 from shardprep.storage.retry import with_retries
+from shardprep.storage.sources import local_copy
+
+Result = TypeVar("Result")
 
 ABSENT = "the file does not exist"
 _NO_FILE = "it is a folder or a device, not a file"
@@ -69,12 +74,17 @@ def read_file(root: str, stamp: FileStamp) -> bytes:
             check_unchanged(full, stamp, os.fstat(file.fileno()))
             return file.readall()
 
+    return with_faults_explained(full, read)
+
+
+def with_faults_explained(path: str, action: Callable[[], Result]) -> Result:
+    """Retry I/O faults, and never let one pass for bad data. A forbidden file is a rejection."""
     try:
-        return with_retries(read, OSError, (PermissionError,))
+        return with_retries(action, OSError, (PermissionError,))
     except OSError as error:
-        if isinstance(error, PermissionError) and os.path.exists(full):
+        if isinstance(error, PermissionError) and os.path.exists(path):
             raise BadInputError(_REASONS[errno.EACCES]) from None
-        raise explain_fault(full, error) from error
+        raise explain_fault(path, error) from error
 
 
 def read_start(url: str, stamp: FileStamp, count: int | None) -> bytes:
@@ -106,3 +116,17 @@ def explain_fault(path: str, error: OSError) -> StorageError:
         f"{path} cannot be read: {error.strerror or error}.\n"
         "Once it can, run the same command again; finished shards are kept."
     )
+
+
+def check_stamp(path: str, stamp: FileStamp) -> None:
+    """The job fails unless the file, at a path or a URL, is the one that the scan saw."""
+    if (found := stat_source(path)) is None:
+        raise explain_fault(redact(path), OSError(errno.ENOENT, os.strerror(errno.ENOENT)))
+    if (found.size, found.modified_ns) != (stamp.size, stamp.modified_ns):
+        raise changed(path)
+
+
+def checked_copy(path: str, stamp: FileStamp, scratch: str) -> str:
+    copy = local_copy(path, scratch)
+    check_stamp(path, stamp)
+    return copy

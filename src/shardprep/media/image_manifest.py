@@ -10,7 +10,8 @@ from shardprep.interface import Input
 from shardprep.media.archives import is_archive
 from shardprep.media.files import changed, explain_fault
 from shardprep.media.image_sources import ImageSource, is_folder, whole_archive
-from shardprep.media.in_flight import in_order
+from shardprep.media.limits import Limits
+from shardprep.media.remote.prefetcher import in_order
 from shardprep.media.search import PLACE, Found, Search
 from shardprep.media.tables import read_rows
 from shardprep.media.tables.columns import Row
@@ -32,7 +33,12 @@ def naming_the_file(item: Input) -> Iterator[None]:
 
 
 def scan_image_manifest(
-    source: ImageSource, search: Search, encoding: str | None, weight: int, **columns: Sequence[str]
+    source: ImageSource,
+    search: Search,
+    encoding: str | None,
+    limits: Limits,
+    weight: int,
+    **columns: Sequence[str],
 ) -> Iterator[Found]:
     """An input for each row. Its payload is the row, less `image_path` and `id`.
 
@@ -45,7 +51,12 @@ def scan_image_manifest(
         return not row.problem and (remote or "://" in str(row.fields.get("image_path")))
 
     rows = read_rows(
-        source.path, required=["image_path"], optional=["id"], encoding=encoding, **columns
+        source.path,
+        required=["image_path"],
+        optional=["id"],
+        encoding=encoding,
+        limits=limits,
+        **columns,
     )
     examine = functools.partial(_examine, base_name(source.path), tree, weight)
     try:
@@ -67,15 +78,17 @@ def _tree(root: str, search: Search) -> Tree:
 
 def _examine(manifest: str, tree: Tree, weight: int, row: Row) -> Found:
     source = f"{manifest} line {row.line}"
+    input_id = str(row.number)
+    number: int | None = row.number
     try:
+        if "id" in row.fields:
+            input_id, number = _as_text("id", row.fields.pop("id")), None
         if row.problem:
             raise BadInputError(row.problem)
-        number = None if "id" in row.fields else row.number
-        input_id = _as_text("id", row.fields.pop("id", row.number))
         path = _as_text("image_path", row.fields.pop("image_path"))
         stamp, place, measure = tree.find(path)
     except BadInputError as error:
-        return Found(Input(str(row.number), source, problem=str(error), row=row.number))
+        return Found(Input(input_id, source, problem=str(error), row=number))
     if is_url(path) and redact(path) != path:
         stamp, place = (
             stamp._replace(path=f"{redact(path)} (row {row.number})"),
@@ -88,16 +101,22 @@ def _examine(manifest: str, tree: Tree, weight: int, row: Row) -> Found:
 class WithheldUrls:
     """The plan is part of the dataset, so a URL with a login or a query stays in its manifest."""
 
-    def __init__(self, manifest: str, encoding: str | None) -> None:
+    def __init__(self, manifest: str, encoding: str | None, limits: Limits) -> None:
         self._manifest = manifest
         self._encoding = encoding
+        self._limits = limits
         self._rows: Iterator[Row] = iter(())
         self._last: int | None = None
 
     def of_row(self, number: int) -> str:
         """Rows that are asked for in order cost one pass together."""
         if self._last is None or number <= self._last:
-            self._rows = read_rows(self._manifest, required=["image_path"], encoding=self._encoding)
+            self._rows = read_rows(
+                self._manifest,
+                required=["image_path"],
+                encoding=self._encoding,
+                limits=self._limits,
+            )
         self._last = number
         row = next((row for row in self._rows if row.number == number), None)
         if row is None or not is_url(url := str(row.fields.get("image_path"))):

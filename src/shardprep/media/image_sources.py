@@ -11,8 +11,8 @@ from shardprep.media.archives import Archive, Scanned, is_archive, read_archive,
 from shardprep.media.files import exists, read_start, stamp_file
 from shardprep.media.folders import Listed, list_files, stamp_of
 from shardprep.media.images.formats import is_image_file, is_page_file
-from shardprep.media.in_flight import in_order
 from shardprep.media.patterns import matches, split_pattern
+from shardprep.media.remote.prefetcher import in_order
 from shardprep.media.search import Found, Search
 from shardprep.storage import (
     base_name,

@@ -11,7 +11,8 @@ from shardprep.media.archives import Span, content_of, parse_sidecar
 from shardprep.media.files import changed, check_unchanged, explain_fault, read_file
 from shardprep.media.image_manifest import WithheldUrls
 from shardprep.media.image_sources import ImageSource
-from shardprep.media.read_ahead import Range, ReadAhead
+from shardprep.media.limits import USUAL, Limits
+from shardprep.media.remote.ranges import JoinedRanges, Range
 from shardprep.media.search import PLACE
 from shardprep.storage import is_url, join_source, stat_source
 from shardprep.storage.retry import with_retries
@@ -24,21 +25,23 @@ def place_of(item: Input) -> dict[str, Any]:
 class InputFiles:
     """What has gone or changed since the scan fails the job. It is never a rejection."""
 
-    def __init__(self, source: ImageSource, encoding: str | None = None) -> None:
+    def __init__(
+        self, source: ImageSource, encoding: str | None = None, limits: Limits = USUAL
+    ) -> None:
+        self._limits = limits
         self._root = source.root
-        self._withheld = WithheldUrls(source.path, encoding)
+        self._withheld = WithheldUrls(source.path, encoding, limits)
         self._check_once = functools.lru_cache(64)(_check_url)
         self._steps: dict[str, int] = {}
         self._urls: dict[int, str] = {}
-        self._ahead = ReadAhead([])
+        self._ahead = JoinedRanges([])
 
     def prefetch(self, inputs: Sequence[Input]) -> None:
         """These will be read next, in this order."""
         self._urls = {}
         remote = [item for item in inputs if not item.problem and is_url(self._path(item, 0))]
         self._steps = {item.id: step for step, item in enumerate(remote)}
-        self._ahead = ReadAhead(map(self._ranges, remote))
-        self._ahead.advance(0)
+        self._ahead = JoinedRanges(map(self._ranges, remote))
 
     def read(self, item: Input, number: int = 0) -> bytes:
         """The content of `item.files[number]`."""
@@ -56,7 +59,7 @@ class InputFiles:
         """What rides along with an image in a WebDataset shard, by extension."""
         spans = place_of(item).get("sidecars", {})
         return {
-            kind: parse_sidecar(kind, self._member(item, Span(*span)))
+            kind: parse_sidecar(kind, self._member(item, Span(*span)), self._limits)
             for kind, span in spans.items()
         }
 

@@ -29,6 +29,10 @@ _MOST_SERVERS = 256
 _settings: list[tuple[RemoteOptions | None, dict[str, "Connection"]]] = [(None, {})]
 
 
+def options_in_use() -> RemoteOptions | None:
+    return _settings[-1][0]
+
+
 @contextmanager
 def use_options(options: RemoteOptions | None) -> Iterator[None]:
     """Reach source URLs with these options, in all threads of this process."""

@@ -29,6 +29,7 @@ def scan_inputs(
 ) -> Generator[Input, None, None]:
     """`found` hears the count of inputs as it grows."""
     survey.limit, survey.shard_size = settings.limit, settings.shard_bytes()
+    survey.input_timeout = settings.input_timeout + recipe.seconds_of_waiting
     most, count = min(settings.limit or sys.maxsize, sys.maxsize), 0
     for page in pages_of(itertools.islice(recipe.scan(source, survey), most)):
         count += len(page)

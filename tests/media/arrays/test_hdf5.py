@@ -2,7 +2,7 @@ import h5py
 import numpy as np
 import pytest
 
-from shardprep.errors import BadInputError, SourceError
+from shardprep.errors import BadInputError, SourceError, StorageError
 from shardprep.media.arrays import Hdf5Reader, list_hdf5
 from tests.media.audio.sounds import saved
 
@@ -57,5 +57,5 @@ def test_a_damaged_chunk_rejects_only_its_dataset(tmp_path):
 def test_a_file_that_is_not_hdf5_is_told_from_one_that_cannot_be_opened(tmp_path):
     with pytest.raises(SourceError, match=r"a\.scp: it is not an HDF5 file"):
         list(list_hdf5(saved(tmp_path, b"a b\n", "a.scp")))
-    with pytest.raises(FileNotFoundError):
+    with pytest.raises(StorageError, match="No such file"):
         list(list_hdf5(str(tmp_path / "gone")))

@@ -7,7 +7,8 @@ import sys
 import pytest
 
 from shardprep.errors import BadInputError
-from shardprep.media.audio import command, run_command
+from shardprep.media.audio import run_command
+from shardprep.media.limits import Limits
 
 HOLD_THE_FIFO = "(echo up; exec sleep 60) > fifo"
 
@@ -49,10 +50,9 @@ def test_a_failure_is_a_quiet_rejection(tmp_path, text, reason, capfd):
     assert capfd.readouterr() == ("", "")
 
 
-def test_endless_output_is_stopped(tmp_path, monkeypatch):
-    monkeypatch.setattr(command, "MAX_OUTPUT_BYTES", 1 << 20)
+def test_endless_output_is_stopped(tmp_path):
     with pytest.raises(BadInputError, match="printed more than"):
-        run_command("yes", str(tmp_path), 30)
+        run_command("yes", str(tmp_path), 30, Limits(max_array_values=1 << 19))
 
 
 def test_a_time_out_kills_the_whole_pipeline_even_with_signals_blocked(tmp_path, fifo):

@@ -110,6 +110,15 @@ def test_an_mp3_without_a_length_is_never_shortened_in_silence():
         decode_audio(headless(np.r_[noise(), np.zeros(16000)]))
 
 
+@pytest.mark.parametrize("rate", [8000, 16000, 44100])
+def test_an_mp3_without_a_length_that_ends_inside_a_frame_is_rejected(rate):
+    data = encode(np.r_[np.zeros(rate), noise()], "MP3", rate=rate)
+    data = data[data.index(data[:2], 100) :]
+    assert len(decode_audio(data + b"TAG" + bytes(125)).samples) >= rate + 8000
+    with pytest.raises(BadInputError, match=r"cut short: .* bytes in the last frame"):
+        decode_audio(data[:-20])
+
+
 def flac_declaring(frames):
     data = bytearray(encode(noise(), "FLAC"))
     data[21] = data[21] & 0xF0 | frames >> 32
@@ -124,10 +133,10 @@ def test_a_flac_from_a_pipe_gives_all_its_samples(tmp_path):
 
 
 def test_a_declared_length_is_not_allocated_on_trust():
-    data = flac_declaring(1 << 35)
+    data = flac_declaring(1 << 29)
     tracemalloc.start()
     try:
-        with pytest.raises(BadInputError, match=f"declares {1 << 35} samples, but it holds 8000"):
+        with pytest.raises(BadInputError, match=f"declares {1 << 29} samples, but it holds 8000"):
             decode_audio(data)
         assert tracemalloc.get_traced_memory()[1] < 1 << 23
     finally:

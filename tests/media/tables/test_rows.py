@@ -7,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from shardprep.errors import OptionError, SourceError
+from shardprep.media.limits import Limits
 from shardprep.media.tables import read_rows
 
 STARTS = [b"", b"image_path,score\n", b"c\timage_path\n", b'{"image_path":"a"}\n', b"["]
@@ -40,7 +41,8 @@ def test_rows_come_without_holding_the_file_in_memory(write, start, row):
     path = write(start + row.format("x" * 500) * 20_000)
     tracemalloc.start()
     try:
-        assert sum(1 for _ in islice(read_rows(path, required=["image_path"]), 1100)) == 1100
+        found = read_rows(path, required=["image_path"], limits=Limits(max_line_length=10**6))
+        assert sum(1 for _ in islice(found, 1100)) == 1100
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()

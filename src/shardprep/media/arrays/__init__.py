@@ -3,7 +3,8 @@
 from shardprep.media.arrays.ark_entries import ArkEntry, parse_ark_entry
 from shardprep.media.arrays.ark_listing import is_ark, list_ark
 from shardprep.media.arrays.ark_reader import ArkReader, decode_ark_object, probe_ark, read_ark
-from shardprep.media.arrays.hdf5 import Hdf5Reader, list_hdf5
+from shardprep.media.arrays.hdf5 import Hdf5Reader
+from shardprep.media.arrays.hdf5_listing import list_hdf5
 from shardprep.media.arrays.npy import decode_npy, read_npy
 
 __all__ = [

@@ -1,5 +1,6 @@
 """Tell the kind and extent of an object in an ark from its first bytes, without decoding it."""
 
+import math
 import re
 import struct
 from typing import Literal, NamedTuple
@@ -22,6 +23,7 @@ class ArkObject(NamedTuple):
     end: int
     decoded_bytes: int  # An estimate; for audio, the encoded size.
     last: bool = True  # False if `end` is only a bound, as another object follows somewhere.
+    shape: tuple[int, ...] = ()  # If its header declares one.
 
 
 def locate(ark: Span, offset: int) -> ArkObject:
@@ -61,13 +63,14 @@ def locate(ark: Span, offset: int) -> ArkObject:
 def _binary(head: bytes, offset: int) -> ArkObject:
     if head[2:3] == b"\4":
         count = _count(head, 2)
-        return ArkObject("integers", offset + 7, offset + 7 + 5 * count, 4 * count)
+        return ArkObject("integers", offset + 7, offset + 7 + 5 * count, 4 * count, shape=(count,))
     name = head[2:].partition(b" ")[0]
     at = 3 + len(name)
     if name in _PLAIN:
         width, axes = _PLAIN[name]
-        size = width * _count(head, at) * (_count(head, at + 5) if axes == 2 else 1)
-        return ArkObject("matrix", offset, offset + at + 5 * axes + size, size)
+        shape = tuple(_count(head, at + 5 * axis) for axis in range(axes))
+        size = width * math.prod(shape)
+        return ArkObject("matrix", offset, offset + at + 5 * axes + size, size, shape=shape)
     if name not in _COMPRESSED:
         raise BadInputError("the ark object is not a matrix, a vector or a list of integers")
     if len(head) < at + 16:
@@ -77,7 +80,9 @@ def _binary(head: bytes, offset: int) -> ArkObject:
         raise BadInputError(_DAMAGED_HEADER)
     width, column_bytes = _COMPRESSED[name]
     size = (rows * width + column_bytes) * columns
-    return ArkObject("matrix", offset, offset + at + 16 + size, 4 * rows * columns)
+    return ArkObject(
+        "matrix", offset, offset + at + 16 + size, 4 * rows * columns, shape=(rows, columns)
+    )
 
 
 def _count(head: bytes, at: int) -> int:

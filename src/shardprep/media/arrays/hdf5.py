@@ -1,4 +1,4 @@
-"""List and read the datasets of HDF5 files."""
+"""Read the datasets of HDF5 files."""
 
 import errno
 import os
@@ -8,41 +8,29 @@ from typing import Any
 
 import numpy as np
 
-from shardprep.errors import BadInputError, SourceError
+from shardprep.errors import BadInputError
 from shardprep.media.arrays.numeric import check_dtype, normalized
 from shardprep.media.arrays.open_files import OpenFiles
+from shardprep.media.limits import USUAL, Limits
 
 # gzip shrinks by 1,032 to 1 at best. Beyond that, a dataset was declared but never written.
 _MAX_RATIO = 2048
 _ALWAYS_ALLOWED_BYTES = 1 << 26
 
 
-def list_hdf5(path: str, copy: str | None = None) -> Iterator[tuple[str, int]]:
-    """The key and decoded size of every dataset, in h5py's order; nested keys are `group/name`.
-
-    A link to nothing is listed too, so that it is rejected by name. A URL needs its `copy`.
-    """
-    try:
-        with _blaming_the_data("its list of datasets is damaged"), _open(copy or path) as file:
-            yield from _walk(file, "", ())
-    except BadInputError as error:
-        raise SourceError(
-            f"{path}: {error}.\nGive a complete HDF5 file, or another type for this source."
-        ) from None
-
-
 class Hdf5Reader:
     """Reads datasets, keeping at most `max_open` files open."""
 
-    def __init__(self, max_open: int = 64) -> None:
-        self._files = OpenFiles(_open, max_open)
+    def __init__(self, max_open: int = 64, limits: Limits = USUAL) -> None:
+        self._limits = limits
+        self._files = OpenFiles(open_hdf5, max_open)
 
     def read(self, path: str, key: str, *, copied: bool = False) -> np.ndarray:
         """A dataset of real numbers or bools. A scalar gets shape (1,)."""
         import h5py
 
         file = self._files.get(path)
-        with _blaming_the_data(f"the HDF5 dataset {key} is damaged, or needs a missing filter"):
+        with blaming_the_data(f"the HDF5 dataset {key} is damaged, or needs a missing filter"):
             item = file.get(key)
             if item is None:
                 raise BadInputError(f"the HDF5 file has no dataset {key}")
@@ -62,41 +50,22 @@ class Hdf5Reader:
                     raise BadInputError(
                         f"the HDF5 dataset {key} declares {item.nbytes} bytes, but stores {stored}"
                     )
+            self._limits.check_shape((*item.shape, *item.dtype.shape))
             return normalized(np.asarray(item[()]))
 
     def close(self) -> None:
         self._files.close()
 
 
-def _open(path: str) -> Any:
+def open_hdf5(path: str) -> Any:
     import h5py
 
-    with _blaming_the_data("it is not an HDF5 file, or is cut short"):
+    with blaming_the_data("it is not an HDF5 file, or is cut short"):
         return h5py.File(path, "r")
 
 
-def _walk(group: Any, prefix: str, ancestors: tuple[Any, ...]) -> Iterator[tuple[str, int]]:
-    # h5py's own visitor passes over links, and cannot stream.
-    import h5py
-
-    ancestors = (*ancestors, group.id)
-    for name in group:
-        key = prefix + (name.decode(errors="backslashreplace") if isinstance(name, bytes) else name)
-        try:
-            with _blaming_the_data("the link cannot be followed"):
-                item = group.get(name)
-                size = int(item.nbytes) if isinstance(item, h5py.Dataset) else 0
-        except BadInputError:
-            item, size = None, 0
-        if isinstance(item, h5py.Group):
-            if item.id not in ancestors:
-                yield from _walk(item, f"{key}/", ancestors)
-        elif not isinstance(item, h5py.Datatype):
-            yield key, size
-
-
 @contextmanager
-def _blaming_the_data(reason: str) -> Iterator[None]:
+def blaming_the_data(reason: str) -> Iterator[None]:
     """h5py raises OSError for bad bytes as well, but then without an error number."""
     try:
         yield

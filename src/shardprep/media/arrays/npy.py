@@ -10,17 +10,18 @@ from numpy.lib import format as npy_format
 from shardprep.errors import BadInputError
 from shardprep.media.arrays.numeric import check_dtype, normalized
 from shardprep.media.audio.span import OpenFile, Span
+from shardprep.media.limits import USUAL, Limits
 
 _MAX_HEADER_BYTES = 10_240
 
 
-def read_npy(path: str) -> np.ndarray:
+def read_npy(path: str, limits: Limits = USUAL) -> np.ndarray:
     """An array of real numbers or bools. A scalar gets shape (1,)."""
     with OpenFile(path) as span:
-        return decode_npy(span)
+        return decode_npy(span, limits)
 
 
-def decode_npy(span: Span) -> np.ndarray:
+def decode_npy(span: Span, limits: Limits = USUAL) -> np.ndarray:
     head = span.read(0, _MAX_HEADER_BYTES)
     if head.startswith(b"PK"):
         raise BadInputError("it is an npz or other zip archive, not one npy array")
@@ -34,6 +35,7 @@ def decode_npy(span: Span) -> np.ndarray:
         raise BadInputError(
             f"the array is cut short: its header declares {declared} bytes, but it holds {held}"
         )
+    limits.check_shape(shape)
     try:
         array = span.array(header.tell(), shape[::-1] if fortran_order else shape, dtype)
     except (TypeError, ValueError):

@@ -7,19 +7,23 @@ import selectors
 import shutil
 import signal
 import subprocess
+import sys
 import time
 from contextlib import suppress
 from subprocess import DEVNULL, PIPE, Popen
 
 from shardprep.errors import BadInputError
+from shardprep.media.audio.span import Span
+from shardprep.media.audio.wav import parse_wav
+from shardprep.media.limits import USUAL, Limits
 
-MAX_OUTPUT_BYTES = 1 << 32  # The most that a WAV file can declare.
+_HEADERS_AND_TAGS = 1 << 20
 _KEPT_STDERR_BYTES = 4096
 # Leads the command's process group. Its input ends when the caller dies, however that happens.
 _GUARD = ["/bin/sh", "-c", "read line; kill -s KILL 0"]
 
 
-def run_command(command: str, cwd: str, timeout: float) -> bytes:
+def run_command(command: str, cwd: str, timeout: float, limits: Limits = USUAL) -> bytes:
     """What a command prints. Failure anywhere in its pipeline is a BadInputError."""
     if "\0" in command:
         raise BadInputError("the command holds a NUL character")
@@ -27,7 +31,7 @@ def run_command(command: str, cwd: str, timeout: float) -> bytes:
         process = _start(command, cwd, guard.pid)
         with process:
             try:
-                output, errors = _collect(process, time.monotonic() + timeout)
+                output, errors = _collect(process, time.monotonic() + timeout, limits)
             except subprocess.TimeoutExpired:
                 raise BadInputError(f"the command did not finish within {timeout:g} s") from None
             finally:
@@ -71,11 +75,11 @@ def _start(command: str, cwd: str, group: int) -> Popen[bytes]:
         raise
 
 
-def _collect(process: Popen[bytes], deadline: float) -> tuple[bytes, bytes]:
+def _collect(process: Popen[bytes], deadline: float, limits: Limits) -> tuple[bytes, bytes]:
     """Like `communicate`, but a command that prints for ever cannot fill the memory."""
     assert process.stdout
     assert process.stderr
-    pieces, size, errors = [], 0, b""
+    pieces, size, head, errors = [], 0, b"", b""
     with selectors.DefaultSelector() as selector:
         selector.register(process.stdout, selectors.EVENT_READ)
         selector.register(process.stderr, selectors.EVENT_READ)
@@ -92,7 +96,18 @@ def _collect(process: Popen[bytes], deadline: float) -> tuple[bytes, bytes]:
                 else:
                     pieces.append(piece)
                     size += len(piece)
-            if size > MAX_OUTPUT_BYTES:
-                raise BadInputError(f"the command printed more than {MAX_OUTPUT_BYTES} bytes")
+            if size > _HEADERS_AND_TAGS:
+                head = head or b"".join(pieces)
+                _check_output(head, size - _HEADERS_AND_TAGS, limits)
     process.wait(max(0, deadline - time.monotonic()))
     return b"".join(pieces), errors
+
+
+def _check_output(head: bytes, size: int, limits: Limits) -> None:
+    wav = parse_wav(Span(head, 0, sys.maxsize), head)  # The rest is still to come.
+    if wav and wav.sample_bytes:
+        limits.check_audio(size // wav.block, wav.rate, wav.channels)
+    elif size > (most := 2 * limits.max_array_values):
+        raise BadInputError(
+            f"the command printed more than {most:,} bytes; raise --max-array-values to accept it"
+        )

@@ -13,31 +13,42 @@ _KILOBITS = {  # By the samples in a Layer III frame, and then by the header's i
 }
 
 
+def declares_length(span: Span) -> bool:
+    found = _FRAME_COUNT.search(span.read(_after_tags(span), 64))
+    return bool(found and found[1][0] & 1 and any(found[2]))
+
+
 def check_mp3(span: Span, rate: int, expected: int, decoded: int) -> None:
+    if declares_length(span):
+        if decoded < expected:
+            raise cut_short(expected, decoded)
+        return
+    frame, data = 1152 if rate >= 32000 else 576, span.read(_after_tags(span), span.size)
+    count, last, end = _walk_frames(data, rate, frame)
+    # Decoding stops at the guess, which is far too low if the first frame is a large one.
+    if decoded == expected and frame * count > decoded + 4 * frame:
+        raise BadInputError(
+            f"the MP3 declares no length, so only {decoded} of its {frame * count} samples "
+            "can be decoded; convert it to FLAC or WAV"
+        )
+    if end > len(data):
+        raise cut_short(end - last, len(data) - last, "bytes in the last frame")
+
+
+def _after_tags(span: Span) -> int:
     at = 0
     while len(tag := span.read(at, 10)) == 10 and tag.startswith(b"ID3"):
         at += 10 + (tag[6] << 21 | tag[7] << 14 | tag[8] << 7 | tag[9])
-    found = _FRAME_COUNT.search(span.read(at, 64))
-    if found and found[1][0] & 1 and any(found[2]):
-        if decoded < expected:
-            raise cut_short(expected, decoded)
-    elif decoded == expected:
-        # Decoding stopped at the guess, which is far too low if the first frame is a large one.
-        frame = 1152 if rate >= 32000 else 576
-        held = frame * _count_frames(span.read(at, span.size), rate, frame)
-        if held > decoded + 4 * frame:
-            raise BadInputError(
-                f"the MP3 declares no length, so only {decoded} of its {held} samples "
-                "can be decoded; convert it to FLAC or WAV"
-            )
+    return at
 
 
-def _count_frames(data: bytes, rate: int, frame: int) -> int:
-    at = count = 0
-    while at + 4 <= len(data) and data[at] == 0xFF and data[at + 1] & 0xE6 == 0xE2:
+def _walk_frames(data: bytes, rate: int, frame: int) -> tuple[int, int, int]:
+    """How many there are, and where the last starts and should end."""
+    at = last = count = 0
+    while at + 3 <= len(data) and data[at] == 0xFF and data[at + 1] & 0xE6 == 0xE2:
         kilobits = _KILOBITS[frame][data[at + 2] >> 4]
         if not kilobits:
             break
-        at += 125 * frame * kilobits // rate + (data[at + 2] >> 1 & 1)
+        last, at = at, at + 125 * frame * kilobits // rate + (data[at + 2] >> 1 & 1)
         count += 1
-    return count
+    return count, last, at

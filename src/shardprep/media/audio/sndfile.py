@@ -11,11 +11,12 @@ import soundfile
 from shardprep.errors import BadInputError
 from shardprep.media.audio import lengths
 from shardprep.media.audio.formats import explain_unreadable
-from shardprep.media.audio.mp3 import check_mp3
+from shardprep.media.audio.mp3 import check_mp3, declares_length
 from shardprep.media.audio.quiet import silenced_stderr
 from shardprep.media.audio.samples import Audio, AudioInfo, shape_of
 from shardprep.media.audio.segments import Segment, bounds, cut, pick_channel
 from shardprep.media.audio.span import Span
+from shardprep.media.limits import Limits
 from shardprep.storage.urls import base_name, is_url
 
 _DTYPES = {
@@ -42,12 +43,13 @@ def probe(span: Span, path: str | None) -> AudioInfo:
         return _describe(sound, span)
 
 
-def decode(span: Span, path: str | None, segment: Segment | None) -> Audio:
+def decode(span: Span, path: str | None, segment: Segment | None, limits: Limits) -> Audio:
     span = span.in_reach()
     with _opened(span, path) as sound:
         info = _describe(sound, span)
         if segment is not None and info.seekable:
             start, stop = bounds(segment, info.rate, info.frames)
+            limits.check_audio(stop - start, info.rate, info.channels)
             if start:
                 sound.seek(start)
             samples = _read(sound, span, stop - start)
@@ -56,8 +58,13 @@ def decode(span: Span, path: str | None, segment: Segment | None) -> Audio:
             return Audio(pick_channel(samples, segment), info.rate)
         if sound.format == "MP3":
             sound.seek(0)  # As soundfile.read does; the last bit of some samples depends on it.
-        samples = _read(sound, span, sound.frames)
-        if sound.subtype.startswith("MPEG"):
+        is_mpeg = sound.subtype.startswith("MPEG")
+        if sound.frames < _UNKNOWN_LENGTH and (not is_mpeg or declares_length(span)):
+            limits.check_audio(sound.frames, info.rate, info.channels)
+        enough_to_tell = limits.most_frames(info.rate, info.channels) + 1
+        samples = _read(sound, span, min(sound.frames, enough_to_tell))
+        limits.check_audio(len(samples), info.rate, info.channels)
+        if is_mpeg:
             check_mp3(span, info.rate, sound.frames, len(samples))
         elif len(samples) < sound.frames < _UNKNOWN_LENGTH:
             raise lengths.cut_short(sound.frames, len(samples))

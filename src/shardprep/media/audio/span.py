@@ -10,7 +10,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import DTypeLike
 
-from shardprep.media.tables.remote import RemoteBytes
+from shardprep.media.remote.remote_bytes import RemoteBytes
 
 _HEADER_BYTES = 1 << 13
 

@@ -30,6 +30,7 @@ class Wav(NamedTuple):
     is_int16: bool  # Whether the stored bytes are the samples.
     offset: int
     unsized: bool  # The header says 0 bytes, and libsndfile would believe it.
+    block: int  # The stored bytes of a frame, if `sample_bytes` is known.
 
 
 def is_placeholder(size: int) -> bool:
@@ -78,7 +79,7 @@ def parse_wav(span: Span, head: bytes) -> Wav | None:
     elif size // block > held // block:
         raise cut_short(size // block, held // block)
     is_int16 = (encoding, bits, sample_bytes, order) == (_PCM, 16, 2, "<")
-    return Wav(rate, channels, size // block, sample_bytes, is_int16, at, unsized)
+    return Wav(rate, channels, size // block, sample_bytes, is_int16, at, unsized, block)
 
 
 def with_sizes(span: Span, wav: Wav) -> Span:

@@ -9,10 +9,12 @@ import threading
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from typing import Any
 
 from shardprep.errors import BadInputError, OptionError
 from shardprep.media.images.optional import optional
+from shardprep.media.images.pdf_streams import first_damaged_stream
 from shardprep.media.images.raster import Buffer, Raster
 
 _DAMAGED = "the PDF data is truncated or damaged"
@@ -32,6 +34,7 @@ class PdfFile:
 
     def __init__(self, data: bytes) -> None:
         self._pdfium = pdfium = _pdfium()
+        self._data = data
         _check_ending(data[-_TAIL_BYTES:])
         with _lock:
             try:
@@ -70,6 +73,11 @@ class PdfFile:
 
     def render(self, page: int, size: tuple[int, int], buffer: Buffer) -> Raster:
         """Draw a page on white, straight into `buffer`."""
+        if (offset := self._damaged_at) is not None:
+            raise BadInputError(
+                f"the PDF's stream at byte {offset:,} is damaged, so a page could lack some of "
+                "its content; download or export the file again"
+            )
         raw = self._pdfium.raw
         width, height = size
         with _lock, self._loaded(page) as loaded:
@@ -88,6 +96,12 @@ class PdfFile:
             finally:
                 raw.FPDFBitmap_Destroy(bitmap)
         return buffer.raster(memory)
+
+    @cached_property
+    def _damaged_at(self) -> int | None:
+        with _lock:
+            encrypted = self._pdfium.raw.FPDF_GetSecurityHandlerRevision(self._document) != -1
+        return None if encrypted else first_damaged_stream(self._data)
 
     @contextmanager
     def _loaded(self, page: int) -> Iterator[Any]:

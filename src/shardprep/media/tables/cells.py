@@ -10,7 +10,6 @@ from shardprep.errors import BadInputError
 
 NO_DELIMITER = "\n"  # For a table of one column: no line holds it.
 
-_LONGEST_CELL = 1 << 20  # In characters. Bounds the memory that an unclosed quote can take.
 _OPENING = re.compile(r' *"')
 _UP_TO_CLOSING = re.compile(r'((?:[^"]++|"")*+)" *')
 _UNCLOSED = 'a quote is never closed; close it, and write "" for a quote inside a quoted cell'
@@ -57,11 +56,9 @@ def split_literally(text: str, delimiter: str) -> list[str]:
 def _quoted(text: str, start: int, following: Iterator[str]) -> tuple[str, str, int]:
     """A quoted cell's value, the line where it closes, and the position after it."""
     pieces = []
-    size = 0
     while not (closed := _UP_TO_CLOSING.match(text, start)):
         pieces.append(text[start:])
-        size += len(text) - start + 1
-        if size > _LONGEST_CELL or (line := next(following, None)) is None:
+        if (line := next(following, None)) is None:
             raise BadInputError(_UNCLOSED)
         text, start = line, 0
     return "\n".join([*pieces, closed[1]]).replace('""', '"'), text, closed.end()

@@ -80,12 +80,11 @@ def _decompressed(path: str | Path, kind: str, pieces: Iterator[bytes]) -> Itera
         while piece := piece if member else piece.lstrip(b"\0"):
             member = member or _DECOMPRESSORS[kind]()
             try:
-                content = member.decompress(piece)
+                yield from _outputs(member, piece)
             except _DAMAGE as error:
                 raise SourceError(
                     f"{path}: its {kind} data is damaged ({error}). {_CURE}"
                 ) from None
-            yield content
             if not member.eof:
                 break
             piece, member = member.unused_data, None
@@ -93,12 +92,23 @@ def _decompressed(path: str | Path, kind: str, pieces: Iterator[bytes]) -> Itera
         raise SourceError(f"{path}: its {kind} data is cut short. {_CURE}")
 
 
+def _outputs(member: Any, piece: bytes) -> Iterator[bytes]:
+    if not hasattr(member, "needs_input"):
+        yield member.decompress(piece)
+        return
+    # bzip2 can turn one piece into a gigabyte.
+    yield member.decompress(piece, CHUNK_BYTES)
+    while not (member.eof or member.needs_input):
+        yield member.decompress(b"", CHUNK_BYTES)
+
+
 def _gathered(pieces: Iterator[bytes]) -> Iterator[bytes]:
     held = bytearray()
     for piece in pieces:
-        held += piece
-        if len(held) >= CHUNK_BYTES:
-            yield bytes(held)
-            held.clear()
+        for at in range(0, len(piece), CHUNK_BYTES):
+            held += piece[at : at + CHUNK_BYTES]
+            if len(held) >= CHUNK_BYTES:
+                yield bytes(held)
+                held.clear()
     if held:
         yield bytes(held)

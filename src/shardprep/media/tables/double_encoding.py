@@ -18,6 +18,12 @@ def is_doubly_encoded(text: bytes) -> bool:
     return 0xC3 in text and bool(_DOUBLED.search(text))
 
 
+def count_doubly_encoded(*texts: str | None) -> dict[str, int]:
+    """For a sample's tally."""
+    found = any(is_doubly_encoded(text.encode(errors="replace")) for text in texts if text)
+    return {"doubly_encoded": 1} if found else {}
+
+
 def doubly_encoded_offsets(data: bytes) -> list[int]:
     """Every place in a large text. Several times faster than searching it with the pattern."""
     codes = np.frombuffer(data, np.uint8)

@@ -13,7 +13,7 @@ from shardprep.media.tables.lines import Numbered
 
 _DELIMITERS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "pipes"}
 _SEP_LINE = re.compile(r'\s*"?sep=(.)"?[,;\s]*', re.IGNORECASE)
-_FILE_NAME = re.compile(r'\.[A-Za-z]\w{1,4}"?$')
+_FILE_NAME = re.compile(r'\.[A-Za-z]\w{1,4}(\?\S*=\S*)?"?$')
 _MOST_COLUMNS = 10_000
 
 
@@ -33,11 +33,15 @@ class Header(NamedTuple):
 
     def names_a_file(self, text: str) -> bool:
         """Whether a line by itself is a row beyond doubt: it fits, and its key is a file name."""
-        return self.fits(text) and bool(_FILE_NAME.search(self.cells_of(text)[self.key]))
+        return self.fits(text) and is_file_name(self.cells_of(text)[self.key])
 
     def cells_of(self, text: str) -> list[str]:
         """The cells of a line by itself, whatever the state of its quotes."""
         return _split_alone(text, self.delimiter)
+
+
+def is_file_name(cell: str) -> bool:
+    return bool(_FILE_NAME.search(cell))
 
 
 def find_header(path: str | Path, head: Sequence[Numbered], columns: Columns) -> Header | None:

@@ -10,36 +10,40 @@ from pathlib import Path
 from typing import Any
 
 from shardprep.errors import BadInputError, SourceError
+from shardprep.media.limits import USUAL, Limits
 from shardprep.media.tables.columns import Columns, Row, show, show_all
 from shardprep.media.tables.decoding import decoding_problem
-from shardprep.media.tables.lines import Numbered
+from shardprep.media.tables.json_depth import check_depth
+from shardprep.media.tables.lines import Numbered, Overlong
 
 _ROWS_SEARCHED_FOR_COLUMNS = 1000
-_DEEPEST = 64  # Far enough from the recursion limit that any caller can serialise the fields.
-_TOO_DEEP = f"the JSON is nested more than {_DEEPEST} levels deep"
 _SURROGATE_ESCAPE = re.compile(r"\\u[dD][89a-fA-F]")
 _ALWAYS_STORABLE = frozenset({str, int, bool, type(None)})
 
 
-def json_rows(path: str | Path, texts: Iterator[Numbered], columns: Columns) -> Iterator[Row]:
+def json_rows(
+    path: str | Path, texts: Iterator[Numbered], columns: Columns, limits: Limits
+) -> Iterator[Row]:
     """One row for each text. Refuses a file whose objects lack a required column altogether."""
     head = list(islice(texts, _ROWS_SEARCHED_FOR_COLUMNS))
-    _require_columns(path, head, columns)
+    _require_columns(path, head, columns, limits)
     name_for = lru_cache(maxsize=4096)(columns.name_for)
     for number, (line, text) in enumerate(chain(head, texts)):
         try:
-            fields = _fields(_parse_object(text), name_for, columns)
+            fields = _fields(_parse_object(text, limits), name_for, columns)
         except BadInputError as error:
             yield Row(number, line, {}, str(error))
         else:
             yield Row(number, line, fields, columns.check(fields))
 
 
-def _require_columns(path: str | Path, head: list[Numbered], columns: Columns) -> None:
+def _require_columns(
+    path: str | Path, head: list[Numbered], columns: Columns, limits: Limits
+) -> None:
     keys: dict[str, Any] = {}
     for _, text in head:
         try:
-            keys |= _parse_object(text)
+            keys |= _parse_object(text, limits)
         except BadInputError:
             if not columns.missing_from(re.findall(r'"([^"]*)"\s*:', text)):
                 return
@@ -63,9 +67,10 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 _DECODER = json.JSONDecoder(object_pairs_hook=_without_repeats)
 
 
-def parse_json(text: str) -> Any:
+def parse_json(text: str, limits: Limits = USUAL) -> Any:
     """The one JSON value in a line. Raises `BadInputError` with the reason if there is none."""
     text = text.strip()
+    check_depth(text, limits)
     try:
         value, end = _DECODER.raw_decode(text)
         if "\\u" in text and _SURROGATE_ESCAPE.search(text):
@@ -73,8 +78,6 @@ def parse_json(text: str) -> Any:
     except json.JSONDecodeError as error:
         reason = error.msg.removesuffix(" at")
         raise BadInputError(f"not valid JSON: {reason} at character {error.pos + 1}") from None
-    except RecursionError:
-        raise BadInputError(_TOO_DEEP) from None
     except UnicodeEncodeError as error:
         half = ascii(error.object[error.start])
         raise BadInputError(f"the escape {half} is only half of a character") from None
@@ -85,10 +88,12 @@ def parse_json(text: str) -> Any:
     return value
 
 
-def _parse_object(text: str) -> dict[str, Any]:
+def _parse_object(text: str, limits: Limits) -> dict[str, Any]:
+    if type(text) is Overlong:
+        raise BadInputError(limits.too_long("the row"))
     if problem := decoding_problem(text):
         raise BadInputError(problem)
-    if type(value := parse_json(text)) is not dict:
+    if type(value := parse_json(text, limits)) is not dict:
         raise BadInputError(f"expected a JSON object, found {text.strip()[:40]!r}")
     return value
 
@@ -104,7 +109,7 @@ def _fields(
             raise BadInputError(f"{name} is given more than once, as {show_all(spellings)}")
         kind = type(value)
         if kind not in _ALWAYS_STORABLE and not (kind is float and math.isfinite(value)):
-            stored = _storable(value, _DEEPEST)
+            stored = _storable(value)
             if stored is None and name in columns.known:
                 raise BadInputError(f"{name} {show(value)} is not a finite number")
             value = stored
@@ -112,14 +117,12 @@ def _fields(
     return fields
 
 
-def _storable(value: Any, levels_left: int) -> Any:
+def _storable(value: Any) -> Any:
     """The value with null for NaN and Infinity, which Python writes but JSON does not have."""
     if type(value) is float:
         return value if math.isfinite(value) else None
     if type(value) in _ALWAYS_STORABLE:
         return value
-    if not levels_left:
-        raise BadInputError(_TOO_DEEP)
     if type(value) is list:
-        return [_storable(item, levels_left - 1) for item in value]
-    return {key: _storable(item, levels_left - 1) for key, item in value.items()}
+        return [_storable(item) for item in value]
+    return {key: _storable(item) for key, item in value.items()}

@@ -3,10 +3,13 @@
 import weakref
 from collections.abc import Callable
 
-from shardprep.media.tables.remote import RemoteBytes, check_stamp
+from shardprep.media.files import check_stamp
+from shardprep.media.remote.remote_bytes import RemoteBytes
+from shardprep.media.tables.lines import ENDING_AND_MARK
 from shardprep.media.tables.text_file import TextFile
 
 _SEARCH_BYTES = 1 << 13
+_LEAST_STEP = 8 << 20
 
 
 class LineRanges:
@@ -17,10 +20,18 @@ class LineRanges:
 
     def __init__(self, file: TextFile) -> None:
         self._stamp = file.stamp
+        self._longest = file.limits.max_line_length + ENDING_AND_MARK
         self._kept = None if file.ranged else _Streamed(file) if file.streamed else _Seekable(file)
 
     def read(self, start: int, stop: int) -> tuple[int, bytes]:
-        """The first line's offset, and the lines with their endings."""
+        """The first line's offset, and the lines with their endings. Overlong ones may be cut."""
+        step = max(self._longest, _LEAST_STEP)
+        parts = (self._part(at, min(at + step, stop)) for at in range(start, stop, step))
+        filled = [part for part in parts if part[1]] or [(stop, b"")]
+        return filled[0][0], b"".join(data for _, data in filled)
+
+    def _part(self, start: int, stop: int) -> tuple[int, bytes]:
+        read: Callable[[int, int], bytes]
         if self._kept:
             self._kept.begin_at(max(start - 1, 0))
             read = self._kept.read
@@ -28,17 +39,20 @@ class LineRanges:
             ahead = stop - start + 2 * _SEARCH_BYTES
             read = RemoteBytes(self._stamp.path, self._stamp.size, ahead).read
             read(max(start - 1, 0), 1)
-        first = _line_start_from(start, read)
+        first = _line_start_from(start, stop, read)
         if first >= stop:
             return first, b""
-        return first, read(first, _line_start_from(stop, read) - first)
+        bound = stop + self._longest
+        data = read(first, (end := _line_start_from(stop, bound, read)) - first)
+        return first, data + b"\n" if end >= bound and not data.endswith(b"\n") else data
 
 
-def _line_start_from(offset: int, read: Callable[[int, int], bytes]) -> int:
+def _line_start_from(offset: int, bound: int, read: Callable[[int, int], bytes]) -> int:
+    """The search gives up once it has passed `bound`."""
     if offset == 0:
         return 0
     at = offset - 1
-    while piece := read(at, _SEARCH_BYTES):
+    while at < bound and (piece := read(at, _SEARCH_BYTES)):
         if end := piece.find(b"\n") + 1:
             return at + end
         at += len(piece)

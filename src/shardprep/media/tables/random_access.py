@@ -8,9 +8,9 @@ from typing import Any, BinaryIO
 
 from xxhash import xxh3_128_hexdigest
 
+from shardprep.media.files import check_stamp, checked_copy
 from shardprep.media.spool import locked
 from shardprep.media.tables.compression import CHUNK_BYTES
-from shardprep.media.tables.remote import check_stamp, checked_copy
 from shardprep.media.tables.text_file import TextFile
 
 
@@ -43,7 +43,7 @@ class RandomAccess:
         return open(checked_copy(self._file.stamp.path, self._file.stamp, self.scratch), "rb")
 
     def _copy(self) -> BinaryIO:
-        key = ascii((self._file.stamp, self._file.encoding)).encode()
+        key = ascii((self._file.stamp, self._file.encoding, type(self._file))).encode()
         path = os.path.join(self.scratch, f"text-{xxh3_128_hexdigest(key)}")
         with locked(f"{path}.lock"):
             if not os.path.exists(path):

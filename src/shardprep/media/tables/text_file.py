@@ -9,6 +9,10 @@ from typing import BinaryIO
 
 from shardprep.errors import BadInputError, SourceError
 from shardprep.interface import FileStamp
+from shardprep.media.files import check_stamp
+from shardprep.media.limits import USUAL, Limits
+from shardprep.media.remote.prefetcher import Fetch, Prefetcher
+from shardprep.media.tables.byte_lines import lines_of
 from shardprep.media.tables.compression import (
     CHUNK_BYTES,
     compression_of,
@@ -18,12 +22,9 @@ from shardprep.media.tables.compression import (
 )
 from shardprep.media.tables.decoding import codec_of, decode_chunks, decode_marked, decoding_problem
 from shardprep.media.tables.lines import LONGEST_WAIT_FOR_LF, with_lf_endings
-from shardprep.media.tables.prefetcher import Fetch, Prefetcher
-from shardprep.media.tables.remote import absolute, check_stamp
+from shardprep.media.tables.tab_fields import split_fields
 from shardprep.storage.sources import open_source, read_source, stat_source
 from shardprep.storage.urls import is_url, local_path
-
-BOM = b"\xef\xbb\xbf"
 
 
 class TextFile:
@@ -32,10 +33,11 @@ class TextFile:
     A line with bytes that are invalid in the file's encoding is invalid UTF-8 in the view.
     """
 
-    def __init__(self, path: str, encoding: str | None) -> None:
+    def __init__(self, path: str, encoding: str | None, limits: Limits = USUAL) -> None:
         self.name = path
         self.stamp = stamp_table(path)
         self.encoding = encoding
+        self.limits = limits
         with open_bytes(path) as file:
             compressed = compression_of(file.read(16)) is not None
         self._transcoded = _needs_transcoding(path, encoding)
@@ -77,10 +79,18 @@ class TextFile:
 
     def lines(self, start: int = 0) -> Iterator[tuple[int, bytes]]:
         """Every line, blank ones too, with the offset at which it stops."""
-        return lines_of(self.chunks(start), start)
+        return lines_of(self.name, self.chunks(start), self.limits, start)
+
+    def fields(self, line: bytes, unquote: bool) -> list[bytes]:
+        """Those between its tabs, if the line passes the checks of `decode`."""
+        if not line.isascii() or len(line) > self.limits.max_line_length:
+            self.decode(line)
+        return split_fields(line, unquote)
 
     def decode(self, line: bytes) -> str:
-        """Raises `BadInputError`, naming the byte, if the line is not valid in the encoding."""
+        """Raises `BadInputError` if the line is too long, or is not valid in the encoding."""
+        if len(line) > self.limits.max_line_length:
+            raise BadInputError(self.limits.too_long())
         try:
             return line.decode()
         except UnicodeDecodeError:
@@ -88,36 +98,6 @@ class TextFile:
                 line.decode("utf-8", "surrogatepass") if self._transcoded else decode_marked(line)
             )
             raise BadInputError(decoding_problem(text) or "it holds half of a character") from None
-
-
-def lines_of(chunks: Iterator[bytes], start: int = 0) -> Iterator[tuple[int, bytes]]:
-    stop = start
-    for block in whole_lines(chunks):
-        lines = block.split(b"\n")
-        last = lines.pop()
-        for line in lines:
-            stop += len(line) + 1
-            yield stop, trim(line)
-        if last:
-            yield stop + len(last), trim(last)
-
-
-def trim(line: bytes) -> bytes:
-    """A line without its ending, nor the marks that editors put at the ends of a file."""
-    line = line.rstrip(b"\r\n").removeprefix(BOM)
-    return b"" if line == b"\x1a" else line
-
-
-def whole_lines(chunks: Iterator[bytes]) -> Iterator[bytes]:
-    """The same bytes, cut only where a line ends."""
-    unfinished: list[bytes] = []
-    for chunk in chunks:
-        if end := chunk.rfind(b"\n") + 1:
-            yield b"".join([*unfinished, chunk[:end]])
-            unfinished.clear()
-        unfinished.append(chunk[end:])
-    if last := b"".join(unfinished):
-        yield last
 
 
 def _without_first(count: int, chunks: Iterator[bytes]) -> Iterator[bytes]:
@@ -137,7 +117,8 @@ def stamp_table(path: str) -> FileStamp:
         )
     if not (found := stat_source(path)) or found.is_folder:
         raise no_file_error(path)
-    return FileStamp(absolute(path), found.size, found.modified_ns)
+    absolute = path if is_url(path) else os.path.join(os.getcwd(), path)
+    return FileStamp(absolute, found.size, found.modified_ns)
 
 
 def reopen_table(stamp: FileStamp) -> BinaryIO:

@@ -10,8 +10,10 @@ from shardprep.media.files import explain_fault
 from shardprep.media.image_manifest import naming_the_file
 from shardprep.media.image_sources import image_source
 from shardprep.media.input_files import InputFiles, place_of
+from shardprep.media.limits import Limits
 from shardprep.media.padding import token_dtype
 from shardprep.media.spool import Spool, Tagged
+from shardprep.media.tables.double_encoding import count_doubly_encoded
 from shardprep.recipes.docs.prompts import Prompter
 from shardprep.recipes.docs.recipe import IMAGE_TOKEN, Docs
 from shardprep.recipes.docs.rows import payload_of, row_of
@@ -26,7 +28,9 @@ class DocsEncoder:
         self._prompter = Prompter(recipe, scanned.tokenizer)
         self._id_type = token_dtype(survey.facts["vocab_size"])
         self._reader = recipe.image_reader(recipe.scheme.resample)
-        self._files = InputFiles(image_source(source, recipe.data_root), recipe.encoding)
+        self._files = InputFiles(
+            image_source(source, recipe.data_root), recipe.encoding, Limits.of(recipe)
+        )
         self._last_read: tuple[FileStamp | None, bytes] = (None, b"")
         self._pages = np.sort(np.frombuffer(scanned.pages, np.uint64))
         self._scratch = survey.scratch
@@ -59,7 +63,7 @@ class DocsEncoder:
             "cut_at": [prompt.cut_at],
         }
         yield Record([item.id], arrays, fields, columns)
-        yield Tally(prompt.counts)
+        yield Tally({**prompt.counts, **count_doubly_encoded(text, row["answer"])})
 
     def _read(self, item: Input) -> bytes:
         if self._last_read[0] != item.files[0]:  # The pages of one file come in a row.

@@ -12,6 +12,8 @@ from shardprep.interface import LOCATION, Collator, Encoder, Facts, Input, Sampl
 from shardprep.interface.options import flag, one_of, whole_number
 from shardprep.interface.preview import Previewer
 from shardprep.media.image_recipe import ImageRecipe, PerChannel, per_channel
+from shardprep.media.limits import LIMITS, USUAL, settle_limits
+from shardprep.media.remarks import DOUBLY_ENCODED
 from shardprep.media.tokenizer_recipe import TokenizerRecipe
 from shardprep.recipes.docs.schemes import SCHEMES, Scheme, Tiling
 
@@ -30,6 +32,7 @@ _RANGES = {
 _REMARKS = {
     "placeholders_added": f"had no {IMAGE_TOKEN} in their text, so one was put first.",
     "images_unseen": f"have no {IMAGE_TOKEN} in their text, so a model will not see their page.",
+    "doubly_encoded": DOUBLY_ENCODED,
     "truncated_texts": "were cut at --max-length.",
     "nothing_to_learn": "have no token to learn from.\n"
     "Put the target in their text, or name it with --answer, as in --answer labels.",
@@ -44,6 +47,7 @@ class Docs(TokenizerRecipe, ImageRecipe):
     reuses_plan = True
     incidental = (
         *ImageRecipe.incidental,
+        *LIMITS,
         *("tokenizer", "max_length", "answer", "max_tiles", "overview", "dpi"),
     )
 
@@ -61,9 +65,12 @@ class Docs(TokenizerRecipe, ImageRecipe):
     dpi: int = 200
     data_root: str | None = field(default=None, metadata=LOCATION)
     encoding: str | None = field(default=None, metadata=LOCATION)
+    max_line_length: int | str = USUAL.max_line_length
+    max_json_depth: int = USUAL.max_json_depth
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        settle_limits(self)
         one_of("--tiling", self.tiling, list(SCHEMES))
         for name, default in self.scheme.defaults.items():
             if getattr(self, name) is None:

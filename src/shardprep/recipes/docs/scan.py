@@ -10,11 +10,14 @@ from xxhash import xxh3_64_intdigest
 
 from shardprep.errors import BadInputError, OptionError
 from shardprep.interface import Input, Survey
-from shardprep.media.files import explain_fault
+from shardprep.media.files import with_faults_explained
+from shardprep.media.guarded import Guarded
 from shardprep.media.image_manifest import naming_the_file, scan_image_manifest
 from shardprep.media.image_sources import ImageSource, check_source, image_source, scan_files
 from shardprep.media.images import count_pages, count_pages_read
+from shardprep.media.images.pages import count_pdf
 from shardprep.media.input_files import place_of
+from shardprep.media.limits import Limits
 from shardprep.media.search import PLACE, Found, Search
 from shardprep.media.text import TokenizerSpec
 from shardprep.media.text.stored import tokenizer_assets
@@ -38,14 +41,19 @@ def page_key(item: Input) -> int:
 
 
 def scan(recipe: Docs, source: str, survey: Survey) -> Iterator[Input]:
+    with Guarded(count_pdf, survey) as in_pdf:
+        yield from _scan(recipe, source, survey, in_pdf)
+
+
+def _scan(recipe: Docs, source: str, survey: Survey, in_pdf: Guarded[int]) -> Iterator[Input]:
     tokenizer = recipe.tokenizer_spec()
     survey.assets.update(tokenizer_assets(tokenizer))
     survey.facts.update(Prompter(recipe, tokenizer).facts)
     survey.for_workers = scanned = Scanned(tokenizer, array("Q"))
     images = image_source(source, recipe.data_root)
-    pages_in = functools.lru_cache(1024)(functools.partial(_count_pages, images.root))
+    pages_in = functools.lru_cache(1024)(functools.partial(_count_pages, in_pdf, images.root))
     unused: set[str] = set()
-    for item, count in _rows(recipe, images, survey):
+    for item, count in _rows(recipe, images, survey, in_pdf):
         try:
             if item.problem:
                 raise BadInputError(item.problem)
@@ -69,14 +77,20 @@ def scan(recipe: Docs, source: str, survey: Survey) -> Iterator[Input]:
             yield page
 
 
-def _rows(recipe: Docs, source: ImageSource, survey: Survey) -> Iterator[Found]:
+def _rows(
+    recipe: Docs, source: ImageSource, survey: Survey, in_pdf: Guarded[int]
+) -> Iterator[Found]:
     assert recipe.max_tiles
     weight = (recipe.max_tiles + recipe.overview) * 3 * recipe.side**2 + _RECORD_OVERHEAD
-    search = Search(int(recipe.max_member_size), pdfs=True, measure=count_pages_read)
+    label = f"a PDF of {redact(source.path)}"
+    measure = functools.partial(count_pages_read, in_pdf=functools.partial(in_pdf, label))
+    search = Search(int(recipe.max_member_size), pdfs=True, measure=measure)
     check_source(source, search, recipe.data_root, recipe.encoding)
     if source.kind == "manifest":
         columns = {"free": ["text"], "numeric": ["page"], "nested": ["labels", "metadata"]}
-        yield from scan_image_manifest(source, search, recipe.encoding, weight, **columns)
+        yield from scan_image_manifest(
+            source, search, recipe.encoding, Limits.of(recipe), weight, **columns
+        )
         return
     answerable = not recipe.answer
     for found in scan_files(source, search, weight, survey):
@@ -111,10 +125,6 @@ def _pages(item: Input, wanted: float | None, count: int) -> list[Input]:
     ]
 
 
-def _count_pages(root: str, path: str) -> int:
-    try:
-        return count_pages(join_source(root, path))
-    except PermissionError:
-        raise BadInputError("permission to read the file is denied") from None
-    except OSError as error:
-        raise explain_fault(join_source(root, path), error) from error
+def _count_pages(in_pdf: Guarded[int], root: str, path: str) -> int:
+    full = join_source(root, path)
+    return with_faults_explained(full, lambda: count_pages(full, functools.partial(in_pdf, full)))

@@ -1,16 +1,19 @@
 """The writing half: files to the user's `encode`, and its samples to records."""
 
-import copy
 import inspect
 import math
+import pickle
 import traceback
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import cached_property
 
 from shardprep.errors import BadInputError, JobError, OptionError, ShardprepError, SourceError
 from shardprep.interface import Facts, Input, Record, Sample, Survey
 from shardprep.interface.options import whole_number
+from shardprep.interface.packing import pack_for_workers
 from shardprep.media.folders import scan_folder
+from shardprep.media.guarded import Guarded
 from shardprep.media.image_sources import ImageSource, is_folder
 from shardprep.media.input_files import InputFiles
 from shardprep.recipes.files import samples
@@ -26,15 +29,30 @@ def scan(recipe: FileRecipe, source: str, survey: Survey) -> Iterator[Input]:
     suffixes = _suffixes(recipe)
     if not is_folder(source):
         raise SourceError(f"{redact(source)} is one file.\nGive a folder.")
-    # On a copy, so that what `encode` loads and keeps is not sent to the workers.
-    trial = FileEncoder(copy.copy(recipe), source, {})
-    for item in scan_folder(source, lambda path: path.lower().endswith(suffixes), 0, survey):
-        if item.problem is None:
-            if FORM not in survey.facts and (form := trial.form_in(item)):
-                survey.facts[FORM] = form
-            weight = max(0, math.ceil(recipe.weight_of(item.files[0].size)))
-            item = item._replace(weight=weight + _RECORD_OVERHEAD)
-        yield item
+    found = scan_folder(source, lambda path: path.lower().endswith(suffixes), 0, survey)
+    with Guarded(_Trial(recipe, source), survey) as form_in:
+        for item in found:
+            if item.problem is None:
+                if FORM not in survey.facts:
+                    with suppress(BadInputError):  # A worker rejects it.
+                        survey.facts[FORM] = form_in(item.source, item)
+                weight = max(0, math.ceil(recipe.weight_of(item.files[0].size)))
+                item = item._replace(weight=weight + _RECORD_OVERHEAD)
+            yield item
+
+
+class _Trial:
+    """It travels as code, since a recipe may come from a script or a notebook."""
+
+    def __init__(self, recipe: FileRecipe, source: str) -> None:
+        self._packed, self._source = pack_for_workers(recipe, recipe), source
+
+    @cached_property
+    def _encoder(self) -> "FileEncoder":
+        return FileEncoder(pickle.loads(self._packed), self._source, {})
+
+    def __call__(self, item: Input) -> Form:
+        return self._encoder.form_in(item)
 
 
 def _suffixes(recipe: FileRecipe) -> tuple[str, ...]:
@@ -63,16 +81,13 @@ class FileEncoder:
         with self._blaming(item):
             return [self._record(*each) for each in self._samples(item)]
 
-    def form_in(self, item: Input) -> Form | None:
-        """The form of a file's first sample, unless the file is rejected."""
-        try:
-            with self._blaming(item):
-                forms = [samples.form_of(sample) for _, sample in self._samples(item)]
-                if self._recipe.collates_by_default:
-                    samples.check_room_for_lengths(forms[0])
-                return forms[0]
-        except BadInputError:
-            return None
+    def form_in(self, item: Input) -> Form:
+        """The form of a file's first sample."""
+        with self._blaming(item):
+            forms = [samples.form_of(sample) for _, sample in self._samples(item)]
+            if self._recipe.collates_by_default:
+                samples.check_room_for_lengths(forms[0])
+            return forms[0]
 
     def _samples(self, item: Input) -> Iterator[tuple[str, Sample]]:
         arguments = (self._files.read(item), item.id)

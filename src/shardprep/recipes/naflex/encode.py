@@ -15,6 +15,7 @@ from shardprep.media.image_manifest import naming_the_file, scan_image_manifest
 from shardprep.media.image_sources import check_source, image_source, scan_files
 from shardprep.media.images import Picture
 from shardprep.media.input_files import InputFiles, place_of
+from shardprep.media.limits import Limits
 from shardprep.media.search import PLACE, Search
 from shardprep.media.single_image import picture_of
 from shardprep.recipes.naflex.grids import Grid, choose_grid
@@ -36,7 +37,9 @@ def scan(recipe: Naflex, source: str, survey: Survey) -> Iterator[Input]:
                 survey.facts["metadata"] = True
             yield item
         return
-    for item, _ in scan_image_manifest(images, search, recipe.encoding, weight, numeric=["score"]):
+    for item, _ in scan_image_manifest(
+        images, search, recipe.encoding, Limits.of(recipe), weight, numeric=["score"]
+    ):
         columns = set(item.payload or ()) - {PLACE}
         survey.facts["scores"] |= "score" in columns
         survey.facts["metadata"] |= bool(columns - {"score"})
@@ -58,7 +61,9 @@ class NaflexEncoder:
     def __init__(self, recipe: Naflex, source: str, facts: Facts) -> None:
         self._recipe = recipe
         self._facts = facts
-        self._files = InputFiles(image_source(source, recipe.data_root), recipe.encoding)
+        self._files = InputFiles(
+            image_source(source, recipe.data_root), recipe.encoding, Limits.of(recipe)
+        )
         self._reader = recipe.image_reader()
 
     def prefetch(self, inputs: Sequence[Input]) -> None:

@@ -12,6 +12,7 @@ from shardprep.interface import LOCATION, Collator, Encoder, Facts, Input, Sampl
 from shardprep.interface.options import one_of, whole_number
 from shardprep.interface.preview import Previewer
 from shardprep.media.image_recipe import ImageRecipe, PerChannel, per_channel
+from shardprep.media.limits import LIMITS, USUAL, settle_limits
 from shardprep.recipes.naflex.grids import GridRule
 
 if TYPE_CHECKING:
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
 class Naflex(ImageRecipe):
     name: ClassVar[str] = "naflex"
     reuses_plan = True
-    incidental = (*ImageRecipe.incidental, "grid", "metadata")
+    incidental = (*ImageRecipe.incidental, *LIMITS, "grid", "metadata")
 
     patch_size: int = 16
     max_patches: int = 256
@@ -31,9 +32,12 @@ class Naflex(ImageRecipe):
     std: PerChannel = 0.5
     data_root: str | None = field(default=None, metadata=LOCATION)
     encoding: str | None = field(default=None, metadata=LOCATION)
+    max_line_length: int | str = USUAL.max_line_length
+    max_json_depth: int = USUAL.max_json_depth
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        settle_limits(self)
         one_of("--grid", self.grid, get_args(GridRule))
         self.settle("patch_size", whole_number("--patch-size", self.patch_size, 1, 4096))
         most_patches = 2**30 // self.patch_size**2

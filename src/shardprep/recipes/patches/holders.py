@@ -12,7 +12,7 @@ from shardprep.media.archives import Archive
 from shardprep.media.files import ABSENT, explain_fault, read_file, read_start, stamp_listed_file
 from shardprep.media.folders import list_files, scan_folder, stamp_of
 from shardprep.media.images import is_image_file
-from shardprep.media.in_flight import in_order
+from shardprep.media.remote.prefetcher import in_order
 from shardprep.media.search import Search
 from shardprep.media.trees import ArchiveTree, File
 from shardprep.storage import join_source, redact

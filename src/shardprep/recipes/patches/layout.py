@@ -11,7 +11,7 @@ from shardprep.media.image_sources import (
     ImageSource,
     whole_archive,
 )
-from shardprep.media.in_flight import in_order
+from shardprep.media.remote.prefetcher import in_order
 from shardprep.media.search import Search
 from shardprep.recipes.patches.holders import AtUrl, Holder, InArchive, OnDisk
 from shardprep.recipes.patches.recipe import Patches

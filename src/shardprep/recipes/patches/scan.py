@@ -2,28 +2,37 @@
 
 import functools
 import os
-import threading
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
 from shardprep.errors import BadInputError, SourceError
 from shardprep.interface import Input, Survey
+from shardprep.media.guarded import Guarded
 from shardprep.media.image_sources import image_source
-from shardprep.media.images import ImageReader
-from shardprep.media.in_flight import in_order
+from shardprep.media.images.sizes import size_by_decoder, size_in_header
+from shardprep.media.remote.prefetcher import in_order
 from shardprep.media.search import PLACE, Read, Search
 from shardprep.media.trees import File
 from shardprep.recipes.patches.grid import cell_starts
 from shardprep.recipes.patches.holders import Frame, Holder
 from shardprep.recipes.patches.layout import find_folders, find_holders
 from shardprep.recipes.patches.recipe import Patches
+from shardprep.storage import redact
 
 
 def scan(recipe: Patches, source: str, survey: Survey) -> Iterator[Input]:
     """An input for each frame. Its files are in the order of the fields."""
-    measure = functools.partial(_size, recipe.image_reader(), threading.Lock())
-    search = Search(int(recipe.max_member_size), measure=measure)
+    with Guarded(size_by_decoder, survey) as decoder:
+
+        def size(read: Read) -> tuple[int, int]:
+            image = read(None), recipe.max_pixels
+            return size_in_header(*image) or decoder(f"a frame of {redact(source)}", *image)
+
+        yield from _scan(recipe, source, Search(int(recipe.max_member_size), measure=size), survey)
+
+
+def _scan(recipe: Patches, source: str, search: Search, survey: Survey) -> Iterator[Input]:
     for holder in find_holders(recipe, image_source(source), search, survey):
         try:
             folders = _folders(recipe, holder, survey)
@@ -107,13 +116,6 @@ class _Partners:
         for name, _ in self._holder.images(self._folder, Survey()):
             paths[os.path.splitext(name)[0]].append(os.path.join(self._folder, name))
         return dict(paths)
-
-
-def _size(reader: ImageReader, lock: threading.Lock, read: Read) -> tuple[int, int]:
-    data = read(None)
-    with lock:
-        picture = reader.open(data)
-        return picture.width, picture.height
 
 
 def _weight(recipe: Patches, size: tuple[int, int] | BadInputError, fields: int) -> int:

@@ -12,6 +12,7 @@ from shardprep.errors import OptionError
 from shardprep.interface import Sample
 from shardprep.media.audio import Audio, read_audio, resample, to_mono
 from shardprep.media.files import explain_fault
+from shardprep.media.limits import Limits
 from shardprep.recipes.speech import values
 from shardprep.recipes.speech.encode import tokenizer_of
 from shardprep.recipes.speech.finishing import Finisher
@@ -35,7 +36,7 @@ def sample_of(recipe: Speech, utterance_id: str, fields: Mapping[str, Any]) -> S
 def _loaded(recipe: Speech, name: str, value: Any) -> Any:
     if isinstance(value, os.PathLike):
         try:
-            audio = read_audio(os.fspath(value))
+            audio = read_audio(os.fspath(value), limits=Limits.of(recipe))
         except OSError as error:
             raise explain_fault(os.fspath(value), error) from error
     elif isinstance(value, tuple) and len(value) == 2 and np.ndim(value[0]):

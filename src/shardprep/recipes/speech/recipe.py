@@ -13,6 +13,8 @@ from shardprep.errors import OptionError
 from shardprep.interface import LOCATION, Collator, Encoder, Facts, Input, Sample, Survey
 from shardprep.interface.options import flag, whole_number
 from shardprep.interface.preview import Previewer
+from shardprep.media.limits import LIMITS, USUAL, settle_limits
+from shardprep.media.remarks import DOUBLY_ENCODED
 from shardprep.media.tokenizer_recipe import TokenizerRecipe
 from shardprep.recipes.speech.user_function import UserFunction, name_of
 
@@ -24,6 +26,7 @@ class Speech(TokenizerRecipe):
     name: ClassVar[str] = "speech"
     needs_source: ClassVar[bool] = False
     incidental = (
+        *LIMITS,
         *(
             "resample",
             "mono",
@@ -49,11 +52,15 @@ class Speech(TokenizerRecipe):
     """The text fields that become ids. By default, all but `speaker`."""
     seed: int = 0
     encoding: str | None = None
+    max_line_length: int | str = USUAL.max_line_length
+    max_audio_length: float = USUAL.max_audio_length
+    max_array_values: int = USUAL.max_array_values
     allow_commands: bool = field(default=False, metadata=LOCATION)
     command_timeout: float = 600.0
     max_open_files: int = field(default=64, metadata=LOCATION)
 
     def __post_init__(self) -> None:
+        settle_limits(self)
         self.settle("data", tuple(map(_parse_data, _listed(self.data))))
         self.settle("tokenize", tuple(_listed(self.tokenize)))
         self.settle("tokenizer", self.tokenizer and os.path.expanduser(self.tokenizer))
@@ -87,7 +94,7 @@ class Speech(TokenizerRecipe):
         return super().restore(given, facts)
 
     def scan(self, source: str, survey: Survey) -> Iterator[Input]:
-        from shardprep.recipes.speech.encode import scan
+        from shardprep.recipes.speech.scan import scan
 
         return scan(self, source, survey)
 
@@ -115,6 +122,10 @@ class Speech(TokenizerRecipe):
         from shardprep.media.audio import library_versions
 
         return library_versions(self.resample is not None)
+
+    def remarks(self, counts: Mapping[str, int]) -> list[str]:
+        count = counts.get("doubly_encoded")
+        return [f"{count:,} of the samples {DOUBLY_ENCODED}"] if count else []
 
     def preprocess(self, utterance_id: str = "", /, **fields: Any) -> Sample:
         """One utterance as a dataset with these options would give it, for inference.

@@ -10,10 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardprep.interface import FileStamp, Input, Record, Rejection, Survey, Tally
-from shardprep.media.files import explain_fault
+from shardprep.media.files import check_stamp, explain_fault
+from shardprep.media.limits import Limits
 from shardprep.media.padding import token_dtype
-from shardprep.media.tables.prefetcher import Fetch, Prefetcher
-from shardprep.media.tables.remote import check_stamp, hide_secrets, hiding_secrets
+from shardprep.media.remote.prefetcher import Fetch, Prefetcher
+from shardprep.media.remote.secrets import hide_secrets, hiding_secrets
 from shardprep.media.tables.text_file import stamp_table
 from shardprep.media.text import TextEncoder, gather_ragged
 from shardprep.media.text.stored import tokenizer_assets
@@ -49,6 +50,7 @@ def scan(recipe: Triples, path: str, survey: Survey) -> Iterator[Input]:
             unquote=recipe.unquote,
             encoding=recipe.encoding,
             scratch=survey.scratch,
+            limits=Limits.of(recipe),
         )
         stamps = tuple(map(_stamp, source.files))
         row_bytes = _row_bytes(recipe, source, framing)

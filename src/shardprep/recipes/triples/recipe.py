@@ -12,6 +12,8 @@ from shardprep.errors import OptionError
 from shardprep.interface import LOCATION, Collator, Encoder, Facts, Input, Sample, Survey
 from shardprep.interface.options import flag, parse_size, whole_number
 from shardprep.interface.preview import Previewer
+from shardprep.media.limits import LIMITS, USUAL, settle_limits
+from shardprep.media.remarks import DOUBLY_ENCODED
 from shardprep.media.tokenizer_recipe import TokenizerRecipe
 
 if TYPE_CHECKING:
@@ -21,7 +23,7 @@ _LONGEST = 65535  # Lengths are stored as uint16.
 _REMARKS = {
     "quoted": "look quoted as in CSV, and their quotes were kept as text.\n"
     "If a CSV writer made the file, pass --unquote with --overwrite.",
-    "doubly_encoded": "hold doubly encoded UTF-8, such as Ã© for é. The text was kept as it is.",
+    "doubly_encoded": DOUBLY_ENCODED,
     "cut_passages": "had more passages than --nway, and only the first were kept.",
 }
 
@@ -31,6 +33,7 @@ class Triples(TokenizerRecipe):
     name: ClassVar[str] = "triples"
     numbered: ClassVar[bool] = True
     incidental = (
+        *LIMITS,
         *("tokenizer", "query_marker", "doc_marker", "doc_maxlen"),
         *("columns", "unquote", "encoding"),
     )
@@ -46,11 +49,14 @@ class Triples(TokenizerRecipe):
     columns: str | Sequence[str] | None = None
     unquote: bool = False
     encoding: str | None = None
+    max_line_length: int | str = USUAL.max_line_length
+    max_json_depth: int = USUAL.max_json_depth
     queries: str | None = field(default=None, metadata=LOCATION)
     collection: str | None = field(default=None, metadata=LOCATION)
     cache_size: int | str = field(default="128MB", metadata=LOCATION)
 
     def __post_init__(self) -> None:
+        settle_limits(self)
         for name in ("query_maxlen", "doc_maxlen"):
             self.settle(name, whole_number(flag(name), getattr(self, name), 1, _LONGEST))
         for name in ("query_marker", "doc_marker"):

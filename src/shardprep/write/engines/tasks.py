@@ -6,8 +6,9 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple
 
-from shardprep.errors import JobError, ShardprepError
+from shardprep.errors import ShardprepError
 from shardprep.interface import Encoder, Input
+from shardprep.interface.packing import pack_for_workers
 from shardprep.write import guard
 from shardprep.write.ledger import Entry
 from shardprep.write.shard import Assignment, build_shard, recipe_fault
@@ -42,16 +43,7 @@ Report = Advanced | Built | Failed
 
 
 def pack_assignment(assignment: Assignment) -> bytes:
-    """A recipe from a script or a notebook, which no worker could import, travels as code."""
-    import cloudpickle
-
-    try:
-        return bytes(cloudpickle.dumps(assignment))
-    except Exception as error:
-        raise JobError(
-            f"the recipe {assignment.recipe.name} cannot be sent to workers: {error}.\n"
-            "Open files and connections in its encoder, not in the recipe or a global."
-        ) from error
+    return pack_for_workers(assignment.recipe, assignment)
 
 
 class Builder:

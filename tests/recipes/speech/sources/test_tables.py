@@ -39,7 +39,7 @@ def test_numbers_keep_their_full_precision(read, write, kind, text, expected):
         ("text_int", "1_0", "'1_0'"),
         ("text_int", "9" * 20, "int64"),
         ("rand_float", "3,-1", "not a shape"),
-        ("rand_float", "99999,99999", "more than"),
+        ("rand_float", "99999,99999", "--max-array-values"),
     ],
 )
 def test_a_bad_value_costs_only_its_own_line(read, write, kind, text, reason):

@@ -185,3 +185,8 @@ def test_a_doubtful_collection_gets_a_warning(read, collection, passage, warning
 
 def test_a_quoted_tab_that_passes_for_a_title_is_counted(read):
     assert read([[-7, 1, 1]], queries=QUERIES, collection='1\t"a\tb"\n').counts == {"quoted": 1}
+
+
+def test_a_tab_at_the_end_of_each_row_is_not_taken_for_a_negative(source):
+    with pytest.raises(SourceError, match="Remove the tabs at the ends"):
+        source("1\t7\t8\t\n", queries="1\tq\n", collection="7\ta\n8\tb\n")

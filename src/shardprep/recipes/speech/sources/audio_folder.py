@@ -7,10 +7,11 @@ from shardprep.errors import SourceError
 from shardprep.interface import Survey
 from shardprep.media.audio import is_audio_file
 from shardprep.media.folders import walk
+from shardprep.media.remote.prefetcher import Fetch, Prefetcher
+from shardprep.media.remote.secrets import hide_secrets
 from shardprep.media.tables.lines import read_lines
-from shardprep.media.tables.prefetcher import Fetch, Prefetcher
-from shardprep.media.tables.remote import hide_secrets
 from shardprep.recipes.speech.sources.fields import Field, as_root
+from shardprep.recipes.speech.sources.options import SourceOptions
 from shardprep.recipes.speech.sources.tables import Database, Row, Table, read_rows
 from shardprep.storage.sources import join_source
 from shardprep.storage.urls import is_url
@@ -20,7 +21,7 @@ _CHAPTER_SUFFIX = ".trans.txt"  # LibriSpeech has one such table for each folder
 
 
 def list_audio_folder(
-    folder: str, encoding: str | None, database: Database, survey: Survey
+    folder: str, options: SourceOptions, database: Database, survey: Survey
 ) -> list[tuple[Field, Table]]:
     """`speech`; then `text` if any file has a transcript, and `speaker` if any has a chapter."""
     audio, notes, chapters, lines, speech, text, speaker = (
@@ -33,7 +34,7 @@ def list_audio_folder(
             if not chapters.get(parent):
                 chapters.add(Row(parent, 0, ""))
             lines.path = full
-            for row in read_rows(full, encoding):
+            for row in read_rows(full, options):
                 problem = row.problem and f"{path} line {row.line}: {row.problem}"
                 lines.add(Row(os.path.join(parent, row.id), row.line, row.value, problem))
         elif path.lower().endswith(TRANSCRIPT_SUFFIXES):
@@ -54,7 +55,7 @@ def list_audio_folder(
         stem = os.path.splitext(file.id)[0]
         note = next(filter(None, (notes.get(stem + s) for s in TRANSCRIPT_SUFFIXES)), None)
         return (
-            [Fetch(file.id, 0, partial(_transcript, folder, note.value, encoding))] if note else []
+            [Fetch(file.id, 0, partial(_transcript, folder, note.value, options))] if note else []
         )
 
     used_notes = used_lines = 0
@@ -95,10 +96,10 @@ def _refuse_repeat(folder: str, earlier: Row | None, path: str) -> None:
         )
 
 
-def _transcript(folder: str, path: str, encoding: str | None) -> Row:
+def _transcript(folder: str, path: str, options: SourceOptions) -> Row:
     full = join_source(folder, path)
     try:
-        lines = list(read_lines(full, encoding))
+        lines = list(read_lines(full, options.encoding, options.limits))
     except SourceError as error:
         # It is one utterance's file, so the others go on.
         return Row(

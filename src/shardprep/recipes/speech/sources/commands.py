@@ -11,33 +11,36 @@ from numpy.typing import NDArray
 from shardprep.errors import SourceError
 from shardprep.media.arrays import decode_ark_object
 from shardprep.media.audio import Audio, decode_audio, run_command
-from shardprep.recipes.speech.sources.stamps import with_faults_explained
+from shardprep.media.files import with_faults_explained
+from shardprep.media.limits import Limits
 from shardprep.recipes.speech.sources.tables import Row
 
 
 class Commands:
     """Runs them in the folder where the job started. Output that the scan saw is kept."""
 
-    def __init__(self, scratch: str, timeout: float) -> None:
-        self._scratch, self._timeout = scratch, timeout
+    def __init__(self, scratch: str, timeout: float, limits: Limits) -> None:
+        self._scratch, self._timeout, self._limits = scratch, timeout, limits
         self._folder = os.getcwd()
         self._kept: dict[str, Path] = {}
 
-    def value(self, entry: str, kind: str, keep: bool = False) -> Audio | NDArray[Any]:
+    def value(self, entry: str, kind: str) -> Audio | NDArray[Any]:
+        decode = decode_audio if kind == "sound" else decode_ark_object
+        return decode(self.output(entry), self._limits)
+
+    def output(self, entry: str) -> bytes:
         kept = self._kept.get(entry)
         if kept and os.path.exists(kept):  # On another machine it does not.
-            output = with_faults_explained(str(kept), kept.read_bytes)
-        else:
-            command = entry.removesuffix("|").rstrip()
-            output = with_faults_explained(
-                self._folder, lambda: run_command(command, self._folder, self._timeout)
-            )
-        value = decode_audio(output) if kind == "sound" else decode_ark_object(output)
-        if keep and not kept:
-            path = Path(self._scratch, "output-" + hashlib.sha256(entry.encode()).hexdigest())
-            with_faults_explained(str(path), lambda: _save(path, output))
-            self._kept[entry] = path
-        return value
+            return with_faults_explained(str(kept), kept.read_bytes)
+        command = entry.removesuffix("|").rstrip()
+        return with_faults_explained(
+            self._folder, lambda: run_command(command, self._folder, self._timeout, self._limits)
+        )
+
+    def keep(self, entry: str, output: bytes) -> None:
+        path = Path(self._scratch, "output-" + hashlib.sha256(entry.encode()).hexdigest())
+        with_faults_explained(str(path), lambda: _save(path, output))
+        self._kept[entry] = path
 
 
 def is_command(entry: str) -> bool:

@@ -6,7 +6,9 @@ from typing import Any
 
 from shardprep.errors import BadInputError, OptionError, SourceError
 from shardprep.interface import FileStamp, Input
-from shardprep.media.tables.prefetcher import Fetch, Prefetcher
+from shardprep.media.audio.reader import Native
+from shardprep.media.limits import Limits
+from shardprep.media.remote.prefetcher import Fetch, Prefetcher
 from shardprep.recipes.speech.sources.audio_folder import TRANSCRIPT_SUFFIXES
 from shardprep.recipes.speech.sources.entries import Entry, Sources, is_in_ark, shown
 from shardprep.recipes.speech.sources.fields import FILE_TYPES, Field
@@ -27,11 +29,12 @@ class Join:
         options: SourceOptions,
         database: Database,
         prefetcher: Prefetcher[Probe],
+        native: Native,
     ) -> None:
         self._listings, self._rates, self._options = listings, sources.rates, options
         self._remote = [listing for listing in listings if listing.field.name in sources.remote]
         self._probers = {
-            field.name: Prober(field, sources.commands, database, prefetcher)
+            field.name: Prober(field, sources.commands, database, prefetcher, native)
             for field in sources.fields
             if field.type in FILE_TYPES
         }
@@ -76,6 +79,8 @@ class Join:
                     probe = self._probers[field.name](row)
                     if probe.rate and not probe.guessed:
                         self._rates.check(field, probe.rate, shown(row.value), row.line)
+                    if probe.seekable and probe.frames and probe.rate and not cut:
+                        self._options.limits.check_audio(probe.frames, probe.rate, probe.channels)
                     audio = audio or (probe if probe.rate else None)
                     payload.append(_file_entry(listing, row, probe, cut, files))
                     weight += stored_size(probe, cut, self._options)
@@ -84,7 +89,7 @@ class Join:
                     weight += len(row.value)
                 else:
                     payload.append(Entry(text=row.value, line=row.line))
-                    weight += _numbers_size(field, row)
+                    weight += _numbers_size(field, row, self._options.limits)
             except BadInputError as error:
                 raise BadInputError(f"{field.name}: {error}") from None
         if not self._rates.by_field:
@@ -128,11 +133,11 @@ def _file_entry(
     return entry
 
 
-def _numbers_size(field: Field, row: Row) -> int:
+def _numbers_size(field: Field, row: Row, limits: Limits) -> int:
     if not field.type.startswith("rand_"):
         return 4 * (row.value.count("," if field.type.startswith("csv") else " ") + 1)
     try:
-        return 4 * math.prod(parse_shape(row.value))
+        return 4 * math.prod(parse_shape(row.value, limits))
     except BadInputError as error:
         raise BadInputError(f"{place(field.label, row.line)}: {error}") from None
 

@@ -56,37 +56,37 @@ def list_sources(
     if folder is not None:
         check_folder(folder := local_path(folder))
         if not (fields := kaldi_fields(folder)):
-            found = list_audio_folder(folder, options.encoding, database, survey)
+            found = list_audio_folder(folder, options, database, survey)
             listings = [Listing(field, table) for field, table in found]
         check_data(options.data, fields or [listing.field for listing in listings])
     fields += [listed_field(*source) for source in options.data]
-    listings += [_list(field, options, database, survey.scratch) for field in fields]
+    listings += [_list(field, options, database, survey) for field in fields]
     survey.warnings.extend(_warnings(listings))
     return listings
 
 
-def _list(field: Field, options: SourceOptions, database: Database, scratch: str) -> Listing:
+def _list(field: Field, options: SourceOptions, database: Database, survey: Survey) -> Listing:
     if field.type == "rttm":
-        rttm = Rttm(database, field.path, options.encoding)
+        rttm = Rttm(database, field.path, options)
         return Listing(field, _filled(rttm.table), rttm=rttm)
     if field.layout == "archive":
-        return Listing(field, _filled(Table(database, field.path, _archive_rows(field, scratch))))
-    rows = read_rows(field.path, options.encoding)
+        return Listing(field, _filled(Table(database, field.path, _archive_rows(field, survey))))
+    rows = read_rows(field.path, options)
     if field.type in AUDIO_TYPES and not options.allow_commands:
         rows = without_commands(field.path, rows)
     table = _filled(Table(database, field.path, rows))
     if field.segments is None:
         return Listing(field, table)
-    cuts = Table(database, field.segments, read_rows(field.segments, options.encoding))
+    cuts = Table(database, field.segments, read_rows(field.segments, options))
     return Listing(field, table, Segments(database, _filled(cuts)))
 
 
-def _archive_rows(field: Field, scratch: str) -> Iterator[Row]:
+def _archive_rows(field: Field, survey: Survey) -> Iterator[Row]:
     """An ark's rows are those that its scp would have. An HDF5 file's give their sizes."""
     try:
         stamp_file(os.curdir, field.path)
         if field.type == "hdf5":
-            datasets = list_hdf5(field.path, local_copy(field.path, scratch))
+            datasets = list_hdf5(field.path, local_copy(field.path, survey.scratch), survey)
             yield from (Row(key, 0, str(size)) for key, size in datasets)
         else:
             for key, offset, _ in list_ark(field.path):

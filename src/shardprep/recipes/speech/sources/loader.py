@@ -10,14 +10,15 @@ from shardprep.errors import BadInputError
 from shardprep.interface import Input, Survey
 from shardprep.media.arrays import ArkReader, Hdf5Reader, parse_ark_entry, read_npy
 from shardprep.media.audio import Audio, Segment, Spool, cut, read_audio, resample, to_mono
-from shardprep.media.tables.prefetcher import Fetch, Prefetcher
+from shardprep.media.files import with_faults_explained
+from shardprep.media.remote.prefetcher import Fetch, Prefetcher
 from shardprep.recipes.speech.sources.entries import Entry, Sources, is_in_ark, shown
 from shardprep.recipes.speech.sources.fields import FILE_TYPES, Field
 from shardprep.recipes.speech.sources.numbers import NUMBER_TYPES, parse_numbers
 from shardprep.recipes.speech.sources.options import SourceOptions
 from shardprep.recipes.speech.sources.random_arrays import parse_shape, random_array
 from shardprep.recipes.speech.sources.remote_values import RemoteValues
-from shardprep.recipes.speech.sources.stamps import find_again, read_stamped, with_faults_explained
+from shardprep.recipes.speech.sources.stamps import find_again, read_stamped
 from shardprep.recipes.speech.sources.tables import place
 from shardprep.recipes.speech.sources.turn_timing import Clock, place_turns
 from shardprep.recipes.speech.sources.turns import Turns
@@ -32,6 +33,7 @@ class UtteranceLoader:
 
     def __init__(self, options: SourceOptions, survey: Survey) -> None:
         self._options = options
+        self._limits = limits = options.limits
         self._sources: Sources = survey.for_workers
         self._scratch = survey.scratch
         self._spool = Spool(survey.scratch)
@@ -39,8 +41,8 @@ class UtteranceLoader:
         kinds = {field.type for field in self._sources.fields}
         both = "hdf5" in kinds and bool(kinds & {"kaldi_ark", "sound"})
         max_open = max(options.max_open_files // (2 if both else 1), 1)
-        self._arks, self._hdf5 = ArkReader(max_open), Hdf5Reader(max_open)
-        self._remote, self._prefetcher = RemoteValues(survey.scratch), Prefetcher[Stored]()
+        self._arks, self._hdf5 = ArkReader(max_open, limits), Hdf5Reader(max_open, limits)
+        self._remote, self._prefetcher = RemoteValues(survey.scratch, limits), Prefetcher[Stored]()
 
     def prefetch(self, inputs: Sequence[Input]) -> None:
         """Start on the values at URLs of the inputs that come next."""
@@ -68,6 +70,8 @@ class UtteranceLoader:
             try:
                 rttm = field.type == "rttm"
                 value = place_turns(entry, clock) if rttm else self._value(field, entry, item)
+                if isinstance(value, Turns):
+                    self._limits.check_shape((value.length, value.speakers))
             except BadInputError as error:
                 raise BadInputError(f"{field.name}: {_origin(field, entry)}: {error}") from None
             if isinstance(value, Audio):
@@ -86,7 +90,7 @@ class UtteranceLoader:
         if field.type in NUMBER_TYPES:
             return parse_numbers(entry["text"], field.type)
         if field.type not in FILE_TYPES:
-            shape = parse_shape(entry["text"])
+            shape = parse_shape(entry["text"], self._limits)
             return random_array(field.type, shape, self._options.seed, field.name, item.id)
         read = partial(self._stored, field, entry, item)
         if "uses" in entry:
@@ -113,7 +117,9 @@ class UtteranceLoader:
             if is_in_ark(field, text):
                 inside = parse_ark_entry(text)
                 return self._arks.read(path, inside.offset, inside.ranges)
-            return read_npy(path) if field.type == "npy" else read_audio(path, segment)
+            if field.type == "npy":
+                return read_npy(path, self._limits)
+            return read_audio(path, segment, self._limits)
 
         return read_stamped(path, stamp, read)
 

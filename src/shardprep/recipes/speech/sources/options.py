@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from shardprep.errors import BadInputError
+from shardprep.media.limits import USUAL, Limits
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,7 @@ class SourceOptions:
     seed: int = 0
     encoding: str | None = None
     max_open_files: int = 64
+    limits: Limits = USUAL
 
     def check_duration(self, seconds: float) -> None:
         if self.min_duration is not None and seconds < self.min_duration:

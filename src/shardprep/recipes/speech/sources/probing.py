@@ -6,13 +6,15 @@ from typing import NamedTuple
 from shardprep.errors import BadInputError
 from shardprep.interface import FileStamp
 from shardprep.media.arrays import parse_ark_entry, probe_ark
-from shardprep.media.audio import Audio, probe_audio
+from shardprep.media.audio import probe_audio
+from shardprep.media.audio.reader import Native, probe_span
 from shardprep.media.audio.span import Span
-from shardprep.media.tables.prefetcher import Fetch, Prefetcher
+from shardprep.media.files import with_faults_explained
+from shardprep.media.remote.prefetcher import Fetch, Prefetcher
 from shardprep.recipes.speech.sources.commands import Commands, is_command
 from shardprep.recipes.speech.sources.entries import is_in_ark, shown
 from shardprep.recipes.speech.sources.fields import AUDIO_TYPES, Field
-from shardprep.recipes.speech.sources.stamps import find_file, with_faults_explained
+from shardprep.recipes.speech.sources.stamps import find_file
 from shardprep.recipes.speech.sources.tables import Database, Row, Table
 from shardprep.storage.urls import is_url
 
@@ -33,8 +35,14 @@ class Prober:
     """Serves one field."""
 
     def __init__(
-        self, field: Field, commands: Commands, database: Database, prefetcher: Prefetcher[Probe]
+        self,
+        field: Field,
+        commands: Commands,
+        database: Database,
+        prefetcher: Prefetcher[Probe],
+        native: Native,
     ) -> None:
+        self._native = native
         self._field, self._commands, self._prefetcher = field, commands, prefetcher
         self._first_output: Probe | None = None
         self._failed = Table(database, field.path)
@@ -70,9 +78,11 @@ class Prober:
         file = Span.at(path, stamp.size) if is_url(path) else path
         try:
             if entry:
-                size, rate = with_faults_explained(path, lambda: probe_ark(file, entry.offset))
+                size, rate = with_faults_explained(
+                    path, lambda: probe_ark(file, entry.offset, self._native)
+                )
                 return Probe(stamp, size, rate)
-            info = with_faults_explained(path, lambda: probe_audio(path, stamp.size))
+            info = with_faults_explained(path, lambda: probe_audio(path, stamp.size, self._native))
         except BadInputError as error:
             raise BadInputError(f"{shown(text)}: {error}") from None
         size = info.frames * info.channels * info.sample_bytes
@@ -85,14 +95,17 @@ class Prober:
         if self._first_output:
             return self._first_output._replace(guessed=True)
         try:
-            value = self._commands.value(text, self._field.type, keep=True)
+            output = self._commands.output(text)
+            self._first_output = self._describe(Span.of(output))
         except BadInputError as error:
             self._failed.add(Row(text, 0, f"{text}: {error}"))
             raise BadInputError(f"{text}: {error}") from None
-        if isinstance(value, Audio):
-            samples = value.samples
-            channels = samples.shape[1] if samples.ndim > 1 else 1
-            self._first_output = Probe(None, samples.nbytes, value.rate, len(samples), channels)
-        else:
-            self._first_output = Probe(None, value.nbytes)
+        self._commands.keep(text, output)
         return self._first_output
+
+    def _describe(self, output: Span) -> Probe:
+        if self._field.type != "sound":
+            return Probe(None, *probe_ark(output, None, self._native))
+        info = probe_span(output, None, self._native)
+        size = info.frames * info.channels * info.sample_bytes
+        return Probe(None, size, info.rate, info.frames, info.channels)

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import math
 import re
 from typing import Any
 
@@ -10,9 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardprep.errors import BadInputError
+from shardprep.media.limits import Limits
 from shardprep.recipes.speech.sources.numbers import parse_numbers
 
-_MOST_VALUES = 1 << 28
 _MOST_AXES = 32
 
 
@@ -22,15 +21,14 @@ def integer_bounds(kind: str) -> tuple[int, int] | None:
     return (int(match[1]), int(match[2])) if match else None
 
 
-def parse_shape(text: str) -> list[int]:
+def parse_shape(text: str, limits: Limits) -> list[int]:
     try:
         shape: list[int] = parse_numbers(text, "csv_int").tolist()
     except BadInputError:
         shape = []
     if not 0 < len(shape) <= _MOST_AXES or min(shape) < 0:
         raise BadInputError(f"{text[:40]!r} is not a shape, such as 3,4")
-    if math.prod(max(side, 1) for side in shape) > _MOST_VALUES:
-        raise BadInputError(f"the shape {text} has more than {_MOST_VALUES:,} values")
+    limits.check_shape(shape)
     return shape
 
 

@@ -11,17 +11,18 @@ from shardprep.media.arrays import decode_npy, parse_ark_entry, read_ark
 from shardprep.media.audio import Audio, Segment, read_audio
 from shardprep.media.audio.reader import decode_span, is_cut_by_range
 from shardprep.media.audio.span import Span
-from shardprep.media.tables.remote import check_stamp, checked_copy
+from shardprep.media.files import check_stamp, checked_copy, with_faults_explained
+from shardprep.media.limits import Limits
 from shardprep.recipes.speech.sources.entries import Entry, is_in_ark
 from shardprep.recipes.speech.sources.fields import Field
-from shardprep.recipes.speech.sources.stamps import with_faults_explained
 
 _ARK_HEADER_BYTES = 4096
+_FETCHED_ON_TRUST = 64 << 20  # The rest waits until the header has passed the limits.
 
 
 class RemoteValues:
-    def __init__(self, scratch: str) -> None:
-        self._scratch = scratch
+    def __init__(self, scratch: str, limits: Limits) -> None:
+        self._scratch, self._limits = scratch, limits
         self.copy_of = lru_cache(256)(self._copy)
         self._is_cut_by_range = lru_cache(256)(_is_cut_by_range)
 
@@ -31,9 +32,11 @@ class RemoteValues:
         """One value, or a segment of a seekable recording. Not for HDF5, which needs `copy_of`."""
         if segment and not self._is_cut_by_range(url, stamp):
             copy = self.copy_of(url, stamp)
-            return with_faults_explained(copy, lambda: read_audio(copy, segment))
+            return with_faults_explained(copy, lambda: read_audio(copy, segment, self._limits))
         try:
-            value = with_faults_explained(url, lambda: _decode(url, stamp, field, entry, segment))
+            value = with_faults_explained(
+                url, lambda: _decode(url, stamp, field, entry, segment, self._limits)
+            )
         except BadInputError:
             check_stamp(url, stamp)  # A file that has been replaced looks damaged.
             raise
@@ -49,13 +52,15 @@ def _is_cut_by_range(url: str, stamp: FileStamp) -> bool:
 
 
 def _decode(
-    url: str, stamp: FileStamp, field: Field, entry: Entry, segment: Segment | None
+    url: str, stamp: FileStamp, field: Field, entry: Entry, segment: Segment | None, limits: Limits
 ) -> Audio | NDArray[Any]:
     if segment:
-        return decode_span(Span.at(url, stamp.size), url, segment)
+        return decode_span(Span.at(url, stamp.size), url, segment, limits)
     if is_in_ark(field, entry["text"]):
         inside = parse_ark_entry(entry["text"])
-        ark = Span.at(url, stamp.size, entry["size"] + _ARK_HEADER_BYTES)
-        return read_ark(ark, inside.offset, inside.ranges)
-    whole = Span.at(url, stamp.size).in_reach()
-    return decode_npy(whole) if field.type == "npy" else decode_span(whole, url)
+        ark = Span.at(url, stamp.size, min(entry["size"] + _ARK_HEADER_BYTES, _FETCHED_ON_TRUST))
+        return read_ark(ark, inside.offset, inside.ranges, limits)
+    whole = Span.at(url, stamp.size, _FETCHED_ON_TRUST)
+    return (
+        decode_npy(whole, limits) if field.type == "npy" else decode_span(whole, url, limits=limits)
+    )

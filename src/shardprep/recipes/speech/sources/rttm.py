@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from shardprep.errors import BadInputError, SourceError
 from shardprep.media.tables.lines import read_lines
+from shardprep.recipes.speech.sources.options import SourceOptions
 from shardprep.recipes.speech.sources.segments import Stretch, parse_time
 from shardprep.recipes.speech.sources.tables import Database, Row, Table
 from shardprep.storage.urls import base_name
@@ -40,14 +41,14 @@ class _Recording(NamedTuple):
 class Rttm:
     """The dialect is that of the whole file. A bad line costs its recording."""
 
-    def __init__(self, database: Database, path: str, encoding: str | None) -> None:
+    def __init__(self, database: Database, path: str, options: SourceOptions) -> None:
         self._path, self._label = path, base_name(path)
         self._sql = database.connection.execute
         self._name = database.create(", ".join(_Line._fields))
         # The first line that shows each trait, by which the dialects are told apart.
         self._traits: dict[str, int] = {}
         insert = f"INSERT INTO {self._name} VALUES (?, ?, ?, ?, ?, ?)"
-        database.connection.executemany(insert, self._lines(encoding))
+        database.connection.executemany(insert, self._lines(options))
         self._sql(f"CREATE INDEX {self._name}_index ON {self._name} (recording)")
         self.in_seconds = self._is_nist()
         firsts = self._sql(f"SELECT recording, min(number) FROM {self._name} GROUP BY 1 ORDER BY 2")
@@ -100,8 +101,8 @@ class Rttm:
             raise BadInputError(f"{self._label} has END lines, but none for {recording!r}")
         return _Recording(length, len(speakers), np.array(turns, np.float64).reshape(-1, 3))
 
-    def _lines(self, encoding: str | None) -> Iterator[_Line]:
-        for number, text, problem in read_lines(self._path, encoding):
+    def _lines(self, options: SourceOptions) -> Iterator[_Line]:
+        for number, text, problem in read_lines(self._path, options.encoding, options.limits):
             words = text.split()
             kind = words[0].upper()
             if kind in _OTHER_KINDS or kind.startswith((";", "#")):

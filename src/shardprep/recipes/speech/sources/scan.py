@@ -6,8 +6,9 @@ from contextlib import closing
 
 from shardprep.errors import StorageError
 from shardprep.interface import Input, Survey
-from shardprep.media.tables.prefetcher import Prefetcher
-from shardprep.media.tables.remote import hide_secrets, hiding_secrets
+from shardprep.media.audio.guarded_probe import GuardedProbe
+from shardprep.media.remote.prefetcher import Prefetcher
+from shardprep.media.remote.secrets import hide_secrets, hiding_secrets
 from shardprep.recipes.speech.sources.commands import Commands
 from shardprep.recipes.speech.sources.entries import Sources
 from shardprep.recipes.speech.sources.fields import AUDIO_TYPES
@@ -29,6 +30,7 @@ def scan_utterances(folder: str | None, options: SourceOptions, survey: Survey) 
         with (
             hiding_secrets(*given),
             closing(Database()) as database,
+            GuardedProbe(survey) as probe,
             closing(Prefetcher[Probe]()) as prefetcher,
         ):
             listings = list_sources(folder, options, database, survey)
@@ -36,13 +38,13 @@ def scan_utterances(folder: str | None, options: SourceOptions, survey: Survey) 
             fields = tuple(listing.field for listing in listings)
             if not any(field.type in AUDIO_TYPES for field in fields):
                 refuse_without_audio(listings, options)
-            commands = Commands(survey.scratch, options.command_timeout)
+            commands = Commands(survey.scratch, options.command_timeout, options.limits)
             remote = tuple(listing.field.name for listing in listings if listing.has_urls())
             sources = Sources(fields, Rates(options.resample), commands, remote)
             survey.facts["sources"] = [[field.name, field.type] for field in fields]
             survey.facts["sample_rates"] = sources.rates.by_field
             survey.for_workers = sources
-            join = Join(listings, sources, options, database, prefetcher)
+            join = Join(listings, sources, options, database, prefetcher, probe.native)
             rows = iter(listings[0].utterances)
             if sources.remote:
                 rows = prefetcher.ahead_of(rows, join.fetches_for)

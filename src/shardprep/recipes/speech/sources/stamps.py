@@ -6,8 +6,11 @@ from typing import TypeVar
 
 from shardprep.errors import BadInputError
 from shardprep.interface import FileStamp
-from shardprep.media.files import check_unchanged, explain_fault, stamp_listed_file
-from shardprep.storage.retry import with_retries
+from shardprep.media.files import (
+    check_unchanged,
+    stamp_listed_file,
+    with_faults_explained,
+)
 from shardprep.storage.sources import join_source
 
 Result = TypeVar("Result")
@@ -41,16 +44,6 @@ def read_stamped(path: str, stamp: FileStamp, read: Callable[[str], Result]) -> 
             raise
 
     return with_faults_explained(path, read_unchanged)
-
-
-def with_faults_explained(path: str, action: Callable[[], Result]) -> Result:
-    """Retry I/O faults, and never let one pass for bad data."""
-    try:
-        return with_retries(action, OSError, (PermissionError,))
-    except OSError as error:
-        if isinstance(error, PermissionError) and os.path.exists(path):
-            raise BadInputError("permission to read the file is denied") from None
-        raise explain_fault(path, error) from error
 
 
 def _has(root: str, path: str) -> bool:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from shardprep.errors import SourceError
 from shardprep.media.tables.lines import read_lines
+from shardprep.recipes.speech.sources.options import SourceOptions
 from shardprep.storage.urls import base_name
 
 
@@ -106,9 +107,9 @@ class Table:
         return total, _text(first or b"")
 
 
-def read_rows(path: str, encoding: str | None) -> Iterator[Row]:
+def read_rows(path: str, options: SourceOptions) -> Iterator[Row]:
     """A Kaldi table: an id, any whitespace, then the rest of the line with its spacing kept."""
-    for number, text, problem in read_lines(path, encoding):
+    for number, text, problem in read_lines(path, options.encoding, options.limits):
         key, *rest = text.split(None, 1)
         yield Row(key, number, rest[0].rstrip() if rest else "", problem)
 

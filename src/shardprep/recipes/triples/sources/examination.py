@@ -3,13 +3,16 @@
 import os
 import re
 from collections.abc import Sequence
+from functools import partial
 from statistics import fmean
 
 from shardprep.errors import OptionError, SourceError
+from shardprep.media.limits import USUAL, Limits
 from shardprep.media.tables.parquet import is_parquet
 from shardprep.media.tables.tab_fields import looks_quoted
 from shardprep.media.tables.text_file import TextFile, stamp_table
 from shardprep.recipes.triples.sources.checking import Checker
+from shardprep.recipes.triples.sources.first_lines import open_lines
 from shardprep.recipes.triples.sources.id_index import IdIndex
 from shardprep.recipes.triples.sources.marks import digest_rows
 from shardprep.recipes.triples.sources.rows import RawRow, Rows, RowsBuilder
@@ -20,6 +23,7 @@ from shardprep.recipes.triples.sources.sniffing import (
     sniff_parquet,
 )
 from shardprep.recipes.triples.sources.source import TripleSource
+from shardprep.recipes.triples.sources.tsv_form import is_header
 from shardprep.recipes.triples.sources.values import ID_OPTIONS, are_numbers, describe
 
 _LIKE_AN_ID = re.compile(rb"(?=.*\d)[\w.:/#-]{1,64}")
@@ -35,6 +39,7 @@ def examine(
     unquote: bool,
     encoding: str | None,
     scratch: str,
+    limits: Limits = USUAL,
 ) -> TripleSource:
     """Sniffs the first rows, and indexes any queries and collection.
 
@@ -45,8 +50,14 @@ def examine(
     path = os.fspath(path)
     files = [stamp_table(os.fspath(file)).path for file in (path, queries, collection) if file]
     request = Request(path, tuple(columns) if columns else None, nway, unquote, bool(queries))
-    file = None if is_parquet(path) else TextFile(path, encoding)
-    table, entries, warnings = sniff_lines(request, file) if file else sniff_parquet(request)
+    file = None
+    if is_parquet(path):
+        table, entries, warnings = sniff_parquet(request)
+    else:
+        file, lines = open_lines(
+            TextFile(path, encoding, limits), partial(is_header, request.columns)
+        )
+        table, entries, warnings = sniff_lines(request, file, lines)
     if not entries:
         raise SourceError(f"{path} has no rows. Add a query, a positive and a negative for each.")
     place = f"{path} {'line' if file else 'row'}"
@@ -55,8 +66,8 @@ def examine(
     indexes = None
     if queries and collection:
         indexes = (
-            IdIndex(os.fspath(queries), "query", unquote, encoding, scratch),
-            IdIndex(os.fspath(collection), "passage", unquote, encoding, scratch),
+            IdIndex(TextFile(os.fspath(queries), encoding, limits), "query", unquote, scratch),
+            IdIndex(TextFile(os.fspath(collection), encoding, limits), "passage", unquote, scratch),
         )
         warnings += indexes[0].warnings + indexes[1].warnings
     else:

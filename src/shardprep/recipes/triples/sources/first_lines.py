@@ -1,15 +1,18 @@
 """The start of a file, from which its form is told."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from itertools import dropwhile
+from itertools import dropwhile, takewhile
 from typing import NamedTuple
 
 from shardprep.errors import BadInputError, SourceError
+from shardprep.media.tables.byte_lines import BOM
+from shardprep.media.tables.csv_file import as_csv
 from shardprep.media.tables.decoding import decode_marked
 from shardprep.media.tables.json_rows import parse_json
-from shardprep.media.tables.text_file import BOM, TextFile
+from shardprep.media.tables.lines import endless_first_line
+from shardprep.media.tables.text_file import TextFile
 
 SNIFFED_ROWS = 1000
 _SNIFFED_BYTES = 8 << 20
@@ -36,6 +39,8 @@ def first_lines(file: TextFile) -> list[FirstLine]:
         )
     lines = []
     for number, (stop, text) in enumerate(file.lines(), 1):
+        if number == 1 and len(text) > file.limits.max_line_length:
+            raise endless_first_line(file.name, file.limits)
         if text.strip():
             lines.append(FirstLine(number, stop, text))
             if len(lines) == SNIFFED_ROWS or (stop > _SNIFFED_BYTES and len(lines) > _MOST_TITLES):
@@ -43,6 +48,19 @@ def first_lines(file: TextFile) -> list[FirstLine]:
     if not lines:
         raise SourceError(f"{file.name} is empty. Give a file with one row on each line.")
     return lines
+
+
+def open_lines(
+    file: TextFile, is_header: Callable[[list[str]], bool]
+) -> tuple[TextFile, list[FirstLine]]:
+    """The file and its first lines. CSV with such a header is seen as TSV."""
+    lines = first_lines(file)
+    if json_lines(lines):
+        return file, lines
+    above_tabs = takewhile(lambda line: b"\t" not in line.text.strip(), lines[:_MOST_TITLES])
+    head = [(line.number, line.text.decode(errors="backslashreplace")) for line in above_tabs]
+    view = as_csv(file, head, is_header)
+    return (view, first_lines(view)) if view else (file, lines)
 
 
 def json_lines(lines: Sequence[FirstLine]) -> list[FirstLine]:
@@ -74,7 +92,7 @@ def refuse_other_delimiters(path: str, lines: Sequence[FirstLine]) -> None:
     if not any(b"\t" in line.text for line in lines):
         raise SourceError(
             f"{path} line {lines[0].number}: there is no tab here or in the lines below. "
-            "Save the table as TSV or JSONL; commas, semicolons and spaces do not separate fields."
+            "Save the table as TSV or JSONL, or if it is CSV, add a header that names its columns."
         )
 
 

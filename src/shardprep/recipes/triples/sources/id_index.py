@@ -3,6 +3,7 @@
 import os
 from array import array
 from collections.abc import Iterable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -10,9 +11,12 @@ from xxhash import xxh3_64_intdigest as hash_id
 
 from shardprep.errors import BadInputError, SourceError
 from shardprep.media.files import changed
+from shardprep.media.tables.byte_lines import lines_of, trim
+from shardprep.media.tables.lines import ENDING_AND_MARK
 from shardprep.media.tables.random_access import RandomAccess
-from shardprep.media.tables.text_file import TextFile, lines_of, trim
-from shardprep.recipes.triples.sources.id_lines import examine_id_lines
+from shardprep.media.tables.text_file import TextFile
+from shardprep.recipes.triples.sources.first_lines import open_lines
+from shardprep.recipes.triples.sources.id_lines import examine_id_lines, names_id_and_text
 from shardprep.recipes.triples.sources.values import describe
 from shardprep.storage.urls import base_name
 
@@ -26,13 +30,11 @@ class Found(NamedTuple):
 class IdIndex:
     """Picklable. A bad line is found when it is looked up, and costs only its own id."""
 
-    def __init__(
-        self, path: str, kind: str, unquote: bool, encoding: str | None, scratch: str
-    ) -> None:
-        self.file = TextFile(path, encoding)
+    def __init__(self, file: TextFile, kind: str, unquote: bool, scratch: str) -> None:
+        self.file, lines = open_lines(file, partial(names_id_and_text, kind))
         self._kind = kind
         self._form, skipped, self.first_id, self.warnings = examine_id_lines(
-            self.file, kind, unquote
+            self.file, lines, kind, unquote
         )
         self.access = RandomAccess(self.file, scratch)
         self._build(skipped)
@@ -48,9 +50,10 @@ class IdIndex:
         lines = self._lines[places].astype(np.int64)
         starts, stops = self._offsets[lines].tolist(), self._offsets[lines + 1].tolist()
         file, plain_text = self.access.descriptor(), self._form.plain_text
+        longest = self.file.limits.max_line_length
         for key, start, stop in zip(keys, starts, stops, strict=True):
-            line = os.pread(file, stop - start, start)
-            if not (text := plain_text(key, line)):
+            line = os.pread(file, min(stop - start, longest + ENDING_AND_MARK), start)
+            if not (text := len(line) <= longest and plain_text(key, line)):
                 try:
                     text, quoted = self._text(key, trim(line))
                 except BadInputError as error:
@@ -89,13 +92,15 @@ class IdIndex:
 
     def _read(self, index: int) -> bytes:
         start, stop = self._offsets[index : index + 2].tolist()
-        return trim(os.pread(self.access.descriptor(), stop - start, start))
+        size = min(stop - start, self.file.limits.max_line_length + ENDING_AND_MARK)
+        return trim(os.pread(self.access.descriptor(), size, start))
 
     def _build(self, skipped: int) -> None:
         hashes, lines, offsets = array("Q"), array("I"), array("q", [0])
         id_of, header = self._form.id_of, self._form.header
         nameless = first_nameless = 0
-        for index, (stop, line) in enumerate(lines_of(self.access.chunks())):
+        found = lines_of(self.file.name, self.access.chunks(), self.file.limits)
+        for index, (stop, line) in enumerate(found):
             offsets.append(stop)
             if index < skipped or line == header:
                 continue

@@ -20,7 +20,6 @@ from shardprep.media.tables.tab_fields import (
 from shardprep.media.tables.text_file import TextFile
 from shardprep.recipes.triples.sources.first_lines import (
     FirstLine,
-    first_lines,
     header_candidates,
     json_lines,
     refuse_other_delimiters,
@@ -70,9 +69,7 @@ class TsvLines:
 
     def parse(self, line: bytes) -> tuple[bytes, bytes, bool]:
         """The id, the text, and whether it looks quoted."""
-        if not line.isascii():
-            self.file.decode(line)
-        fields = split_fields(line, self.unquote)
+        fields = self.file.fields(line, self.unquote)
         count = len(fields)
         if self.width and count != self.width and not count == self.title_at == self.width - 1:
             raise BadInputError(f"expected {self.width} tab-separated fields, found {count}")
@@ -119,7 +116,7 @@ class JsonLines:
             raise BadInputError(f"the {name} {error}") from None
 
     def _object(self, line: bytes) -> dict[Any, Any]:
-        if type(row := parse_json(self.file.decode(line))) is not dict:
+        if type(row := parse_json(self.file.decode(line), self.file.limits)) is not dict:
             raise BadInputError("expected a JSON object")
         return row
 
@@ -131,8 +128,7 @@ class Examined(NamedTuple):
     warnings: list[str]
 
 
-def examine_id_lines(file: TextFile, kind: str, unquote: bool) -> Examined:
-    lines = first_lines(file)
+def examine_id_lines(file: TextFile, lines: list[FirstLine], kind: str, unquote: bool) -> Examined:
     form: TsvLines | JsonLines
     warnings: list[str] = []
     if body := json_lines(lines):
@@ -151,6 +147,10 @@ def examine_id_lines(file: TextFile, kind: str, unquote: bool) -> Examined:
         f"{problems[0] if problems else f'{file.name} has no rows'}. Each line needs an id and a "
         f"text: with a tab between them, or in JSON under one of {ids} and one of {texts}."
     )
+
+
+def names_id_and_text(kind: str, names: list[str]) -> bool:
+    return None not in _find(tuple(names), kind)[:2]
 
 
 def _examine_tsv(

@@ -19,7 +19,7 @@ class JsonForm:
     header = None
 
     def parse(self, line: bytes) -> RawRow:
-        value = parse_json(self.file.decode(line))
+        value = parse_json(self.file.decode(line), self.file.limits)
         if type(value) is dict:
             return object_row(value, find_roles(tuple(value), self.columns, self.ids))
         if type(value) is not list or not value:

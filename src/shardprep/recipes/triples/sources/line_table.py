@@ -8,9 +8,9 @@ from itertools import islice
 from typing import ClassVar
 
 from shardprep.errors import BadInputError
+from shardprep.media.tables.byte_lines import trim
 from shardprep.media.tables.line_ranges import LineRanges
 from shardprep.media.tables.prefixes import Prefix, prefixes
-from shardprep.media.tables.text_file import trim
 from shardprep.recipes.triples.sources.checking import Checker
 from shardprep.recipes.triples.sources.json_form import JsonForm
 from shardprep.recipes.triples.sources.plain_rows import PlainRows
@@ -68,6 +68,7 @@ class LineTable:
         if (
             isinstance(form, TsvForm)
             and (form.order, form.width, checker.indexes) == (None, 1 + checker.nway, None)
+            and len(data) <= form.file.limits.max_line_length
             and _is_utf8(data)
         ):
             plain = PlainRows(data, form.width, form.header, skipped)

@@ -8,9 +8,9 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
+from shardprep.media.tables.byte_lines import BOM
 from shardprep.media.tables.double_encoding import doubly_encoded_offsets
 from shardprep.media.tables.tab_fields import CR, LF, QUOTE, TAB
-from shardprep.media.tables.text_file import BOM
 from shardprep.recipes.triples.sources.rows import RowsBuilder
 
 _MAY_EDGE_NUMBER_OR_BLANK = np.isin(np.arange(256), list(b'0123456789+-" \r\x0b\x0c'))

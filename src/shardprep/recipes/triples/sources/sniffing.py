@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
+from itertools import pairwise
 from typing import NamedTuple
 
 from shardprep.errors import BadInputError, OptionError, SourceError
@@ -14,7 +15,6 @@ from shardprep.media.tables.text_file import TextFile, stamp_table
 from shardprep.recipes.triples.sources.first_lines import (
     SNIFFED_ROWS,
     FirstLine,
-    first_lines,
     json_lines,
     refuse_other_delimiters,
 )
@@ -53,8 +53,7 @@ def sniff_parquet(request: Request) -> Sniffed:
     return Sniffed(table, table.entries(file, 0, SNIFFED_ROWS), warnings)
 
 
-def sniff_lines(request: Request, file: TextFile) -> Sniffed:
-    lines = first_lines(file)
+def sniff_lines(request: Request, file: TextFile, lines: list[FirstLine]) -> Sniffed:
     form: TsvForm | JsonForm
     if rows := json_lines(lines):
         form, warnings = JsonForm(file, request.columns, request.ids), _check_json(request, rows)
@@ -62,7 +61,10 @@ def sniff_lines(request: Request, file: TextFile) -> Sniffed:
         form, rows, warnings = _sniff_tsv(request, file, lines)
     above = lines[: len(lines) - len(rows)]
     body = above[-1].stop if above else 0
-    row_size = max((lines[-1].stop - body) / max(len(rows), 1), 1)
+    steps = zip(rows, pairwise([body, *(row.stop for row in rows)]), strict=True)
+    longest = file.limits.max_line_length
+    sizes = [stop - start for row, (start, stop) in steps if len(row.text) <= longest]
+    row_size = max(sum(sizes) / max(len(sizes), 1), 1)
     table = LineTable(form, body, row_size, [row.stop for row in rows if row.text != form.header])
     return Sniffed(table, table.entries((row.number, row.text) for row in rows), warnings)
 
@@ -106,7 +108,8 @@ def _width(request: Request, lines: list[FirstLine]) -> int:
     usual = commonest((len(row) for row in rows if len(row) > 2), 3)
     # In rows of text, a fourth field may well be a label, so only the user can call it a negative.
     are_ids = request.ids or all(map(are_numbers, rows))
-    width = 1 + request.nway if request.nway else usual if are_ids else 3
+    filled = usual - (usual > 3 and not any(row[-1] for row in rows))
+    width = 1 + request.nway if request.nway else filled if are_ids else 3
     fitting = sum(len(row) == width for row in rows)
     typical = [line for line, row in zip(lines, rows, strict=True) if len(row) == usual]
     if usual != width and len(typical) > 10 * fitting:

@@ -21,9 +21,7 @@ class TsvForm:
     header: bytes | None = None
 
     def parse(self, line: bytes) -> RawRow:
-        if not line.isascii():
-            self.file.decode(line)
-        fields = split_fields(line, self.unquote)
+        fields = self.file.fields(line, self.unquote)
         if len(fields) != self.width:
             raise BadInputError(self._wrong_count(line, len(fields)))
         if self.order:
@@ -63,6 +61,10 @@ def find_header(
                     )
             return line, roles
     return None
+
+
+def is_header(columns: tuple[str, ...] | None, fields: list[str]) -> bool:
+    return _has_names(fields, columns) or are_unspecific(fields)
 
 
 def _has_names(fields: list[str], columns: tuple[str, ...] | None) -> bool:

@@ -1,8 +1,9 @@
-"""Starting the requests that a table's next rows will need."""
+"""Several requests at once, within one budget, with their results in order."""
 
-from collections import OrderedDict
+from collections import OrderedDict, deque
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from concurrent.futures import Future, wait
+from functools import partial
 from itertools import islice
 from typing import Generic, NamedTuple, TypeVar
 
@@ -11,8 +12,10 @@ from shardprep.storage.patience import in_thread
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-_MOST_STARTED = 16
-_MOST_BYTES = 64 << 20
+REQUESTS = 32
+BUDGET = 64 << 20
+_AT_FIRST = 4  # It grows, so that a scan that stops early has not asked for much more.
+_MOST_WAITING = 1024
 _BATCH_ITEMS = 512
 _SECONDS_TO_SETTLE = 2
 
@@ -47,17 +50,22 @@ class Prefetcher(Generic[Result]):
 
     def result(self, key: Hashable, run: Callable[[], Result]) -> Result:
         """What was fetched for `key`. `run` is for one that was not expected."""
+        future = self.take(key)
+        return future.result() if future else run()
+
+    def take(self, key: Hashable) -> Future[Result] | None:
+        """An expected fetch. Those before it are dropped, and more are started."""
         if key in self._waiting:
             self._started.clear()
             while next(iter(self._waiting)) != key:
                 self._waiting.popitem(last=False)
             self._start_more()
         if key not in self._started:
-            return run()
+            return None
         while (oldest := self._started.popitem(last=False))[0] != key:
             pass
         self._start_more()
-        return oldest[1][1].result()
+        return oldest[1][1]
 
     def close(self) -> None:
         # A thread that is in the MP3 decoder has stderr silenced, and an error may be due there.
@@ -66,7 +74,27 @@ class Prefetcher(Generic[Result]):
 
     def _start_more(self) -> None:
         held = sum(size for size, _ in self._started.values())
-        while self._waiting and len(self._started) < _MOST_STARTED and held < _MOST_BYTES:
+        while self._waiting and len(self._started) < REQUESTS and held < BUDGET:
             key, size, run = self._waiting.popitem(last=False)[1]
             self._started[key] = size, in_thread(run)
             held += size
+
+
+def in_order(
+    work: Callable[[Item], Result], items: Iterable[Item], cost: Callable[[Item], int]
+) -> Iterator[Result]:
+    """As `map`. An item that costs requests is begun early, on a thread; the others are not."""
+    waiting: deque[tuple[Item, int, Future[Result] | None]] = deque()
+    busy, allowed = 0, _AT_FIRST
+    for item in items:
+        if not (requests := cost(item)) and not waiting:
+            yield work(item)
+            continue
+        waiting.append((item, requests, in_thread(partial(work, item)) if requests else None))
+        busy += requests
+        while waiting and (not busy or busy >= allowed or len(waiting) > _MOST_WAITING):
+            first, requests, future = waiting.popleft()
+            busy, allowed = busy - requests, min(allowed + requests, REQUESTS)
+            yield future.result() if future else work(first)
+    for item, _, future in waiting:
+        yield future.result() if future else work(item)

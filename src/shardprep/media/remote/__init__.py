@@ -1,0 +1,1 @@
+"""What it takes to read files at URLs as if they were on a disk."""

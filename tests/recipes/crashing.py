@@ -1,0 +1,41 @@
+"""Decoders that end their process on marked inputs. Children import them."""
+
+import faulthandler
+import os
+import signal
+
+from shardprep.media.arrays import hdf5_listing
+from shardprep.media.audio import guarded_probe
+from shardprep.media.images import pages, sizes
+
+MARK = b"CRASH"
+
+
+def crash():
+    faulthandler.disable()
+    os.kill(os.getpid(), signal.SIGSEGV)
+
+
+def count_pdf(file):
+    if MARK in (file if isinstance(file, bytes) else os.fsencode(file)):
+        crash()
+    return pages.count_pdf(file)
+
+
+def size_by_decoder(data, max_pixels):
+    return crash() if MARK in data else sizes.size_by_decoder(data, max_pixels)
+
+
+def probe(path, data):
+    return crash() if MARK in os.fsencode(path) else guarded_probe._probe(path, data)
+
+
+class Hdf5File(hdf5_listing._File):
+    def __call__(self, question, group, argument):
+        if question == "items" and "CRASH" in argument:
+            crash()
+        return super().__call__(question, group, argument)
+
+
+def preprocess(utterance_id, data):
+    return crash() if utterance_id == "utt00" else data
