@@ -1,12 +1,10 @@
 """`--dry-run`: encode a few inputs in memory, and scale up."""
 
 import tempfile
-import time
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 
 from shardprep.format.layout import MANIFEST
-from shardprep.format.shard_writer import ShardWriter
 from shardprep.interface import Encoder, Recipe, Survey
 from shardprep.storage import Folder, LocalFolder
 from shardprep.write.append import plan_append
@@ -18,13 +16,17 @@ from shardprep.write.plan import Plan
 from shardprep.write.planning import make_plan, scan_inputs
 from shardprep.write.progress import Progress
 from shardprep.write.run import Run
+from shardprep.write.sampling import Pick, pick_inputs
 from shardprep.write.settings import Settings
-from shardprep.write.shard import Assignment, write_inputs
+from shardprep.write.shard import Assignment
 from shardprep.write.site import Site
+from shardprep.write.trial import Trial
 
-_MOST_TRIED = 64
-_SECONDS_TO_TRY = 3.0
-_GOLDEN_RATIO = 0.6180339887498949
+_MOST_DRAWS = 4096
+_DRAWS_IN_ONE_PASS = 96
+_TIMED_IN_A_ROW = 8
+_DOUBTFUL_ERROR = 0.075  # A standard error, so that twice it is 15%.
+_END_OF_A_TAR = 1024
 
 
 @dataclass(frozen=True)
@@ -38,11 +40,6 @@ class Estimate:
     """The inputs that were encoded to get these figures."""
     rejected: int
     """Of those that were tried."""
-
-
-class _Nowhere:
-    def write(self, data: bytes | memoryview, /) -> None:
-        pass
 
 
 def estimate_job(
@@ -70,30 +67,33 @@ def _estimate(
     shards = part.of(plan.shards) if part else plan.shards
     if not shards:
         return Estimate(0, 0, 0, 0.0, 0, 0, 0)
-    share = len(plan.inputs_in(shards)) / plan.input_count
-    positions = _spread(plan.input_count)
-    inputs = [plan.paged[at] for at in (range(len(positions)) if survey.sequential else positions)]
-    writer = ShardWriter(
-        _Nowhere(), 0, blocks=recipe.blocks, numbered=recipe.numbered, compress=settings.compress
+    positions = plan.inputs_in(shards)
+    picks, weight = pick_inputs(
+        plan, positions, _DRAWS_IN_ONE_PASS if survey.sequential else _MOST_DRAWS
     )
     with _encoder(recipe, source, survey, settings) as encoder:
-        start = time.monotonic()
-        tried = 0
-        # One at a time, so that no input is encoded that the trial then leaves out.
-        while tried < len(inputs) and (not tried or time.monotonic() - start < _SECONDS_TO_TRY):
-            tried += sum(write_inputs(writer, encoder, inputs[tried : tried + 1]))
-        seconds = time.monotonic() - start
-    tried_weight = sum(item.weight for item in inputs[:tried] if item.problem is None)
-    scale = share * (plan.weight / tried_weight if tried_weight else plan.input_count / tried)
+        trial = Trial(recipe, settings, encoder, weight)
+        if survey.sequential:
+            # The time to reach an input is no part of its own, so only the first are timed.
+            timed = Trial(recipe, settings, encoder, weight)
+            for item in map(plan.paged.__getitem__, positions[:_TIMED_IN_A_ROW]):
+                timed.add(Pick(0, item, max(item.weight, 1), weight))
+            for pick in sorted(picks):
+                trial.add(pick)
+        else:
+            (timed := trial).run(picks)
+    size, error = trial.scaled(trial.bytes)
+    if size and error > _DOUBTFUL_ERROR:
+        progress.warned(f"the inputs differ so much that the size may be off by {2 * error:.0%}.")
     workers = min(settings.worker_count(), len(shards))
     return Estimate(
-        inputs=round(share * (survey.rows or plan.input_count)),
+        inputs=round(trial.scaled(trial.rows)[0]) if recipe.numbered else len(positions),
         shards=len(shards),
-        bytes=round(writer.totals.bytes * scale),
-        seconds=seconds * scale / workers,
+        bytes=round(size and size + _END_OF_A_TAR * len(shards)),
+        seconds=timed.scaled(timed.seconds)[0] / workers,
         workers=workers,
-        tried=writer.rows if recipe.numbered else tried,
-        rejected=len(writer.rejections),
+        tried=sum(trial.rows) if recipe.numbered else len(trial.tried),
+        rejected=len(trial.writer.rejections),
     )
 
 
@@ -106,10 +106,3 @@ def _encoder(
     nowhere, remote = LocalFolder(survey.scratch), settings.remote_options()
     job = Assignment(recipe, source, survey, "", nowhere, False, settings.compress, remote, seconds)
     return isolated_encoder(pack_assignment(job), seconds)
-
-
-def _spread(count: int) -> list[int]:
-    """Positions of which any first few are spread evenly, so that the trial can stop early."""
-    steps = range(4 * _MOST_TRIED)
-    positions = dict.fromkeys(int(step * _GOLDEN_RATIO % 1 * count) for step in steps)
-    return list(positions)[:_MOST_TRIED]
