@@ -1,6 +1,13 @@
 """What a recipe gives the writer and the reader, and what it gets from them."""
 
-from shardprep.interface.collator import EPOCH_KEY, Collator, Members, Sample, StoredSamples
+from shardprep.interface.collator import (
+    EPOCH_KEY,
+    Collator,
+    Conversion,
+    Members,
+    Sample,
+    StoredSamples,
+)
 from shardprep.interface.inputs import FileStamp, Input, Survey
 from shardprep.interface.recipe import LOCATION, Facts, Recipe
 from shardprep.interface.records import Encoder, Record, Rejection, Tally
@@ -9,6 +16,7 @@ __all__ = [
     "EPOCH_KEY",
     "LOCATION",
     "Collator",
+    "Conversion",
     "Encoder",
     "Facts",
     "FileStamp",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -14,6 +14,16 @@ Members = Mapping[str, Any]
 """A stored record: its arrays by name, and its fields under `json`."""
 EPOCH_KEY = "epoch key"
 """Also among a block's members: a number that follows from the seed and the epoch."""
+
+
+class Conversion(NamedTuple):
+    """From stored bytes to float32, in a way that the reader can do as it reads."""
+
+    kind: Literal["pixels", "planes", "audio"]
+    numbers: NDArray[Any]
+    """As float32: `Normalizer`'s steps, those of each plane, or what audio is padded with."""
+    plane: int = 0
+    """The pixels of a plane."""
 
 
 class StoredSamples(Protocol):
@@ -35,6 +45,9 @@ class StoredSamples(Protocol):
         `then` is given each sample's number as soon as it is read, while it is still in the
         cache. If `out` has one row, every sample is read into that.
         """
+
+    def read_converted(self, name: str, out: NDArray[Any], conversion: Conversion) -> bool:
+        """Try to convert each sample's array into its row of `out`. If not, use `read_into`."""
 
     def fields(self) -> list[dict[str, Any]]:
         """The member `json` of each sample."""

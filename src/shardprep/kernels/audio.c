@@ -2,20 +2,32 @@
 
 enum { STRIDE = 64 };
 
+static inline void put(float *restrict out, const float *restrict made, int streams) {
+    for (int i = 0; streams && i < STRIDE; i += 4) STREAM_FOUR(out + i, made + i);
+    for (int line = 0; !streams && line < STRIDE; line += 16) PREPARE_TO_WRITE(out + line);
+    if (!streams) memcpy(out, made, 4 * STRIDE);
+}
+
 WIDEST_VECTORS
-static void widen(const int16_t *restrict samples, Py_ssize_t count, float *restrict out,
-                  Py_ssize_t room, float filler) {
+static void widen_widely(const int16_t *restrict samples, Py_ssize_t count, float *restrict out,
+                         Py_ssize_t room, float filler, int streams) {
+    float made[STRIDE];
     Py_ssize_t at = 0;
+    for (; at < count && (uintptr_t)(out + at) % 64; at++) out[at] = samples[at] * (1.0f / 32768);
     for (; at + STRIDE <= count; at += STRIDE) {
-        for (int line = 0; line < STRIDE; line += 16) PREPARE_TO_WRITE(out + at + line);
-        for (int i = 0; i < STRIDE; i++) out[at + i] = samples[at + i] * (1.0f / 32768);
+        for (int i = 0; i < STRIDE; i++) made[i] = samples[at + i] * (1.0f / 32768);
+        put(out + at, made, streams);
     }
     for (; at < count; at++) out[at] = samples[at] * (1.0f / 32768);
-    for (; at + STRIDE <= room; at += STRIDE) {
-        for (int line = 0; line < STRIDE; line += 16) PREPARE_TO_WRITE(out + at + line);
-        for (int i = 0; i < STRIDE; i++) out[at + i] = filler;
-    }
+    for (; at < room && (uintptr_t)(out + at) % 64; at++) out[at] = filler;
+    for (int i = 0; i < STRIDE; i++) made[i] = filler;
+    for (; at + STRIDE <= room; at += STRIDE) put(out + at, made, streams);
     for (; at < room; at++) out[at] = filler;
+}
+
+void widen(const int16_t *restrict samples, Py_ssize_t count, float *restrict out, Py_ssize_t room,
+           float filler, int streams) {
+    widen_widely(samples, count, out, room, filler, streams);
 }
 
 /* (int16 samples, float32 out, filler): out gets samples / 32768, and then the filler. */
@@ -26,7 +38,7 @@ PyObject *widen_audio(PyObject *module, PyObject *arguments) {
     int fits = samples.len / 2 <= out.len / 4;
     if (fits) {
         Py_BEGIN_ALLOW_THREADS
-        widen(samples.buf, samples.len / 2, out.buf, out.len / 4, filler);
+        widen(samples.buf, samples.len / 2, out.buf, out.len / 4, filler, 0);
         Py_END_ALLOW_THREADS
     }
     PyBuffer_Release(&samples);

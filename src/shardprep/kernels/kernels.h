@@ -17,6 +17,25 @@
 #define WIDEST_VECTORS
 #endif
 
+/* A batch that no cache holds is written around the caches, which spares reading it first. */
+enum { SMALLEST_STREAMED = 16 << 20 };
+#ifdef __SSE2__
+#include <xmmintrin.h>
+#define CAN_STREAM(address) ((uintptr_t)(address) % 16 == 0)
+#define STREAM_FOUR(to, from) _mm_stream_ps(to, _mm_loadu_ps(from))
+#define FINISH_STREAMING() _mm_sfence()
+#else
+#define CAN_STREAM(address) 0
+#define STREAM_FOUR(to, from) memcpy(to, from, 16)
+#define FINISH_STREAMING()
+#endif
+
+void scale(const uint8_t *restrict pixels, const float steps[3][3], float *restrict out,
+           Py_ssize_t count, int streams);
+void widen(const int16_t *restrict samples, Py_ssize_t count, float *restrict out, Py_ssize_t room,
+           float filler, int streams);
+
+PyObject *read_members(PyObject *module, PyObject *arguments);
 PyObject *scale_pixels(PyObject *module, PyObject *arguments);
 PyObject *to_rgb(PyObject *module, PyObject *arguments);
 PyObject *to_planes(PyObject *module, PyObject *arguments);

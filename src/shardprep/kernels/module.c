@@ -1,6 +1,7 @@
 #include "kernels.h"
 
 static PyMethodDef functions[] = {
+    {"read_members", read_members, METH_VARARGS, NULL},
     {"scale_pixels", scale_pixels, METH_VARARGS, NULL},
     {"to_rgb", to_rgb, METH_VARARGS, NULL},
     {"to_planes", to_planes, METH_VARARGS, NULL},

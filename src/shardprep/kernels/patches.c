@@ -6,6 +6,7 @@ static void crop(const uint8_t *restrict cells, Py_ssize_t stored, const int64_t
     /* Whole cells are one long line, which the compiler vectorises best. */
     Py_ssize_t planes = side == stored ? 1 : 3, lines = side == stored ? 1 : side;
     Py_ssize_t width = side == stored ? 3 * side * side : side;
+    int streams = width % 32 == 0 && CAN_STREAM(out) && count * side * side * 12 >= SMALLEST_STREAMED / 8;
     for (const int64_t *pick = picks; pick < picks + 3 * count; pick += 3) {
         const uint8_t *cell = cells + (3 * pick[0] * stored + pick[1]) * stored + pick[2];
         const int64_t *next = pick + 3 < picks + 3 * count ? pick + 3 : pick;
@@ -14,6 +15,12 @@ static void crop(const uint8_t *restrict cells, Py_ssize_t stored, const int64_t
             for (Py_ssize_t line = 0; line < lines; line++, out += width) {
                 const uint8_t *from = cell + (plane * stored + line) * stored;
                 Py_ssize_t at = 0;
+                for (; streams && at < width; at += 32) {
+                    float made[32];
+                    __builtin_prefetch(from + ahead + at);
+                    for (int i = 0; i < 32; i++) made[i] = from[at + i] / 255.0f;
+                    for (int i = 0; i < 32; i += 4) STREAM_FOUR(out + at + i, made + i);
+                }
                 for (; at + 32 <= width; at += 32) {
                     __builtin_prefetch(from + ahead + at);
                     PREPARE_TO_WRITE(out + at);
@@ -23,6 +30,7 @@ static void crop(const uint8_t *restrict cells, Py_ssize_t stored, const int64_t
                 for (; at < width; at++) out[at] = from[at] / 255.0f;
             }
     }
+    FINISH_STREAMING();
 }
 
 /* (uint8 cells of 3 x stored x stored, stored, int64 rows of (cell, top, left), side, float32 out):

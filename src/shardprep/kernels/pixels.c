@@ -3,8 +3,8 @@
 enum { STRIDE = 48 }; /* Whole pixels in, and whole cache lines out. */
 
 WIDEST_VECTORS
-static void scale(const uint8_t *restrict pixels, const float steps[3][3], float *restrict out,
-                  Py_ssize_t count) {
+static void scale_widely(const uint8_t *restrict pixels, const float steps[3][3],
+                         float *restrict out, Py_ssize_t count, int streams) {
     float first[STRIDE], shift[STRIDE], second[STRIDE];
     for (int i = 0; i < STRIDE; i++) {
         first[i] = steps[0][i % 3];
@@ -13,6 +13,13 @@ static void scale(const uint8_t *restrict pixels, const float steps[3][3], float
     }
     int divides_twice = second[0] != 1 || second[1] != 1 || second[2] != 1;
     Py_ssize_t at = 0;
+    for (; streams && at + STRIDE <= count; at += STRIDE) {
+        float made[STRIDE];
+        for (int i = 0; i < STRIDE; i++) made[i] = pixels[at + i] / first[i] - shift[i];
+        if (divides_twice)
+            for (int i = 0; i < STRIDE; i++) made[i] /= second[i];
+        for (int i = 0; i < STRIDE; i += 4) STREAM_FOUR(out + at + i, made + i);
+    }
     for (; at + STRIDE <= count; at += STRIDE) {
         const uint8_t *from = pixels + at;
         float *to = out + at;
@@ -26,6 +33,11 @@ static void scale(const uint8_t *restrict pixels, const float steps[3][3], float
         out[at + i] = (pixels[at + i] / first[i] - shift[i]) / second[i];
 }
 
+void scale(const uint8_t *restrict pixels, const float steps[3][3], float *restrict out,
+           Py_ssize_t count, int streams) {
+    scale_widely(pixels, steps, out, count, streams && CAN_STREAM(out));
+}
+
 /* (uint8 pixels, float32 a, b, c of 3 channels each, float32 out): out = (pixels / a - b) / c */
 PyObject *scale_pixels(PyObject *module, PyObject *arguments) {
     Py_buffer pixels, steps, out;
@@ -33,7 +45,7 @@ PyObject *scale_pixels(PyObject *module, PyObject *arguments) {
     int fits = steps.len == 3 * 3 * 4 && out.len == 4 * pixels.len;
     if (fits) {
         Py_BEGIN_ALLOW_THREADS
-        scale(pixels.buf, steps.buf, out.buf, pixels.len);
+        scale(pixels.buf, steps.buf, out.buf, pixels.len, 0);
         Py_END_ALLOW_THREADS
     }
     PyBuffer_Release(&pixels);

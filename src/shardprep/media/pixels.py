@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardprep import kernels
+from shardprep.interface import Conversion
 from shardprep.interface.buffers import BufferPool
 
 
@@ -19,6 +20,7 @@ class Normalizer:
         if all(math.frexp(value)[0] == 0.5 for value in std):
             # Scaling by a power of two rounds nothing, so it can come first and save a division.
             self._steps = np.array([255 * stds, means / stds, np.ones(3)], np.float32)
+        self.conversion = Conversion("pixels", self._steps)
         self._width = width
         self._operands: list[NDArray[np.float32]] = []  # Made when pixels vouch for the width.
 
@@ -47,6 +49,10 @@ class PlaneNormalizer:
 
     def __init__(self, mean: Sequence[float], std: Sequence[float]) -> None:
         self._planes = [Normalizer([m] * 3, [s] * 3, 3) for m, s in zip(mean, std, strict=True)]
+
+    def conversion(self, side: int) -> Conversion:
+        steps = np.stack([plane.conversion.numbers for plane in self._planes])
+        return Conversion("planes", steps, side * side)
 
     def __call__(self, pixels: NDArray[np.uint8], out: NDArray[np.float32]) -> None:
         shape = (-1, pixels.shape[-2] * pixels.shape[-1])

@@ -43,12 +43,16 @@ def load_blocks(
 
 def _join(shards: ShardReader, blocks: Blocks, name: str, pool: BufferPool) -> NDArray[Any]:
     spans = np.concatenate([index.spans(name, firsts) for _, index, firsts in blocks])
-    owners = [(shard, index, first) for shard, index, firsts in blocks for first in firsts.tolist()]
     like = blocks[0][1].place(name, 0)
     row_bytes = float(math.prod(like.shape[1:]) * like.dtype.itemsize)
     require((spans[:, 4] * row_bytes == spans[:, 1]).all(), f"the blocks of {name} do not join")
     array = pool.empty((int(spans[:, 4].sum()), *like.shape[1:]), like.dtype)
-    memory, ends = bytes_of(array), spans[:, 1].cumsum().tolist()
+    memory, bounds = bytes_of(array), np.cumsum(np.insert(spans[:, 1], 0, 0))
+    numbers = np.repeat([shard for shard, _, _ in blocks], [len(firsts) for *_, firsts in blocks])
+    if shards.read_directly(numbers, spans, bounds, memory):
+        return array
+    owners = [(shard, index, first) for shard, index, firsts in blocks for first in firsts.tolist()]
+    ends = bounds[1:].tolist()
     requests = [
         (shard, offset, checksum, packed, memory[end - size : end])
         for (shard, _, _), (offset, size, checksum, packed, _), end in zip(

@@ -3,13 +3,18 @@
 import functools
 import resource
 from collections.abc import Callable, Iterable
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest as checksum
 
 from shardprep.errors import MissingFileError
 from shardprep.format.compression import decompress_payload
 from shardprep.format.damage import damaged, missing
+from shardprep.interface import Conversion
+from shardprep.interface.buffers import BufferPool
+from shardprep.read import direct
 from shardprep.read.catalog import Locator
 from shardprep.storage import OpenFile
 
@@ -49,6 +54,17 @@ class ShardReader:
             if then:
                 then(number)
 
+    def read_directly(
+        self,
+        shards: NDArray[np.int64],
+        spans: NDArray[np.uint64],
+        bounds: NDArray[Any],
+        batch: memoryview,
+        conversion: Conversion | None = None,
+    ) -> bool:
+        """Try the fast way for these members. Whatever stops it, `read` will meet and explain."""
+        return False
+
     def _try_again(
         self, shard: int, offset: int, stored: memoryview, expected: int, count: int
     ) -> str | None:
@@ -69,10 +85,33 @@ class OpenShards(ShardReader):
         allowed = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
         kept = _MOST_OPEN_SHARDS if allowed < 0 else min(_MOST_OPEN_SHARDS, allowed // 4)
         self._kept = functools.lru_cache(most or kept)(functools.partial(_open_shard, catalog))
+        self._most_at_once = most or kept
+        self._scratch = BufferPool()
         super().__init__(catalog, self._kept)
 
     def __reduce__(self) -> tuple[type["OpenShards"], tuple[Locator, int | None]]:
         return OpenShards, (self.catalog, self._most)
+
+    def read_directly(
+        self,
+        shards: NDArray[np.int64],
+        spans: NDArray[np.uint64],
+        bounds: NDArray[Any],
+        batch: memoryview,
+        conversion: Conversion | None = None,
+    ) -> bool:
+        numbers = shards.tolist()
+        files: dict[int, Any] = dict.fromkeys(numbers)
+        possible = direct.is_available() and not self.catalog.remote and not spans[:, 3].any()
+        if not possible or len(files) > self._most_at_once:
+            return False
+        try:
+            files = {number: self.open(number) for number in files}
+        except MissingFileError:
+            return False
+        descriptors = np.array([files[number].descriptor for number in numbers])
+        scratch = self._scratch.empty((int(spans[:, 1].max()) if conversion else 0,), np.uint8)
+        return direct.read_members(descriptors, spans, bounds, batch, scratch, conversion)
 
     def close(self) -> None:
         self._kept.cache_clear()

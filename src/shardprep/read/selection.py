@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardprep.format.members import FIELDS, bytes_of
-from shardprep.interface import Members
+from shardprep.interface import Conversion, Members
 from shardprep.interface.consistency import blames_data, require
 from shardprep.read.fetch import ShardReader
 from shardprep.read.located import Located
@@ -42,6 +42,8 @@ class Selection:
     def read_into(
         self, name: str, out: NDArray[Any], then: Callable[[int], object] | None = None
     ) -> None:
+        if then is None and self.read_converted(name, out, None):
+            return
         memory = bytes_of(out)
         stride = len(memory) // len(out) if len(out) > 1 else 0
         shards = self._located.shards[self._rows].tolist()
@@ -51,6 +53,13 @@ class Selection:
             for row, (offset, size, checksum, packed, _) in enumerate(spans)
         ]
         self._shards.read(requests, self.id_of, then)
+
+    def read_converted(self, name: str, out: NDArray[Any], conversion: Conversion | None) -> bool:
+        if len(out) != self._count or not out.size:
+            return False
+        bounds = np.arange(self._count + 1) * (out.nbytes // self._count)
+        shards, spans = self._located.shards[self._rows], self._located.spans(name)[self._rows]
+        return self._shards.read_directly(shards, spans, bounds, bytes_of(out), conversion)
 
     @blames_data
     def fields(self) -> list[dict[str, Any]]:

@@ -18,6 +18,9 @@ class Sink(Protocol):
 class OpenFile(ABC):
     """A file open for ranged reads, from any thread. Dropping the last reference closes it."""
 
+    descriptor: int | None = None
+    """The operating system's, if it has one."""
+
     @abstractmethod
     def read_into(self, offset: int, buffer: memoryview) -> int:
         """Fill `buffer` and return the bytes read, which are fewer only where the file ends."""

@@ -49,19 +49,21 @@ def _explained(label: str) -> Iterator[None]:
 class _LocalFile(OpenFile):
     # Read, not mapped: touching a mapped file that was truncated kills the process.
 
+    descriptor: int
+
     def __init__(self, descriptor: int, label: str) -> None:
-        self._descriptor = descriptor
+        self.descriptor = descriptor
         self._label = label
         self._close = os.close  # The module may be gone when the interpreter exits.
 
     def __del__(self) -> None:
-        self._close(self._descriptor)
+        self._close(self.descriptor)
 
     def read_into(self, offset: int, buffer: memoryview) -> int:
         try:
-            filled = count = os.preadv(self._descriptor, (buffer,), offset)
+            filled = count = os.preadv(self.descriptor, (buffer,), offset)
             while count and filled < len(buffer):
-                count = os.preadv(self._descriptor, (buffer[filled:],), offset + filled)
+                count = os.preadv(self.descriptor, (buffer[filled:],), offset + filled)
                 filled += count
         except OSError as error:
             raise _explain(self._label, error) from error
@@ -70,7 +72,7 @@ class _LocalFile(OpenFile):
     def read(self, offset: int, size: int) -> bytes:
         """A size comes from the file's own header, so it is no reason to allocate."""
         with _explained(self._label):
-            size = min(size, os.fstat(self._descriptor).st_size - offset)
+            size = min(size, os.fstat(self.descriptor).st_size - offset)
         return super().read(offset, size) if size > 0 else b""
 
 

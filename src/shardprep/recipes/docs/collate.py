@@ -94,12 +94,14 @@ class DocsCollator(Collator):
         stored.expect_sizes("pixel_values", [3 * self._recipe.side**2 * int(n) for n in counts])
         stored.expect_sizes("input_ids", [id_type.itemsize * int(n) for n in lengths])
         tiles = self._padded(counts, np.float32 if to_floats else np.uint8)
-        if to_floats:
+        if not to_floats:
+            stored.read_into("pixel_values", tiles)
+        elif not stored.read_converted(
+            "pixel_values", tiles, to_floats.conversion(self._recipe.side)
+        ):
             scratch = self._pool.empty((1, *tiles.shape[1:]), np.uint8)
             pairs = [(scratch[0, :count], tiles[row, :count]) for row, count in enumerate(counts)]
             stored.read_into("pixel_values", scratch, lambda row: to_floats(*pairs[row]))
-        else:
-            stored.read_into("pixel_values", tiles)
         stored_ids = np.empty((len(stored), max(1, *lengths)), id_type)
         stored.read_into("input_ids", stored_ids)
         ids = [row[:length] for row, length in zip(stored_ids, lengths, strict=True)]

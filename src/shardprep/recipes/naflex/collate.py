@@ -109,13 +109,13 @@ class NaflexCollator(Collator):
         stored.expect_sizes("patches", [n * self._recipe.patch_values for n in lengths])
         to_floats = self._to_floats
         padded = self._padded(lengths, np.float32 if to_floats else np.uint8)
-        if to_floats:
+        if not to_floats:
+            stored.read_into("patches", padded)
+        elif not stored.read_converted("patches", padded, to_floats.conversion):
             # One image at a time, so that the bytes are still in the cache when they are cast.
             scratch = self._pool.empty((1, *padded.shape[1:]), np.uint8)
             pairs = [(scratch[0, :n], padded[row, :n]) for row, n in enumerate(lengths)]
             stored.read_into("patches", scratch, lambda row: to_floats(*pairs[row]))
-        else:
-            stored.read_into("patches", padded)
         batch = self._batch(padded, lengths, grids)
         if self._stored_scores and self._wants_scores:
             batch["scores"] = torch.from_numpy(stored.column("score").astype(np.float32))

@@ -9,7 +9,7 @@ import torch
 
 from shardprep import kernels
 from shardprep.errors import DatasetError, OptionError
-from shardprep.interface import Collator, Facts, Members, Sample, StoredSamples
+from shardprep.interface import Collator, Conversion, Facts, Members, Sample, StoredSamples
 from shardprep.interface.buffers import BufferPool
 from shardprep.interface.consistency import blames_data, require
 from shardprep.interface.options import one_of, whole_number
@@ -168,6 +168,10 @@ class SpeechCollator(Collator):
             require(fits, f"{field.name} has another size than its shape")
         floats = field.kind == "turns" or any(values.holds_floats(dtype) for dtype, _ in layouts)
         padded, filler = self._blank(field.name, shapes, floats)
+        if padded.dtype == np.float32 and all(dtype == np.int16 for dtype, _ in layouts):
+            widening = Conversion("audio", np.array([filler], np.float32))
+            if stored.read_converted(field.member, padded, widening):
+                return self._entries(field.name, padded, shapes)
         # One sample at a time, so that it is still in the cache when it is widened.
         scratch = self._pool.empty(
             (1, max(dtype.itemsize * size for dtype, size in layouts)), np.uint8

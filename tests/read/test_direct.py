@@ -1,0 +1,84 @@
+"""The C path from shards to a batch gives the bits of the plain one."""
+
+import os
+
+import numpy as np
+import pytest
+from xxhash import xxh3_64_intdigest
+
+import shardprep
+from shardprep import kernels
+from shardprep.interface import Conversion
+from shardprep.media.pixels import Normalizer, PlaneNormalizer
+from shardprep.read import direct
+from tests.batches import assert_same
+from tests.recipes.examples import EXAMPLES
+from tests.recipes.patches.frames import run, write_frames
+
+pytestmark = pytest.mark.skipif(kernels.native is None, reason="the C kernels were not compiled")
+
+MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+
+
+@pytest.mark.parametrize("name", EXAMPLES)
+def test_every_recipe_takes_it_and_gives_the_same_batches_without_it(name, tmp_path, monkeypatch):
+    shardprep.prepare(*EXAMPLES[name](tmp_path), tmp_path / "out", workers=1)
+    outcomes, read = [], direct.read_members
+    monkeypatch.setattr(
+        direct, "read_members", lambda *a: outcomes.append(read(*a)) or outcomes[-1]
+    )
+    fast = list(shardprep.loader(tmp_path / "out", 6, shuffle=True))
+    assert set(outcomes) == {True}
+    monkeypatch.setattr(kernels, "native", None)
+    assert_same(fast, list(shardprep.loader(tmp_path / "out", 6, shuffle=True)))
+
+
+def read(tmp_path, data, rows, width, conversion, size=None):
+    (tmp_path / "file").write_bytes(data)
+    out = np.full((rows, width), 7, np.float32)
+    spans = np.array([[0, size or data.nbytes, xxh3_64_intdigest(data)]] * rows, np.uint64)
+    with open(tmp_path / "file", "rb") as file:
+        os.fsync(file.fileno())
+        if hasattr(os, "posix_fadvise"):  # So that it has to wait for the disk, too.
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+        bounds, scratch = np.arange(rows + 1) * 4 * width, np.empty(data.nbytes, np.uint8)
+        descriptors = np.full(rows, file.fileno())
+        sound = direct.read_members(
+            descriptors, spans, bounds, out.data.cast("B"), scratch, conversion
+        )
+    return out if sound else None
+
+
+@pytest.mark.parametrize("rows", [2, 170])  # Too large a batch for the cache is written around it.
+def test_rows_of_any_alignment_are_converted_exactly(tmp_path, rows):
+    pixels = np.random.default_rng(0).integers(0, 256, (3, 91, 91), np.uint8)
+    floats, width = pixels.astype(np.float32) / 255, pixels.size + 2
+    mean, std = np.float32(MEAN), np.float32(STD)
+    samples = pixels.ravel()[:-1].view(np.int16)
+    cases = [
+        (pixels, Normalizer(MEAN, STD, 3).conversion, (floats.reshape(-1, 3) - mean) / std, 7),
+        (pixels, PlaneNormalizer(MEAN, STD).conversion(91), ((floats.T - mean) / std).T, 7),
+        (samples, Conversion("audio", np.float32([-1])), samples / np.float32(32768), -1),
+    ]
+    for data, conversion, expected, rest in cases:
+        out = read(tmp_path, data, rows, width, conversion)
+        assert (out[:, : expected.size] == expected.ravel()).all()
+        assert (out[:, expected.size :] == rest).all()
+
+
+def test_a_member_that_does_not_fit_or_is_cut_short_is_left_to_the_plain_path(tmp_path):
+    data, pixels = np.zeros(300, np.uint8), Normalizer(MEAN, STD, 3).conversion
+    assert read(tmp_path, data, 1, 300, pixels) is not None
+    assert read(tmp_path, data, 1, 299, pixels) is None
+    assert read(tmp_path, data, 1, 74, None) is None
+    assert read(tmp_path, data, 1, 999, pixels, size=301) is None
+    assert read(tmp_path, data, 1, 999, None, size=301) is None
+    assert read(tmp_path, data, 1, 999, PlaneNormalizer(MEAN, STD).conversion(7)) is None
+
+
+def test_a_large_batch_of_patches_equals_its_samples(tmp_path):
+    frames = write_frames(tmp_path / "frames", [(512, 512)], ("input", "target"))
+    dataset, _ = run(frames, patch_size=32)
+    (batch,) = shardprep.loader(dataset, 256)
+    assert batch["input"].nbytes > 2 << 20
+    assert_same(batch, dataset.collate(list(dataset)))
