@@ -1,5 +1,7 @@
 import os
 
+import pytest
+
 from shardprep.interface import Survey
 from shardprep.media.folders import scan_folder
 
@@ -13,7 +15,9 @@ def scan(root, names=(), output=None):
     return {item.id: item.problem for item in inputs}, survey.passed_over
 
 
-def test_order_is_that_of_the_sorted_relative_paths(tmp_path):
+@pytest.mark.parametrize("sorted_at_once", [2, 100])
+def test_order_is_that_of_the_sorted_relative_paths(tmp_path, monkeypatch, sorted_at_once):
+    monkeypatch.setattr("shardprep.media.folders._RUN", sorted_at_once)
     names = ["a/b.jpg", "a.jpg", "a-b/c.jpg", "a0.jpg", "B.jpg", "a/a/z.jpg", "é.jpg"]
     assert list(scan(tmp_path, names)[0]) == sorted(names)
 

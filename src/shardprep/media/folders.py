@@ -1,5 +1,7 @@
 """Listing the files of a folder tree."""
 
+import heapq
+import itertools
 import os
 import re
 from collections.abc import Callable, Iterator
@@ -12,6 +14,8 @@ from shardprep.storage import SourceStat, is_url, join_source, list_source, loca
 # Thumbnails and resource forks, under names that are not hidden.
 _SYSTEM_FOLDERS = {"__MACOSX", "@eaDir", "$RECYCLE.BIN", "lost+found", "__pycache__"}
 _HIDDEN = re.compile(rf"(?<![^/])(\.[^/]*|{'|'.join(map(re.escape, _SYSTEM_FOLDERS))})(?![^/])")
+_RUN = 50_000
+_NAME = re.compile("[^\0]+")
 
 Listed = tuple[str, SourceStat | None]
 """A relative path, and what its listing told of the file."""
@@ -92,9 +96,12 @@ def _sorted_names(folder: str) -> Iterator[str]:
     """A folder's name ends in `/`, which sorts it as the paths inside it would sort."""
     try:
         with os.scandir(folder) as entries:
-            return iter(sorted(entry.name + "/" * _is_folder(entry) for entry in entries))
+            names = (entry.name + "/" * _is_folder(entry) for entry in entries)
+            # Joined, a million names take a fifth of the memory that they would as strings.
+            runs = list(iter(lambda: "\0".join(sorted(itertools.islice(names, _RUN))), ""))
     except OSError as error:
         raise explain_fault(folder, error) from error
+    return heapq.merge(*(map(re.Match.group, _NAME.finditer(run)) for run in runs))
 
 
 def _is_folder(entry: os.DirEntry[str]) -> bool:
