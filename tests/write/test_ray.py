@@ -83,6 +83,11 @@ def customized(folder, code):
     return str(folder)
 
 
+def said(process, status):
+    """Its lines, but for the progress that a slow run prints."""
+    return [line for line in ending(process, status).splitlines() if " of 6, " not in line]
+
+
 def test_a_notebooks_ray_gives_local_bytes_for_every_recipe_and_each_job_starts_afresh(
     cluster, tmp_path
 ):
@@ -248,10 +253,10 @@ def test_a_cluster_of_its_own_stays_on_loopback_and_leaves_nothing(
     folder = next(word.partition("=")[2] for word in words if word.startswith("--temp_dir="))
     if interrupted:
         os.killpg(process.pid, signal.SIGINT)
-        assert ending(process, 130) == "Interrupted. Run the same command again to resume.\n"
+        assert said(process, 130) == ["Interrupted. Run the same command again to resume."]
     else:
         job.release()
-        assert ending(process, 0).startswith("Prepared")
+        assert said(process, 0)[0].startswith("Prepared")
         assert contents(job.out) == clean
     wait_until(lambda: not any(is_running(member.pid) for member in family))
     assert not os.path.exists(folder)

@@ -20,7 +20,7 @@ from shardprep.write.engines.tasks import Failed, Report, Task
 # Few at first, as an input that hangs its decoder costs a time-out for each.
 _RETRIES, _GUARDED_RETRIES = 1, 3
 _TICK_SECONDS = 0.2
-_SECONDS_TO_TIDY = 5.0
+_SECONDS_TO_TIDY = 10.0
 _SECONDS_WITHOUT_A_CPU = 5.0
 _SECONDS_TO_REPLACE_ALL_NODES = 120.0
 _FEWEST_WAITING = 16

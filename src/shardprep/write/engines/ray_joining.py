@@ -49,6 +49,7 @@ def private_cluster_variables() -> dict[str, str]:
         # A run has workers of its own, so those that Ray starts ahead would never be used.
         "RAY_enable_worker_prestart": "0",
         "RAY_prestart_worker_first_driver": "0",
+        "RAY_worker_niceness": "0",  # As the local engine's. Ray's 15 starves on a busy machine.
     }
 
 

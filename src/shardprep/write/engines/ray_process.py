@@ -27,7 +27,7 @@ _START = (
     "from shardprep.write.engines.ray_child import serve; serve(int(sys.argv[1]))"
 )
 _SECONDS_TO_CONNECT = 20.0
-_SECONDS_TO_STOP = 15.0
+_SECONDS_TO_STOP = 25.0
 _LONGEST_RAY_FOLDER = 20  # Ray keeps sockets deep inside it, and their paths must be short.
 
 
