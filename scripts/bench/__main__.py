@@ -13,7 +13,7 @@ from scripts.bench.results import Results
 
 # Each names a module here with `run(options, scratch) -> Results`.
 RECIPES = ("naflex", "docs", "speech", "triples", "patches", "compression")
-RECIPES += ("buckets", "scale", "shuffle")
+RECIPES += ("buckets", "scale", "shuffle", "clusters")
 REPEATS, QUICK_REPEATS = 5, 2
 
 
