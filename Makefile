@@ -2,6 +2,9 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
+# By file, so that a file's corpora and servers are made once.
+PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+PEERS := .venv-peers
 
 # Paths reach the shell as variables, so that spaces, quotes and dollar signs in them stay text.
 override RECIPE := $(value RECIPE)
@@ -9,7 +12,7 @@ override SRC := $(value SRC)
 override OUT := $(value OUT)
 export RECIPE SRC OUT
 
-.PHONY: env bytecode demo test lint bench fuzz shards
+.PHONY: env bytecode demo test test-slow lint bench bench-peers fuzz shards
 
 env: $(READY)
 
@@ -26,7 +29,10 @@ bytecode: $(READY)
 	$(BIN)/python -m compileall -q src
 
 test: bytecode
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 $(ARGS)
+	$(PYTEST) -m 'not slow' $(ARGS)
+
+test-slow: bytecode
+	$(PYTEST) -m slow $(ARGS)
 
 lint: $(READY)
 	$(BIN)/ruff check .
@@ -43,6 +49,18 @@ bench: bytecode
 
 fuzz: $(READY) .tools/atheris
 	PYTHONPATH=.tools/atheris $(BIN)/python -m scripts.fuzz $(ARGS)
+
+$(PEERS)/.ready: scripts/requirements-peers.txt
+	$(PYTHON) -m venv $(PEERS)
+	$(PEERS)/bin/pip install --quiet --no-deps -r $<
+	touch $@
+
+# Built from a fresh copy each time, so that it is today's source and src/ stays as it is.
+bench-peers: $(PEERS)/.ready
+	rm -rf $(PEERS)/source && mkdir $(PEERS)/source
+	cp -R pyproject.toml README.md $(wildcard LICENSE*) src $(PEERS)/source
+	$(PEERS)/bin/pip install --quiet --no-deps --no-build-isolation --force-reinstall $(PEERS)/source
+	$(PEERS)/bin/python -m scripts.peers $(ARGS)
 
 shards: $(READY)
 	@test -n "$$RECIPE" && test -n "$$SRC" && test -n "$$OUT" || \

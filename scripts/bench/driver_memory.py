@@ -14,7 +14,7 @@ from scripts.bench.results import Row, Target
 
 INPUTS, QUICK_INPUTS = 1_000_000, 20_000
 GROWTH = 10
-_IN_A_FOLDER = 1000
+_LINKS_TO_A_FILE = 1000
 _INPUTS_BUILT = 20_000
 _JOB = Path(__file__).with_name("watched_job.py")
 
@@ -52,17 +52,16 @@ def memory_rows(options: Namespace, scratch: Path) -> tuple[list[Row], str]:
 
 
 def _add_images(images: Path, manifest: Path, numbers: range) -> None:
-    """The files of a folder are hard links to one, so that a million take little room."""
+    """All in one folder, which is the hardest case. Most are hard links, and take little room."""
     images.mkdir(parents=True, exist_ok=True)
     original = None
     with open(manifest, "a") as rows:
         for number in numbers:
-            name = f"{number // _IN_A_FOLDER:05d}/{number:09d}.png"
+            name = f"{number:09d}.png"
             path = f"{images}/{name}"
-            if original and number % _IN_A_FOLDER:
+            if original and number % _LINKS_TO_A_FILE:
                 os.link(original, path)
             else:
-                os.makedirs(os.path.dirname(path), exist_ok=True)
                 Image.new("RGB", (4, 4), number).save(original := path)
             row = {"image_path": f"{images.name}/{name}", "caption": f"picture number {number}"}
             print(json.dumps(row), file=rows)

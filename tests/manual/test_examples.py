@@ -14,6 +14,8 @@ import shardprep
 from shardprep.cli.app import app
 from tests.manual.pages import PAGES
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).parents[2]
 BLOCK = re.compile(r"^```(sh|python)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 # What the test changes in an example, to suit one small machine.

@@ -14,7 +14,7 @@ from shardprep.interface.options import flag
 from tests.commands import contents
 from tests.recipes.examples import EXAMPLES
 
-pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("install")]
+pytestmark = pytest.mark.slow
 
 ROOT = Path(__file__).parents[2]
 READ = """

@@ -10,6 +10,8 @@ from tests.recipes.docs.pages import small_recipe, write_manifest, write_tokeniz
 from tests.recipes.examples import EXAMPLES
 from tests.show.pages import page_of
 
+pytestmark = pytest.mark.slow
+
 DURATION = """audio => new Promise((done, fail) => {
     audio.onloadedmetadata = () => done(audio.duration);
     audio.onerror = () => fail(audio.error.message);

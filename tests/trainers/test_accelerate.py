@@ -8,6 +8,8 @@ from torch.utils.data import DataLoader
 
 import shardprep
 
+pytestmark = pytest.mark.slow
+
 
 def loader(photos, **options):
     return shardprep.loader(photos, 4, shuffle=True, normalize=False, **options)

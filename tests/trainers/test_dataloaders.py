@@ -11,6 +11,8 @@ from torchdata.stateful_dataloader import StatefulDataLoader
 
 import shardprep
 
+pytestmark = pytest.mark.slow
+
 WORKERS = {
     "none": {},
     "new": {"num_workers": 2},

@@ -6,6 +6,8 @@ import shardprep
 from tests.recipes.examples import EXAMPLES
 from tests.trainers.launching import run, torchrun
 
+pytestmark = pytest.mark.slow
+
 LOADERS = [*EXAMPLES, "by length", "mix"]
 
 

@@ -25,6 +25,8 @@ from tests.write.notes import Notes
 from tests.write.test_append import grow
 from tests.write.test_buckets import contents_at
 
+pytestmark = pytest.mark.slow
+
 NOTEBOOK = """
 import dataclasses, os, pickle, sys
 import numpy, ray, shardprep

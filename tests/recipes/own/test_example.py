@@ -62,6 +62,12 @@ def sensors(made, monkeypatch):
     del sys.modules["sensors"]
 
 
+@pytest.mark.slow
+def test_the_script_gives_the_same_bytes_on_ray(made):
+    python(made.root, "sensors.py", "logs", "-o", "on-ray", "--engine", "ray", *FLAGS)
+    assert contents(made.root / "on-ray") == contents(made.out)
+
+
 def test_the_example_is_under_50_lines():
     assert len(EXAMPLE.splitlines()) < 50
 

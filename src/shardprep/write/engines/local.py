@@ -10,7 +10,7 @@ from shardprep.write.engines.tasks import Advanced, Failed, Report, Task, pack_a
 from shardprep.write.shard import Assignment
 
 # Workers are the parallelism. Libraries that start a thread per core would fight over the cores.
-_ONE_THREAD = {
+ONE_THREAD = {
     "OMP_NUM_THREADS": "1",
     "OPENBLAS_NUM_THREADS": "1",
     "MKL_NUM_THREADS": "1",
@@ -23,7 +23,7 @@ class _Worker(Child):
     task: Task
 
     def __init__(self, locks: tuple[int, ...]) -> None:
-        super().__init__("shardprep.write.engines.worker", locks, _ONE_THREAD)
+        super().__init__("shardprep.write.engines.worker", locks, ONE_THREAD)
         self._briefed = False
 
     def give(self, packed_assignment: bytes, task: Task) -> None:
