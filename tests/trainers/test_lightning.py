@@ -8,7 +8,7 @@ import shardprep
 from tests.trainers.jobs.fitting import Recorder, trainer
 from tests.trainers.launching import run
 
-pytestmark = pytest.mark.filterwarnings("ignore:::lightning")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:::lightning")]
 
 
 @pytest.fixture(scope="module")
