@@ -1,0 +1,88 @@
+"""Measure shardprep beside its peers, on the same samples."""
+
+import argparse
+import json
+import math
+import sys
+import tempfile
+import time
+from importlib import metadata
+from pathlib import Path
+
+from scripts.bench.machine import describe_machine
+from scripts.bench.timing import run_command
+from scripts.peers.report import as_markdown
+
+RECIPES = ("naflex", "docs", "patches", "speech", "triples")
+PARTS = ("reading", "preparing", "training")
+PEERS = ("webdataset", "litdata", "mosaicml-streaming", "lhotse")
+REPEATS, QUICK_REPEATS = 3, 1
+QUICK_SHARE = 0.05
+
+
+def parse_options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="python -m scripts.peers", description=__doc__)
+    add = parser.add_argument
+    add("recipes", nargs="*", metavar="RECIPE", help=f"of {', '.join(RECIPES)}; by default all")
+    add("--only", choices=PARTS, action="append", help="one part; it can be given twice")
+    add("--quick", action="store_true", help="a trial run, so small that start-up dominates")
+    add("--repeats", type=int, metavar="N", help=f"default {REPEATS}; {QUICK_REPEATS} if quick")
+    add("--scale", type=float, default=1.0, metavar="X", help="multiply the size of each corpus")
+    add("--json", type=Path, metavar="FILE", help="also write every measurement here")
+    options = parser.parse_args()
+    if options.repeats is None:
+        options.repeats = QUICK_REPEATS if options.quick else REPEATS
+    if unknown := set(options.recipes) - set(RECIPES):
+        parser.error(f"there is no recipe {min(unknown)!r}; choose from {', '.join(RECIPES)}.")
+    if options.repeats < 1 or not 0 < options.scale < math.inf:
+        parser.error("--repeats and --scale must be above zero.")
+    if options.json and (options.json.is_dir() or not options.json.parent.is_dir()):
+        parser.error(f"--json needs a file in a folder that exists, not {options.json}.")
+    return options
+
+
+def measure(recipe: str, options: argparse.Namespace, folder: Path, results: dict) -> None:
+    # These take seconds to import, which --help should not wait for.
+    from scripts.peers import page_cache, preparing, reading, training
+    from scripts.peers.processes import CORE_COUNTS, pin
+    from scripts.peers.workloads import WORKLOADS
+
+    kind, share = WORKLOADS[recipe], options.scale * (QUICK_SHARE if options.quick else 1)
+    workload = kind(folder, max(kind.fewest_inputs, round(share * kind.default_inputs)))
+    print(f"Writing the corpus for {recipe}", file=sys.stderr)
+    results["corpora"][recipe] = workload.write_corpus()
+    page_cache.flush(folder)
+    pin(max(CORE_COUNTS))
+    inputs, start = round(workload.read_share * workload.inputs), time.perf_counter()
+    run_command(workload.command(workload.dataset, inputs, "--workers", max(CORE_COUNTS)))
+    seconds = time.perf_counter() - start
+    parts, repeats = options.only or PARTS, options.repeats
+    if "reading" in parts:
+        results["reading"] |= reading.measure(workload, repeats)
+    if "preparing" in parts:
+        results["preparing"] |= preparing.measure(workload, repeats)
+    if "training" in parts:
+        steps = training.QUICK_STEPS if options.quick else training.STEPS
+        results["training"] |= training.measure(workload, repeats, steps, seconds)
+
+
+def main() -> None:
+    options = parse_options()
+    from shardprep import kernels
+
+    if not kernels.native:
+        raise SystemExit("error: shardprep's kernels were not built.\nInstall a C compiler.")
+    machine = describe_machine() | {name: metadata.version(name) for name in PEERS}
+    results = {"machine": machine, "corpora": {}} | {part: {} for part in PARTS}
+    for recipe in options.recipes or RECIPES:
+        with tempfile.TemporaryDirectory(prefix="shardprep-peers-") as scratch:
+            measure(recipe, options, Path(scratch), results)
+        if options.json:
+            options.json.write_text(json.dumps(results, indent=2) + "\n")
+    print(as_markdown(results))
+    if options.quick:
+        print("\nThis was a quick run: start-up dominates, so its figures are not the real ones.")
+
+
+if __name__ == "__main__":
+    main()
