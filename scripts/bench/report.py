@@ -13,10 +13,10 @@ from scripts.bench.timing import Timing
 
 def as_markdown(recipe: str, results: Results) -> str:
     item = results.item
-    rows = _table(
+    rows = markdown_table(
         ["Row", "Median", "Range", "Target", "Result"], [_row_cells(row) for row in results.rows]
     )
-    rates = _table(
+    rates = markdown_table(
         ["Work", f"{item.capitalize()}s per CPU second", f"CPU ms per {item}", "Wall ms"],
         [_rate_cells(timing) for timing in results.timings],
     )
@@ -55,22 +55,29 @@ def _row_json(row: Row) -> dict[str, Any]:
 
 def _row_cells(row: Row) -> list[str]:
     values = np.ravel(row.values)
-    median = "" if math.isnan(row.median) else _number(row.median) + row.unit
-    spread = f"{_number(values.min())} to {_number(values.max())}" if len(values) > 1 else ""
+    median = "" if math.isnan(row.median) else format_number(row.median) + row.unit
+    spread = (
+        f"{format_number(values.min())} to {format_number(values.max())}" if len(values) > 1 else ""
+    )
     target = f"{row.target.comparison} {row.target.bound:.3g}{row.unit}" if row.target else ""
     return [row.label, median, spread, target, row.verdict]
 
 
 def _rate_cells(timing: Timing) -> list[str]:
     cpu, wall = float(np.median(timing.cpu)), float(np.median(timing.wall))
-    return [timing.label, _number(1 / cpu), _number(1000 * cpu), _number(1000 * wall)]
+    return [
+        timing.label,
+        format_number(1 / cpu),
+        format_number(1000 * cpu),
+        format_number(1000 * wall),
+    ]
 
 
-def _number(value: float) -> str:
+def format_number(value: float) -> str:
     return f"{value:,.0f}" if value >= 99.95 else f"{value:#.3g}"
 
 
-def _table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+def markdown_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
     widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
     lines = [header, ["-" * width for width in widths], *rows]
     return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from scripts.bench.report import _number, _table
+from scripts.bench.report import format_number, markdown_table
 from scripts.peers.names import COPY, DECODING, ONLINE, PREPARED
 from scripts.peers.racing import best_of
 from scripts.peers.ratios import speed_up
@@ -41,7 +41,7 @@ def _targets(results: dict) -> Iterator[str]:
         "shardprep's speed over the fastest peer's, by the CPU time of every thread and child, on"
         " one core with a warm page cache. Figures are medians of the rounds, with their range."
     )
-    yield _table(["Work", "Against", "Measured", "Target", "Result"], rows)
+    yield markdown_table(["Work", "Against", "Measured", "Target", "Result"], rows)
 
 
 def _reading(cases: dict) -> Iterator[str]:
@@ -56,7 +56,7 @@ def _reading(cases: dict) -> Iterator[str]:
     for name, case in cases.items():
         found = (speed_up(case["runs"], "wall", cores, cache) for cache, cores in conditions)
         rows.append([name, *(f"{_ratio(ratios)}, {rival}" for rival, ratios in found)])
-    yield _table(["", *labels], rows)
+    yield markdown_table(["", *labels], rows)
     yield (
         "Below, times are for a sample, with the best count of workers. Memory is the peak above a"
         " process that has imported torch and every contestant, without the page cache. Mixing is"
@@ -69,10 +69,10 @@ def _reading(cases: dict) -> Iterator[str]:
             for label, (cache, cores) in zip(labels, conditions, strict=True)
             for who, run in best_of(case["runs"], cores=cores, cache=cache).items()
         ]
-        yield _table(["", "Contestant", "Workers", "Wall µs", "CPU µs", "Memory MB"], rows)
+        yield markdown_table(["", "Contestant", "Workers", "Wall µs", "CPU µs", "Memory MB"], rows)
         stored = ((who, each) for who, each in case["contestants"].items() if who != COPY)
         rows = [[who, _megabytes(each["bytes"]), f"{each['mixing']:.2f}"] for who, each in stored]
-        yield _table(["Contestant", "MB on disk", "Mixing"], rows)
+        yield markdown_table(["Contestant", "MB on disk", "Mixing"], rows)
 
 
 def _preparing(cases: dict) -> Iterator[str]:
@@ -93,7 +93,7 @@ def _preparing(cases: dict) -> Iterator[str]:
         for name, case in cases.items()
         for who, run in best_of(case["runs"]).items()
     ]
-    yield _table(["", "Contestant", "Wall ms", "CPU ms", "Start-up s"], rows)
+    yield markdown_table(["", "Contestant", "Wall ms", "CPU ms", "Start-up s"], rows)
 
 
 def _training(cases: dict) -> Iterator[str]:
@@ -105,7 +105,7 @@ def _training(cases: dict) -> Iterator[str]:
         slow, fast = (np.median(r["wall"]) * case["steps_per_epoch"] for r in (online, prepared))
         pays = slow - fast > _LEAST_GAIN * slow
         step = f"{1000 * case['step']:.0f} ms: {case['model']}, batch of {case['batch_size']}"
-        seconds = map(_number, (slow, fast, case["preparing"]))
+        seconds = map(format_number, (slow, fast, case["preparing"]))
         epoch = str(math.ceil(case["preparing"] / (slow - fast))) if pays else "never"
         rows.append([name, step, str(online["workers"]), *map(_spread, waits), *seconds, epoch])
     yield (
@@ -116,7 +116,7 @@ def _training(cases: dict) -> Iterator[str]:
     )
     waiting = ["Online workers", "Waiting online, %", "Waiting prepared, %"]
     times = ["Online epoch s", "Prepared epoch s", "Preparing s", "Paid for in epoch"]
-    yield _table(["", "Step", *waiting, *times], rows)
+    yield markdown_table(["", "Step", *waiting, *times], rows)
 
 
 _PARTS = {"reading": _reading, "preparing": _preparing, "training": _training}
@@ -135,10 +135,10 @@ def _ratio(values: Sequence[float]) -> str:
 
 
 def _spread(values: Sequence[float], unit: str = "") -> str:
-    middle = _number(np.median(values)) + unit
-    ends = f" ({_number(min(values))} to {_number(max(values))})"
+    middle = format_number(np.median(values)) + unit
+    ends = f" ({format_number(min(values))} to {format_number(max(values))})"
     return middle + ends if len(values) > 1 else middle
 
 
 def _megabytes(size: int | None) -> str:
-    return "" if size is None else _number(size / 1e6)
+    return "" if size is None else format_number(size / 1e6)

@@ -38,7 +38,7 @@ class OnlineDocs:
         """The first `count` rows, in order."""
         for start in range(0, count, batch_size):
             rows = self._rows[start : min(start + batch_size, count)]
-            pages = [_load_tiles(self._root / row["image_path"]) for row in rows]
+            pages = [load_tiles(self._root / row["image_path"]) for row in rows]
             texts = [
                 row["text"].replace(_PLACEHOLDER, _PLACEHOLDER * (TOKENS_PER_TILE * len(tiles)))
                 for row, tiles in zip(rows, pages, strict=True)
@@ -55,14 +55,14 @@ class OnlineDocs:
         return {"input_ids": ids, "attention_mask": mask, "labels": labels}
 
 
-def _load_tiles(path: Path) -> list[torch.Tensor]:
+def load_tiles(path: Path) -> list[torch.Tensor]:
     """The overview, then the details row by row, as uint8 views of shape (3, SIDE, SIDE)."""
     with Image.open(path) as image:
         # Converting an image that is RGB already would copy it.
         page = image if image.mode == "RGB" else image.convert("RGB")
-        tiles = [_planes(page.resize((SIDE, SIDE), Image.Resampling.BILINEAR))]
+        tiles = [load_planes(page.resize((SIDE, SIDE), Image.Resampling.BILINEAR))]
         if max(page.size) > SIDE:
-            strips = _planes(_on_canvas(page)).split(SIDE, 1)
+            strips = load_planes(_on_canvas(page)).split(SIDE, 1)
             tiles += [tile for strip in strips for tile in strip.split(SIDE, 2)]
     return tiles
 
@@ -77,7 +77,7 @@ def _on_canvas(page: Image.Image) -> Image.Image:
     return canvas
 
 
-def _planes(image: Image.Image) -> torch.Tensor:
+def load_planes(image: Image.Image) -> torch.Tensor:
     return torch.from_numpy(np.array(image)).permute(2, 0, 1)
 
 

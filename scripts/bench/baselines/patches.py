@@ -21,14 +21,15 @@ def load_frames(root: Path) -> Stacks:
     names = sorted(path.name for path in (root / "target").iterdir())
     # Stacking bytes and converting once spares a copy of the floats.
     stacks = {
-        folder: torch.stack([_planes(root / folder / name) for name in names]) for folder in FOLDERS
+        folder: torch.stack([load_planes(root / folder / name) for name in names])
+        for folder in FOLDERS
     }
     return {folder: stack.contiguous().float().div_(255) for folder, stack in stacks.items()}
 
 
 def cut_and_filter(frames: Stacks, jitter: int = JITTER) -> Stacks:
     """All frames share one grid, so that one slice cuts a patch from each."""
-    tops, lefts = (_starts(length, jitter) for length in frames["input"].shape[2:])
+    tops, lefts = (grid_starts(length, jitter) for length in frames["input"].shape[2:])
     windows = [
         (..., slice(top, top + PATCH), slice(left, left + PATCH)) for top in tops for left in lefts
     ]
@@ -48,14 +49,14 @@ def online_batches(frames: Stacks, batch_size: int) -> Iterator[Stacks]:
         yield {folder: stack[start : start + batch_size] for folder, stack in shuffled.items()}
 
 
-def _planes(path: Path) -> torch.Tensor:
+def load_planes(path: Path) -> torch.Tensor:
     with Image.open(path) as image:
         # Converting an image that is RGB already would copy it.
         rgb = image if image.mode == "RGB" else image.convert("RGB")
         return torch.from_numpy(np.array(rgb)).permute(2, 0, 1)
 
 
-def _starts(length: int, jitter: int) -> list[int]:
+def grid_starts(length: int, jitter: int) -> list[int]:
     count = (length - 2 * jitter) // PATCH
     shifts = torch.randint(2 * jitter, (count,)) if jitter else 0
     return (PATCH * torch.arange(count) + shifts).tolist()

@@ -13,9 +13,9 @@ class OnlineSpeech:
     """The tables are read here, as training reads them once and not in every epoch."""
 
     def __init__(self, folder: Path) -> None:
-        self._paths = _read_table(folder / "wav.scp")
-        self._texts = _read_table(folder / "text")
-        self._speakers = _read_table(folder / "utt2spk")
+        self._paths = read_table(folder / "wav.scp")
+        self._texts = read_table(folder / "text")
+        self._speakers = read_table(folder / "utt2spk")
 
     def batches(self, groups: Iterable[Sequence[str]]) -> Iterator[Batch]:
         """One batch for each group of ids."""
@@ -33,7 +33,7 @@ class OnlineSpeech:
         return torch.from_numpy(soundfile.read(self._paths[key], dtype="float32")[0])
 
 
-def _read_table(path: Path) -> dict[str, str]:
+def read_table(path: Path) -> dict[str, str]:
     return dict(line.split(maxsplit=1) for line in path.read_text("utf-8").splitlines())
 
 

@@ -7,7 +7,7 @@ import torch
 from transformers import AutoTokenizer
 
 import shardprep
-from scripts.bench.baselines.docs import MAX_LENGTH, SIDE, TOKENIZER, TOKENS_PER_TILE, _load_tiles
+from scripts.bench.baselines.docs import MAX_LENGTH, SIDE, TOKENIZER, TOKENS_PER_TILE, load_tiles
 from scripts.corpora.pages import DISTINCT, SIZE, write_pages
 from scripts.peers.batches import blank, normalize_into
 from scripts.peers.digests import unpadded
@@ -43,7 +43,7 @@ class Docs(Workload):
         tokenizer.add_tokens([_PLACEHOLDER], special_tokens=True)
 
         def encode(row):
-            tiles = torch.stack(_load_tiles(self.source.parent / row["image_path"])).contiguous()
+            tiles = torch.stack(load_tiles(self.source.parent / row["image_path"])).contiguous()
             text = row["text"].replace(_PLACEHOLDER, _PLACEHOLDER * (TOKENS_PER_TILE * len(tiles)))
             return _pack(tiles, tokenizer.encode(text, truncation=True, max_length=MAX_LENGTH))
 

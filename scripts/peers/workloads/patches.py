@@ -8,7 +8,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from PIL import Image
 
 import shardprep
-from scripts.bench.baselines.patches import JITTER, PATCH, THRESHOLD, _planes, _starts
+from scripts.bench.baselines.patches import JITTER, PATCH, THRESHOLD, grid_starts, load_planes
 from scripts.corpora.frames import DISTINCT, FOLDERS, repeat_frames, write_frames
 from scripts.peers.batches import blank
 from scripts.peers.records import HEADER, pack
@@ -77,8 +77,8 @@ class Patches(Workload):
 
 
 def _cut(paths, jitter):
-    frames = [_planes(path).numpy() for path in paths]
-    tops, lefts = (np.array(_starts(length, jitter)) for length in frames[0].shape[1:])
+    frames = [load_planes(path).numpy() for path in paths]
+    tops, lefts = (np.array(grid_starts(length, jitter)) for length in frames[0].shape[1:])
     squares = [sliding_window_view(frame, _SHAPE)[0] for frame in frames]
     masks = squares[FOLDERS.index("mask")][tops[:, None], lefts]
     rows, columns = np.nonzero(masks.sum((2, 3, 4), np.uint32) > THRESHOLD * 255 * np.prod(_SHAPE))

@@ -5,7 +5,7 @@ import soundfile
 import torch
 
 import shardprep
-from scripts.bench.baselines.speech import _read_table
+from scripts.bench.baselines.speech import read_table
 from scripts.corpora.speech import LONGEST, RATE, SHORTEST, write_tables, write_utterances
 from scripts.peers.batches import blank
 from scripts.peers.digests import unpadded
@@ -39,7 +39,7 @@ class Speech(Workload):
 
     def utterances(self):
         """Each one's path, text and speaker."""
-        tables = [_read_table(self.source / name) for name in ("wav.scp", "text", "utt2spk")]
+        tables = [read_table(self.source / name) for name in ("wav.scp", "text", "utt2spk")]
         return [[table[key] for table in tables] for key in tables[0]]
 
     def stored_records(self, dataset):
