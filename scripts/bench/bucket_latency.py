@@ -82,6 +82,8 @@ def _measure(
         for delay in (0, DELAY)
     }
     with ExitStack() as loop:
+        begin(0)
+        read(count)  # Or the first trial would pay for a cold server, and flatter the ratio.
         timings = time_trials(trials, repeats)
     store.proxy.reset()
     ranks = math.ceil(manifest.bytes / size)  # So many that a rank's whole share can be read.
