@@ -20,7 +20,8 @@ def as_markdown(recipe: str, results: Results) -> str:
         ["Work", f"{item.capitalize()}s per CPU second", f"CPU ms per {item}", "Wall ms"],
         [_rate_cells(timing) for timing in results.timings],
     )
-    return f"## {recipe}\n\n{results.corpus}\n\n{rows}\n\n{rates}\n"
+    parts = [f"## {recipe}", results.corpus, rows, *([rates] if results.timings else [])]
+    return "\n\n".join(parts) + "\n"
 
 
 def as_json(machine: Mapping[str, str], recipes: Mapping[str, Results]) -> dict[str, Any]:

@@ -72,7 +72,8 @@ class S3Server:
         for path in sorted(Path(local_folder).rglob("*")):
             if path.is_file():
                 key = Path(prefix, path.relative_to(local_folder)).as_posix()
-                self.client.upload_file(str(path), bucket, key)
+                typed = {"ContentType": "application/x-tar"} if path.suffix == ".tar" else {}
+                self.client.put_object(Bucket=bucket, Key=key, Body=path.read_bytes(), **typed)
 
 
 @contextmanager

@@ -7,6 +7,7 @@ import threading
 import pytest
 
 import shardprep
+from shardprep.read.downloads import Downloads
 from tests.batches import assert_same
 from tests.recipes.examples import EXAMPLES
 from tests.recipes.triples.plain import make_rows, write_rows
@@ -99,3 +100,11 @@ def test_ranks_fetch_little_more_than_their_share_of_tiny_samples(
     requests, fetched, _ = proxy.counts()
     assert 0.9 < fetched / summary.bytes < 1.25
     assert requests < summary.samples / 300
+
+
+def test_batches_that_need_no_download_are_not_all_planned_before_the_first():
+    numbers = itertools.count()
+    assert (
+        next(Downloads().ahead_of((number, []) for number in itertools.islice(numbers, 10**5))) == 0
+    )
+    assert next(numbers) < 10**4

@@ -3,7 +3,6 @@
 import functools
 import itertools
 import operator
-from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack, closing
 from typing import Any, NamedTuple
@@ -202,16 +201,7 @@ def _stage(
     """Like `prefetched`, but its threads start now and last as long as the stack."""
     crew = Crew(work, threads)
     stack.callback(crew.stop)
-
-    def results() -> Generator[Any, None, None]:
-        pending = deque(map(crew.submit, itertools.islice(items, ahead)))
-        for item in items:
-            pending.append(crew.submit(item))
-            yield crew.result(pending.popleft())
-        while pending:
-            yield crew.result(pending.popleft())
-
-    return stack.enter_context(closing(results()))
+    return stack.enter_context(closing(crew.results(items, ahead)))
 
 
 def _started(planned: Iterator[_Planned], downloads: Downloads) -> Iterator[_Planned]:

@@ -1,5 +1,6 @@
 """Keeping many requests in flight, so that a bucket's latency does not show."""
 
+import ctypes
 import functools
 import operator
 import threading
@@ -17,6 +18,7 @@ Item = TypeVar("Item")
 _REQUESTS_IN_FLIGHT = 32
 _INDEXES_IN_FLIGHT = 64  # In a large dataset each run needs another index, in two requests.
 _BYTES_AHEAD = 128 << 20
+_MOST_BATCHES_AHEAD = 4096  # In a mix, most may be local and so ask for nothing.
 
 
 class Downloads:
@@ -49,7 +51,7 @@ class Downloads:
         for item, pieces in items:
             waiting.append((item, self.start(pieces)))
             ahead += waiting[-1][1]
-            while ahead - waiting[0][1] >= _BYTES_AHEAD:
+            while ahead - waiting[0][1] >= _BYTES_AHEAD or len(waiting) > _MOST_BATCHES_AHEAD:
                 ahead -= waiting[0][1]
                 yield waiting.popleft()[0]
         while waiting:
@@ -59,3 +61,6 @@ class Downloads:
         self._cancelled.set()
         self._pieces.stop()
         self._indexes.stop()
+        # glibc would keep what each of these threads has freed, and more in every epoch.
+        with suppress(AttributeError, OSError):
+            ctypes.CDLL(None).malloc_trim(0)

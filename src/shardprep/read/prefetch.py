@@ -54,6 +54,14 @@ class Crew(Generic[Item]):
             raise error
         return result
 
+    def results(self, items: Iterator[Item], ahead: int) -> Generator[Any, None, None]:
+        pending = deque(map(self.submit, itertools.islice(items, ahead)))
+        for item in items:
+            pending.append(self.submit(item))
+            yield self.result(pending.popleft())
+        while pending:
+            yield self.result(pending.popleft())
+
     def stop(self, *, wait: bool = False) -> None:
         self._stopping = True
         for _ in self._threads:
@@ -89,11 +97,6 @@ def prefetched(
     """`map(work, items)`, in order. A failure is raised in its turn; closing ends the threads."""
     crew = Crew(work, threads)
     try:
-        pending = deque(map(crew.submit, itertools.islice(items, ahead)))
-        for item in items:
-            pending.append(crew.submit(item))
-            yield crew.result(pending.popleft())
-        while pending:
-            yield crew.result(pending.popleft())
+        yield from crew.results(items, ahead)
     finally:
         crew.stop()

@@ -46,13 +46,13 @@ class S3Client(S3Reader):
         return [(key[len(start) :], stat) for key, stat in found], following
 
     async def put(self, path: str, file: IO[bytes], size: int) -> None:
-        await self._call("put_object", path, Body=os.pread(file.fileno(), size, 0))
+        await self._call("put_object", path, Body=os.pread(file.fileno(), size, 0), **_typed(path))
 
     async def remove(self, path: str) -> None:
         await self._call("delete_object", path)
 
     async def begin_upload(self, path: str) -> str:
-        return str((await self._call("create_multipart_upload", path))["UploadId"])
+        return str((await self._call("create_multipart_upload", path, **_typed(path)))["UploadId"])
 
     async def put_piece(self, path: str, upload: str, number: int, data: bytes) -> str:
         reply = await self._call("upload_part", path, UploadId=upload, PartNumber=number, Body=data)
@@ -75,3 +75,8 @@ class S3Client(S3Reader):
 
     def _key(self, path: str) -> str:
         return str(self._files.split_path(path)[1])
+
+
+def _typed(path: str) -> dict[str, str]:
+    """SeaweedFS is many times slower to serve ranges of a file whose type it has to guess."""
+    return {"ContentType": "application/x-tar"} if path.endswith(".tar") else {}
