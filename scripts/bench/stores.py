@@ -28,14 +28,7 @@ class Store(NamedTuple):
 
     def upload(self, dataset: Path) -> str:
         url = self.server.new_bucket()
-        bucket, _, prefix = url.removeprefix("s3://").partition("/")
-        for path in filter(Path.is_file, dataset.rglob("*")):
-            key = f"{prefix}/{path.relative_to(dataset)}"
-            # With no type, SeaweedFS gzips a file and inflates megabytes for each range. That
-            # takes longer than the delay, and so would hide it.
-            self.server.client.put_object(
-                Bucket=bucket, Key=key, Body=path.read_bytes(), ContentType="application/x-tar"
-            )
+        self.server.upload(dataset, url)
         return url
 
 

@@ -72,6 +72,7 @@ class S3Server:
         for path in sorted(Path(local_folder).rglob("*")):
             if path.is_file():
                 key = Path(prefix, path.relative_to(local_folder)).as_posix()
+                # With no type, SeaweedFS gzips a file, and inflates megabytes for each range.
                 typed = {"ContentType": "application/x-tar"} if path.suffix == ".tar" else {}
                 self.client.put_object(Bucket=bucket, Key=key, Body=path.read_bytes(), **typed)
 
