@@ -11,7 +11,6 @@ import pytest
 
 import shardprep
 from shardprep.interface.options import flag
-from tests.commands import contents
 from tests.recipes.examples import EXAMPLES
 
 pytestmark = pytest.mark.slow
@@ -84,7 +83,9 @@ def test_every_recipe_runs_and_gives_what_the_checkout_gives(installed, tmp_path
         recipe, source = example(root)
         samples.append(shardprep.prepare(recipe, source, root / "expected").samples)
         run(installed / "prep", name, source, "-o", "out", *flags_of(recipe), cwd=root)
-        assert contents(root / "out") == contents(root / "expected")
+        # Not the whole manifest, which lists the extras' libraries too.
+        own, expected = (shardprep.info(root / each)["fingerprint"] for each in ("out", "expected"))
+        assert own == expected
         run(installed / "prep", "show", "out", "-o", "page.html", cwd=root)
     outs = [f"{name}/out" for name in EXAMPLES]
     assert json.loads(run(installed / "python", "-c", READ, *outs, cwd=tmp_path).stdout) == samples
