@@ -17,6 +17,8 @@ from tests.corpora import write_photos
 from tests.recipes.docs.pages import small_recipe
 from tests.recipes.patches.frames import write_frames
 
+pytestmark = pytest.mark.slow
+
 NAFLEX = shardprep.Naflex(max_patches=4)
 
 

@@ -20,6 +20,8 @@ from tests.recipes.docs.pages import small_recipe
 from tests.recipes.patches.frames import write_frames
 from tests.recipes.speech.corpus import write_kaldi_folder
 
+pytestmark = pytest.mark.slow
+
 
 def scanned(recipe, source):
     return list(recipe.scan(str(source), Survey()))

@@ -10,6 +10,8 @@ from tests.commands import contents
 from tests.write.jobs import NAMES, ending
 from tests.write.test_append import MORE, grow, ids_in
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def job(job, bucket):

@@ -7,6 +7,8 @@ from tests.write.jobs import NAMES, is_running
 from tests.write.notes import Notes
 from tests.write.test_append import ids_in
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize(
     ("order", "reason"),

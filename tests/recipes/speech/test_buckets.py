@@ -15,6 +15,8 @@ from shardprep.storage.sources import use_options
 from tests.commands import contents
 from tests.recipes.speech import corpus
 
+pytestmark = pytest.mark.slow
+
 FORMATS = ["wav", "flac", "mp3", "ogg", "aiff", "nist"]
 
 

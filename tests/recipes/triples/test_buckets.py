@@ -13,6 +13,8 @@ from shardprep.storage.sources import use_options
 from tests.commands import contents
 from tests.recipes.triples import plain
 
+pytestmark = pytest.mark.slow
+
 ROWS = plain.make_rows(200)
 
 
