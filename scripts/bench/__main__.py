@@ -3,11 +3,11 @@
 import argparse
 import importlib
 import json
-import math
 import tempfile
 from pathlib import Path
 
 from scripts.bench.machine import describe_machine
+from scripts.bench.options import parse_with_shared_options
 from scripts.bench.report import as_json, as_markdown
 from scripts.bench.results import Results
 
@@ -20,23 +20,9 @@ REPEATS, QUICK_REPEATS = 5, 2
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m scripts.bench", description=__doc__)
     add = parser.add_argument
-    add("recipes", nargs="*", metavar="RECIPE", help=f"of {', '.join(RECIPES)}; by default all")
-    add("--quick", action="store_true", help="a trial run, so small that start-up dominates")
     add("--large", action="store_true", help="also the rows that need 12 GB in TMPDIR, and minutes")
-    add("--repeats", type=int, metavar="N", help=f"default {REPEATS}; {QUICK_REPEATS} if quick")
-    add("--scale", type=float, default=1.0, metavar="X", help="multiply the size of each corpus")
     add("--photos", type=Path, metavar="DIR", help="your own JPEGs, which are copied to TMPDIR")
-    add("--json", type=Path, metavar="FILE", help="also write every measurement here")
-    options = parser.parse_args()
-    if options.repeats is None:
-        options.repeats = QUICK_REPEATS if options.quick else REPEATS
-    if unknown := set(options.recipes) - set(RECIPES):
-        parser.error(f"there is no benchmark {min(unknown)!r}; choose from {', '.join(RECIPES)}.")
-    if options.repeats < 1 or not 0 < options.scale < math.inf:
-        parser.error("--repeats and --scale must be above zero.")
-    if options.json and (options.json.is_dir() or not options.json.parent.is_dir()):
-        parser.error(f"--json needs a file in a folder that exists, not {options.json}.")
-    return options
+    return parse_with_shared_options(parser, "benchmark", RECIPES, REPEATS, QUICK_REPEATS)
 
 
 def main() -> None:

@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import math
 import sys
 import tempfile
 import time
@@ -10,6 +9,7 @@ from importlib import metadata
 from pathlib import Path
 
 from scripts.bench.machine import describe_machine
+from scripts.bench.options import parse_with_shared_options
 from scripts.bench.timing import run_command
 from scripts.peers.report import as_markdown
 
@@ -23,22 +23,8 @@ QUICK_SHARE = 0.05
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m scripts.peers", description=__doc__)
     add = parser.add_argument
-    add("recipes", nargs="*", metavar="RECIPE", help=f"of {', '.join(RECIPES)}; by default all")
     add("--only", choices=PARTS, action="append", help="one part; it can be given twice")
-    add("--quick", action="store_true", help="a trial run, so small that start-up dominates")
-    add("--repeats", type=int, metavar="N", help=f"default {REPEATS}; {QUICK_REPEATS} if quick")
-    add("--scale", type=float, default=1.0, metavar="X", help="multiply the size of each corpus")
-    add("--json", type=Path, metavar="FILE", help="also write every measurement here")
-    options = parser.parse_args()
-    if options.repeats is None:
-        options.repeats = QUICK_REPEATS if options.quick else REPEATS
-    if unknown := set(options.recipes) - set(RECIPES):
-        parser.error(f"there is no recipe {min(unknown)!r}; choose from {', '.join(RECIPES)}.")
-    if options.repeats < 1 or not 0 < options.scale < math.inf:
-        parser.error("--repeats and --scale must be above zero.")
-    if options.json and (options.json.is_dir() or not options.json.parent.is_dir()):
-        parser.error(f"--json needs a file in a folder that exists, not {options.json}.")
-    return options
+    return parse_with_shared_options(parser, "recipe", RECIPES, REPEATS, QUICK_REPEATS)
 
 
 def measure(recipe: str, options: argparse.Namespace, folder: Path, results: dict) -> None:

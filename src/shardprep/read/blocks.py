@@ -29,7 +29,7 @@ def load_blocks(
     joined = 0
     for shard, index, rows in located.groups:
         firsts, within = index.first_samples(), located.within[rows]
-        records = firsts.searchsorted(within, "right") - 1
+        records = index.records_of(within)
         needed = np.flatnonzero(np.bincount(records))
         sizes = firsts[needed + 1] - firsts[needed]
         shifts = np.empty(len(firsts), np.int64)

@@ -33,7 +33,7 @@ def build(run: Run, folder: Folder, plan: Plan, owner: Edition | None = None) ->
         changes = describe_library_changes(plan.terms.libraries, libraries)
         raise refusal(f"{run.site.out.label()} was begun with other libraries", changes)
     needed = plan.weight * len(unfinished) // len(plan.shards)
-    if isinstance(folder, LocalFolder) and needed and needed > (free := _free_bytes(run)):
+    if isinstance(folder, LocalFolder) and needed and needed > (free := folder.free_bytes()):
         run.survey.warnings.append(
             f"the shards need about {needed / 1e9:,.1f} GB, and the disk of "
             f"{run.site.out.label()} has {free / 1e9:,.1f} GB free."
@@ -43,11 +43,6 @@ def build(run: Run, folder: Folder, plan: Plan, owner: Edition | None = None) ->
     repairs.unmark(folder, ledger.damaged)
     run.shards_built += sum(ledger.shards[number].row.totals.samples > 0 for number in unfinished)
     return ledger
-
-
-def _free_bytes(run: Run) -> int:
-    assert isinstance(run.site.out, LocalFolder)
-    return run.site.out.free_bytes()
 
 
 class _Building:
