@@ -19,6 +19,7 @@
 
 /* A batch that no cache holds is written around the caches, which spares reading it first. */
 enum { SMALLEST_STREAMED = 16 << 20 };
+extern int streaming_pays;
 #ifdef __SSE2__
 #include <xmmintrin.h>
 #define CAN_STREAM(address) ((uintptr_t)(address) % 16 == 0)
@@ -30,11 +31,18 @@ enum { SMALLEST_STREAMED = 16 << 20 };
 #define FINISH_STREAMING()
 #endif
 
+/* A byte over 255 to the last bit, at a fifth of a division's cost: 1/255 is 257/65536 plus
+   1/255/65536, and the first product is exact. `unit` is a power of two that scales the result. */
+static inline float over_255(float byte, float unit) {
+    return byte * (unit * (257.0f / 65536)) + byte * (unit * (1.0f / 255 / 65536));
+}
+
 void scale(const uint8_t *restrict pixels, const float steps[3][3], float *restrict out,
            Py_ssize_t count, int streams);
 void widen(const int16_t *restrict samples, Py_ssize_t count, float *restrict out, Py_ssize_t room,
            float filler, int streams);
 
+PyObject *set_streaming(PyObject *module, PyObject *flag);
 PyObject *read_members(PyObject *module, PyObject *arguments);
 PyObject *scale_pixels(PyObject *module, PyObject *arguments);
 PyObject *to_rgb(PyObject *module, PyObject *arguments);

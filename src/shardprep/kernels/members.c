@@ -74,7 +74,7 @@ PyObject *read_members(PyObject *module, PyObject *arguments) {
     Conversion how = {kind, numbers.buf, plane};
     const Member *member = table.buf, *end = member + table.len / sizeof(Member);
     int sound = COPY <= kind && kind <= AUDIO && numbers.len == 4 * floats_needed[kind];
-    int announced = 0, streams = batch.len >= SMALLEST_STREAMED;
+    int announced = 0, streams = streaming_pays && batch.len >= SMALLEST_STREAMED;
     Py_BEGIN_ALLOW_THREADS
     for (; sound && member < end; member++) {
         if (!(sound = fits(member, &how, batch.len, scratch.len))) break;

@@ -1,6 +1,32 @@
 #include "kernels.h"
 
+#if defined(__x86_64__)
+#include <cpuid.h>
+#endif
+
+int streaming_pays;
+
+/* On Xeons from Skylake to Cooper Lake, one core streams at 6 GB/s and stores plainly at 9. */
+static int streams_slowly(void) {
+#if defined(__x86_64__)
+    enum { FAMILY_AND_MODEL = 0x0FFF0FF0, FAMILY_6_MODEL_85 = 0x00050650 };
+    unsigned signature, unused;
+    return __get_cpuid(1, &signature, &unused, &unused, &unused) &&
+           (signature & FAMILY_AND_MODEL) == FAMILY_6_MODEL_85;
+#else
+    return 0;
+#endif
+}
+
+/* (flag): the flag before. It lets the tests take both ways on any processor. */
+PyObject *set_streaming(PyObject *module, PyObject *flag) {
+    int before = streaming_pays;
+    streaming_pays = flag == Py_True;
+    return PyBool_FromLong(before);
+}
+
 static PyMethodDef functions[] = {
+    {"set_streaming", set_streaming, METH_O, NULL},
     {"read_members", read_members, METH_VARARGS, NULL},
     {"scale_pixels", scale_pixels, METH_VARARGS, NULL},
     {"to_rgb", to_rgb, METH_VARARGS, NULL},
@@ -17,4 +43,7 @@ static PyMethodDef functions[] = {
 
 static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "_native", .m_methods = functions};
 
-PyMODINIT_FUNC PyInit__native(void) { return PyModuleDef_Init(&definition); }
+PyMODINIT_FUNC PyInit__native(void) {
+    streaming_pays = !streams_slowly();
+    return PyModuleDef_Init(&definition);
+}

@@ -5,32 +5,30 @@ enum { STRIDE = 48 }; /* Whole pixels in, and whole cache lines out. */
 WIDEST_VECTORS
 static void scale_widely(const uint8_t *restrict pixels, const float steps[3][3],
                          float *restrict out, Py_ssize_t count, int streams) {
-    float first[STRIDE], shift[STRIDE], second[STRIDE];
+    float unit[STRIDE], shift[STRIDE], divisor[STRIDE];
     for (int i = 0; i < STRIDE; i++) {
-        first[i] = steps[0][i % 3];
+        unit[i] = steps[0][i % 3];
         shift[i] = steps[1][i % 3];
-        second[i] = steps[2][i % 3];
+        divisor[i] = steps[2][i % 3];
     }
-    int divides_twice = second[0] != 1 || second[1] != 1 || second[2] != 1;
+    int divides = divisor[0] != 1 || divisor[1] != 1 || divisor[2] != 1;
     Py_ssize_t at = 0;
+#define SHIFTED(i) (over_255(pixels[at + i], unit[i]) - shift[i])
     for (; streams && at + STRIDE <= count; at += STRIDE) {
         float made[STRIDE];
-        for (int i = 0; i < STRIDE; i++) made[i] = pixels[at + i] / first[i] - shift[i];
-        if (divides_twice)
-            for (int i = 0; i < STRIDE; i++) made[i] /= second[i];
+        for (int i = 0; i < STRIDE; i++) made[i] = SHIFTED(i);
+        if (divides)
+            for (int i = 0; i < STRIDE; i++) made[i] /= divisor[i];
         for (int i = 0; i < STRIDE; i += 4) STREAM_FOUR(out + at + i, made + i);
     }
     for (; at + STRIDE <= count; at += STRIDE) {
-        const uint8_t *from = pixels + at;
-        float *to = out + at;
-        for (int line = 0; line < STRIDE; line += 16) PREPARE_TO_WRITE(to + line);
-        if (divides_twice)
-            for (int i = 0; i < STRIDE; i++) to[i] = (from[i] / first[i] - shift[i]) / second[i];
+        for (int line = 0; line < STRIDE; line += 16) PREPARE_TO_WRITE(out + at + line);
+        if (divides)
+            for (int i = 0; i < STRIDE; i++) out[at + i] = SHIFTED(i) / divisor[i];
         else
-            for (int i = 0; i < STRIDE; i++) to[i] = from[i] / first[i] - shift[i];
+            for (int i = 0; i < STRIDE; i++) out[at + i] = SHIFTED(i);
     }
-    for (int i = 0; at + i < count; i++)
-        out[at + i] = (pixels[at + i] / first[i] - shift[i]) / second[i];
+    for (int i = 0; at + i < count; i++) out[at + i] = SHIFTED(i) / divisor[i];
 }
 
 void scale(const uint8_t *restrict pixels, const float steps[3][3], float *restrict out,
@@ -38,7 +36,8 @@ void scale(const uint8_t *restrict pixels, const float steps[3][3], float *restr
     scale_widely(pixels, steps, out, count, streams && CAN_STREAM(out));
 }
 
-/* (uint8 pixels, float32 a, b, c of 3 channels each, float32 out): out = (pixels / a - b) / c */
+/* (uint8 pixels, float32 a, b, c of 3 channels each, float32 out):
+   out = (pixels / 255 * a - b) / c, where a is a power of two. */
 PyObject *scale_pixels(PyObject *module, PyObject *arguments) {
     Py_buffer pixels, steps, out;
     if (!PyArg_ParseTuple(arguments, "y*y*w*", &pixels, &steps, &out)) return NULL;

@@ -1,6 +1,5 @@
 """Arithmetic on pixels. Normalising is `(byte / 255 - mean) / std` in float32, bit for bit."""
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -10,16 +9,18 @@ from shardprep import kernels
 from shardprep.interface import Conversion
 from shardprep.interface.buffers import BufferPool
 
+_POWERS_OF_TWO = frozenset(2.0**exponent for exponent in range(-16, 17))
+
 
 class Normalizer:
     """For rows of `width` values in which the three channels alternate."""
 
     def __init__(self, mean: Sequence[float], std: Sequence[float], width: int) -> None:
         means, stds = np.array(mean, np.float32), np.array(std, np.float32)
-        self._steps = np.array([np.full(3, 255), means, stds], np.float32)
-        if all(math.frexp(value)[0] == 0.5 for value in std):
+        self._steps = np.array([np.ones(3), means, stds], np.float32)
+        if _POWERS_OF_TWO.issuperset(std):
             # Scaling by a power of two rounds nothing, so it can come first and save a division.
-            self._steps = np.array([255 * stds, means / stds, np.ones(3)], np.float32)
+            self._steps = np.array([1 / stds, means / stds, np.ones(3)], np.float32)
         self.conversion = Conversion("pixels", self._steps)
         self._width = width
         self._operands: list[NDArray[np.float32]] = []  # Made when pixels vouch for the width.
@@ -29,7 +30,8 @@ class Normalizer:
             kernels.native.scale_pixels(pixels, self._steps, out)
             return
         if not self._operands:
-            self._operands = [_operand(channels, self._width) for channels in self._steps]
+            steps = (255 / self._steps[0], *self._steps[1:])
+            self._operands = [_operand(channels, self._width) for channels in steps]
         first, shift, second = self._operands
         np.copyto(out, pixels)  # Casting first is quicker than letting the division cast.
         out /= first

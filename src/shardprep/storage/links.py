@@ -19,7 +19,9 @@ class RefusedFileError(DatasetError):
 
 def open_regular(path: str, label: str, roots: Sequence[str]) -> int:
     """A descriptor of a regular file that really lies under one of the roots."""
-    real = os.path.realpath(path)
+    # Roots have no link in them, so a file that lies right in one needs no walk along its path.
+    plain = os.path.dirname(path) in roots and not os.path.islink(path)
+    real = path if plain else os.path.realpath(path)
     if real != path and not any(real.startswith(os.path.join(root, "")) for root in roots):
         raise RefusedFileError(
             f"{label} leads outside the dataset, through a link to {real!r}.\n"

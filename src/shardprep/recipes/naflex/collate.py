@@ -106,7 +106,8 @@ class NaflexCollator(Collator):
     def assemble(self, stored: StoredSamples) -> Batch:
         grids = stored.column("grid")
         lengths = [int(rows) * int(columns) for rows, columns in grids.tolist()]
-        stored.expect_sizes("patches", [n * self._recipe.patch_values for n in lengths])
+        values = self._recipe.patch_values
+        stored.expect_sizes("patches", [length * values for length in lengths])
         to_floats = self._to_floats
         padded = self._padded(lengths, np.float32 if to_floats else np.uint8)
         if not to_floats:
