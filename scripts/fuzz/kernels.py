@@ -22,6 +22,7 @@ _ARGUMENTS = {
     "gather_ragged": "bniiw",
     "pad_texts": "bniinww",
     "widen_audio": "bwn",
+    "decode_flac": "bnnw",
     "crop_cells": "bninw",
     "unfilter_png": "bbwn",
 }

@@ -20,6 +20,13 @@ pytestmark = pytest.mark.skipif(kernels.native is None, reason="the C kernels we
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
+@pytest.fixture(params=[False, True], ids=["plain stores", "streaming stores"])
+def either_stores(request):
+    before = kernels.native.set_streaming(request.param)
+    yield
+    kernels.native.set_streaming(before)
+
+
 @pytest.mark.parametrize("name", EXAMPLES)
 def test_every_recipe_takes_it_and_gives_the_same_batches_without_it(name, tmp_path, monkeypatch):
     shardprep.prepare(*EXAMPLES[name](tmp_path), tmp_path / "out", workers=1)
@@ -50,7 +57,7 @@ def read(tmp_path, data, rows, width, conversion, size=None):
 
 
 @pytest.mark.parametrize("rows", [2, 170])  # Too large a batch for the cache is written around it.
-def test_rows_of_any_alignment_are_converted_exactly(tmp_path, rows):
+def test_rows_of_any_alignment_are_converted_exactly(tmp_path, rows, either_stores):
     pixels = np.random.default_rng(0).integers(0, 256, (3, 91, 91), np.uint8)
     floats, width = pixels.astype(np.float32) / 255, pixels.size + 2
     mean, std = np.float32(MEAN), np.float32(STD)
@@ -66,6 +73,14 @@ def test_rows_of_any_alignment_are_converted_exactly(tmp_path, rows):
         assert (out[:, expected.size :] == rest).all()
 
 
+@pytest.mark.parametrize("std", [1, 0.5, 0.25, 2.0**-16, 2.0**16, 2.0**-100, 0.229])
+@pytest.mark.parametrize("mean", [0, 0.5, 0.485])
+def test_every_byte_is_normalised_to_the_last_bit(mean, std, either_kernels):
+    pixels, out = np.arange(256, dtype=np.uint8).repeat(3), np.empty(768, np.float32)
+    Normalizer([mean] * 3, [std] * 3, 768)(pixels, out)
+    assert (out == (pixels / np.float32(255) - np.float32(mean)) / np.float32(std)).all()
+
+
 def test_a_member_that_does_not_fit_or_is_cut_short_is_left_to_the_plain_path(tmp_path):
     data, pixels = np.zeros(300, np.uint8), Normalizer(MEAN, STD, 3).conversion
     assert read(tmp_path, data, 1, 300, pixels) is not None
@@ -76,7 +91,7 @@ def test_a_member_that_does_not_fit_or_is_cut_short_is_left_to_the_plain_path(tm
     assert read(tmp_path, data, 1, 999, PlaneNormalizer(MEAN, STD).conversion(7)) is None
 
 
-def test_a_large_batch_of_patches_equals_its_samples(tmp_path):
+def test_a_large_batch_of_patches_equals_its_samples(tmp_path, either_stores):
     frames = write_frames(tmp_path / "frames", [(512, 512)], ("input", "target"))
     dataset, _ = run(frames, patch_size=32)
     (batch,) = shardprep.loader(dataset, 256)

@@ -17,6 +17,13 @@
 #define WIDEST_VECTORS
 #endif
 
+/* Also quicker shifts and counts of bits. Not for floats, where fused products round otherwise. */
+#if defined(__x86_64__) && defined(__GLIBC__) && __GNUC__ >= 12
+#define NEWEST_INSTRUCTIONS __attribute__((target_clones("arch=x86-64-v3", "default")))
+#else
+#define NEWEST_INSTRUCTIONS WIDEST_VECTORS
+#endif
+
 /* A batch that no cache holds is written around the caches, which spares reading it first. */
 enum { SMALLEST_STREAMED = 16 << 20 };
 extern int streaming_pays;
@@ -37,6 +44,7 @@ static inline float over_255(float byte, float unit) {
     return byte * (unit * (257.0f / 65536)) + byte * (unit * (1.0f / 255 / 65536));
 }
 
+void fill_crc_tables(void);
 void scale(const uint8_t *restrict pixels, const float steps[3][3], float *restrict out,
            Py_ssize_t count, int streams);
 void widen(const int16_t *restrict samples, Py_ssize_t count, float *restrict out, Py_ssize_t room,
@@ -52,5 +60,6 @@ PyObject *cut_words(PyObject *module, PyObject *arguments);
 PyObject *gather_ragged(PyObject *module, PyObject *arguments);
 PyObject *pad_texts(PyObject *module, PyObject *arguments);
 PyObject *widen_audio(PyObject *module, PyObject *arguments);
+PyObject *decode_flac(PyObject *module, PyObject *arguments);
 PyObject *crop_cells(PyObject *module, PyObject *arguments);
 PyObject *unfilter_png(PyObject *module, PyObject *arguments);

@@ -36,6 +36,7 @@ static PyMethodDef functions[] = {
     {"gather_ragged", gather_ragged, METH_VARARGS, NULL},
     {"pad_texts", pad_texts, METH_VARARGS, NULL},
     {"widen_audio", widen_audio, METH_VARARGS, NULL},
+    {"decode_flac", decode_flac, METH_VARARGS, NULL},
     {"crop_cells", crop_cells, METH_VARARGS, NULL},
     {"unfilter_png", unfilter_png, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},
@@ -45,5 +46,6 @@ static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "_native", .m_
 
 PyMODINIT_FUNC PyInit__native(void) {
     streaming_pays = !streams_slowly();
+    fill_crc_tables();
     return PyModuleDef_Init(&definition);
 }

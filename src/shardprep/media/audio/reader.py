@@ -1,9 +1,10 @@
-"""Probe and decode audio: 16-bit WAV directly, and everything else through libsndfile."""
+"""Probe and decode audio: 16-bit WAV and FLAC directly, and everything else through libsndfile."""
 
 from collections.abc import Callable
 
 from shardprep.errors import BadInputError
 from shardprep.media.audio import sndfile
+from shardprep.media.audio.flac import decode_plain_flac
 from shardprep.media.audio.lengths import flac_info
 from shardprep.media.audio.samples import Audio, AudioInfo, shape_of
 from shardprep.media.audio.segments import Segment, bounds, pick_channel
@@ -57,7 +58,10 @@ def probe_span(span: Span, path: str | None = None, native: Native = sndfile.pro
 def decode_span(
     span: Span, path: str | None = None, segment: Segment | None = None, limits: Limits = USUAL
 ) -> Audio:
-    wav = parse_wav(span, span.read(0, _HEAD_BYTES))
+    head = span.read(0, _HEAD_BYTES)
+    if segment is None and (audio := decode_plain_flac(span, head, limits)):
+        return audio
+    wav = parse_wav(span, head)
     if wav and wav.is_int16:
         start, stop = bounds(segment, wav.rate, wav.frames)
         limits.check_audio(stop - start, wav.rate, wav.channels)

@@ -1,0 +1,84 @@
+"""Our FLAC decoder gives libsndfile's samples, or leaves the file to it."""
+
+import io
+
+import numpy as np
+import pytest
+import soundfile
+
+from shardprep import kernels
+from shardprep.errors import BadInputError
+from shardprep.media.audio import decode_audio
+from shardprep.media.audio.flac import decode_plain_flac
+from shardprep.media.audio.span import Span
+from shardprep.media.limits import USUAL
+from tests.media.audio.flac_streams import draw_file
+
+pytestmark = pytest.mark.skipif(kernels.native is None, reason="the C kernels were not compiled")
+
+
+def ours(data):
+    audio = decode_plain_flac(Span.of(data), data[:512], USUAL)
+    return audio and audio.samples
+
+
+def written(samples, subtype="PCM_16", level=0.5):
+    file = io.BytesIO()
+    soundfile.write(file, samples, 16000, subtype, format="FLAC", compression_level=level)
+    return file.getvalue()
+
+
+def song(frames, channels, loudness=9000):
+    rng = np.random.default_rng(0)
+    tones = np.sin(np.arange(frames)[:, None] * rng.uniform(0.01, 2, 6)).sum(1, keepdims=True)
+    signal = loudness * tones + rng.normal(0, 20, (frames, channels))
+    return signal.clip(-32768, 32767).astype(np.int16).squeeze()
+
+
+@pytest.mark.parametrize("level", [0, 0.5, 1])
+@pytest.mark.parametrize("channels", [1, 2])
+@pytest.mark.parametrize("loudness", [0, 300, 9000])
+def test_what_libflac_writes_is_decoded_exactly(level, channels, loudness):
+    samples = song(160_001, channels, loudness)
+    assert np.array_equal(ours(written(samples, level=level)), samples)
+
+
+def test_every_coding_that_the_format_allows_is_decoded_exactly():
+    rng = np.random.default_rng(0)
+    for _ in range(60):
+        data, samples = draw_file(rng)
+        assert np.array_equal(soundfile.read(io.BytesIO(data), dtype="int16")[0], samples)
+        assert np.array_equal(ours(data), samples)
+
+
+@pytest.mark.parametrize(("subtype", "channels"), [("PCM_S8", 1), ("PCM_24", 1), ("PCM_16", 3)])
+def test_other_kinds_are_left_to_libsndfile(subtype, channels):
+    data = written(song(5000, channels), subtype)
+    assert ours(data) is None
+    assert len(decode_audio(data).samples) == 5000
+
+
+def test_no_damage_to_a_frame_passes():
+    data = written(song(10_000, 2))
+    first = data.index(b"\xff\xf8", 42)
+    for place in [*range(first, first + 40), *range(first, len(data), 97), len(data) - 1]:
+        flipped = data[:place] + bytes([data[place] ^ 1 << place % 8]) + data[place + 1 :]
+        assert ours(flipped) is None
+        assert ours(data[:place]) is None
+
+
+def test_a_lost_or_repeated_frame_is_noticed():
+    data = written(song(3 * 4096, 1))
+    head, *frames = data.split(start := data[data.index(b"\xff\xf8", 42) :][:4])
+    assert len(frames) == 3
+    assert ours(start.join([head, frames[0], frames[0], frames[2]])) is None
+    with pytest.raises(BadInputError):
+        decode_audio(start.join([head, *frames[:2]]))
+
+
+def test_public_speech_is_decoded_exactly(external):
+    paths = sorted((external / "data/speech").rglob("*.flac"))
+    decoded = [(path, ours(path.read_bytes())) for path in paths]
+    assert any(samples is not None for _, samples in decoded)
+    for path, samples in decoded:
+        assert samples is None or np.array_equal(samples, soundfile.read(path, dtype="int16")[0])
