@@ -11,6 +11,8 @@ from shardprep.media.images import ImageReader
 from shardprep.media.images.png import decode_plain_png
 from shardprep.media.images.raster import Buffer
 
+SHAPES = [*(((width, 41), 256) for width in range(1, 7)), ((301, 500), 256), ((64, 64), 3)]
+
 
 def png(rows, channels, height=None):
     """A file of rows that are filtered already, with its data in two chunks."""
@@ -30,7 +32,7 @@ def random_rows(width, height, channels, levels=256):
 
 
 @pytest.mark.parametrize("channels", [1, 3])
-@pytest.mark.parametrize(("size", "levels"), [((1, 40), 256), ((301, 500), 256), ((64, 64), 3)])
+@pytest.mark.parametrize(("size", "levels"), SHAPES)
 def test_every_filter_gives_pillows_pixels(channels, size, levels, either_kernels):
     data = png(random_rows(*size, channels, levels), channels)
     assert (decode_plain_png(data, Buffer()) is None) == (kernels.native is None)

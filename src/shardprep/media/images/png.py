@@ -16,6 +16,7 @@ _FIRST_CHUNK = 33
 _CHANNELS = {b"\x08\x00\0\0\0": 1, b"\x08\x02\0\0\0": 3}  # By depth, colour type and methods.
 _TEXTS = (b"tEXt", b"zTXt", b"iTXt")
 _ORIENTING = re.compile(rb"exif\0|XML:com\.adobe\.xmp")
+_ROWS_AT_ONCE = 4  # As the kernel takes them.
 _STRIP_BYTES = 1 << 16  # Inflated rows are unfiltered while they are in the cache.
 
 
@@ -31,12 +32,13 @@ def decode_plain_png(data: bytes, buffer: Buffer) -> Raster | None:
     stride = 1 + width * channels
     memory = buffer.take(height, width, 4 if channels == 3 else 1)
     inflater = isal.IgzipDecompressor(isal.DECOMP_ZLIB)
-    above, rows = np.zeros_like(memory[0]), max(1, _STRIP_BYTES // stride)
+    above = np.zeros_like(memory[0])
+    rows = _ROWS_AT_ONCE * max(1, _STRIP_BYTES // (_ROWS_AT_ONCE * stride))
     try:
         for top in range(0, height, rows):
             strip = memory[top : top + rows]
             filtered = inflater.decompress(b"" if top else compressed, len(strip) * stride)
-            if not kernels.native.unfilter_png(filtered + b"\0", above, strip, channels):
+            if not kernels.native.unfilter_png(filtered, above, strip, channels):
                 return None
             above = strip[-1]
         if not inflater.eof and (inflater.decompress(b"", 1) or not inflater.eof):
