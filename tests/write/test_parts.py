@@ -129,6 +129,17 @@ def test_a_later_part_does_not_parse_the_manifest_again(tmp_path):
         shardprep.prepare(recipe, source, tmp_path / "out", part="2/500")
 
 
+def test_a_part_scans_for_itself_if_the_stored_inputs_are_damaged(tmp_path):
+    job, options = EXAMPLES["naflex"](tmp_path), {"workers": 1, "shard_size": "30kB"}
+    whole = shardprep.prepare(*job, tmp_path / "whole", **options)
+    shardprep.prepare(*job, tmp_path / "out", part="0/2", **options)
+    plan = tmp_path / "out/index/plan.idx"
+    plan.write_bytes(plan.read_bytes()[:-8])
+    shardprep.prepare(*job, tmp_path / "out", part="1/2", **options)
+    assert shardprep.merge(tmp_path / "out").samples == whole.samples
+    assert contents(tmp_path / "out") == contents(tmp_path / "whole")
+
+
 @pytest.mark.parametrize("part", ["2/2", "1", "-1/2", "0/0"])
 def test_a_part_that_does_not_exist_is_wrong_usage(job, part):
     with pytest.raises(shardprep.OptionError, match="--part must be"):

@@ -15,7 +15,7 @@ from shardprep.write.finish import finish
 from shardprep.write.lost_shards import LostShards
 from shardprep.write.new_inputs import NewInputs
 from shardprep.write.plan import Plan, read_plan, write_plan
-from shardprep.write.planning import make_plan, options_in, scan_inputs
+from shardprep.write.planning import make_plan, options_in
 from shardprep.write.progress import Summary
 from shardprep.write.run import Run
 from shardprep.write.summing_up import summary_of_dataset, summary_of_part
@@ -57,7 +57,7 @@ def plan_append(
     own = {**options_in(recipe, run.settings), "limit": first.limit, "shard_size": first.shard_size}
     _refuse(run, changes.describe_option_changes(first, replace(first, **own)))
     survey.earlier = [terms.mark for terms in edition.terms]
-    inputs = watch(scan_inputs(recipe, run.source, run.settings, survey, run.progress.scanned))
+    inputs = watch(run.scan())
     if recipe.numbered:
         plan, retries = make_plan(recipe, inputs, run.settings, survey), 0
     else:

@@ -13,7 +13,7 @@ from shardprep.write.engines.tasks import pack_assignment
 from shardprep.write.guard import isolated_encoder
 from shardprep.write.output import refuse_foreign_folder
 from shardprep.write.plan import Plan
-from shardprep.write.planning import make_plan, scan_inputs
+from shardprep.write.planning import make_plan
 from shardprep.write.progress import Progress
 from shardprep.write.run import Run
 from shardprep.write.sampling import Pick, pick_inputs
@@ -47,22 +47,19 @@ def estimate_job(
 ) -> Estimate:
     with tempfile.TemporaryDirectory() as scratch:
         survey = Survey(output=out.address("").rstrip("/") if out else None, scratch=scratch)
-        if out:
-            refuse_foreign_folder(out)
-        if out and settings.append and out.has(MANIFEST):
-            run = Run(recipe, source, settings, progress, Site(out, scratch), survey)
-            plan, _ = plan_append(run, Edition(out))
+        site = Site(out or LocalFolder(scratch), scratch)
+        run = Run(recipe, source, settings, progress, site, survey)
+        refuse_foreign_folder(site.out)
+        if settings.append and site.out.has(MANIFEST):
+            plan, _ = plan_append(run, Edition(site.out))
         else:
-            scanned = scan_inputs(recipe, source, settings, survey, progress.scanned)
-            plan = make_plan(recipe, scanned, settings, survey)
-        return _estimate(recipe, source, plan, survey, settings, progress)
+            plan = make_plan(recipe, run.scan(), settings, survey)
+        run.tell_warnings()
+        return _estimate(run, plan)
 
 
-def _estimate(
-    recipe: Recipe, source: str, plan: Plan, survey: Survey, settings: Settings, progress: Progress
-) -> Estimate:
-    for warning in survey.warnings:
-        progress.warned(warning)
+def _estimate(run: Run, plan: Plan) -> Estimate:
+    recipe, survey, settings = run.recipe, run.survey, run.settings
     part = settings.own_part()
     shards = part.of(plan.shards) if part else plan.shards
     if not shards:
@@ -71,8 +68,8 @@ def _estimate(
     picks, weight = pick_inputs(
         plan, positions, _DRAWS_IN_ONE_PASS if survey.sequential else _MOST_DRAWS
     )
-    with _encoder(recipe, source, survey, settings) as encoder:
-        trial = Trial(recipe, settings, encoder, weight)
+    with _encoder(recipe, run.source, survey, settings) as encoder:
+        trial = timed = Trial(recipe, settings, encoder, weight)
         if survey.sequential:
             # The time to reach an input is no part of its own, so only the first are timed.
             timed = Trial(recipe, settings, encoder, weight)
@@ -81,10 +78,10 @@ def _estimate(
             for pick in sorted(picks):
                 trial.add(pick)
         else:
-            (timed := trial).run(picks)
+            trial.run(picks)
     size, error = trial.scaled(trial.bytes)
     if size and error > _DOUBTFUL_ERROR:
-        progress.warned(f"the inputs differ so much that the size may be off by {2 * error:.0%}.")
+        run.tell_warnings(f"the inputs differ so much that the size may be off by {2 * error:.0%}.")
     workers = min(settings.worker_count(), len(shards))
     return Estimate(
         inputs=round(trial.scaled(trial.rows)[0]) if recipe.numbered else len(positions),

@@ -1,7 +1,9 @@
 """One run of a recipe over a source, from the scan to the manifest."""
 
-from contextlib import closing, suppress
+import itertools
+from contextlib import closing
 from dataclasses import replace
+from typing import Any
 
 from shardprep import storage
 from shardprep.errors import DatasetError, JobError
@@ -17,7 +19,7 @@ from shardprep.write.edition import Edition
 from shardprep.write.finish import finish
 from shardprep.write.lost_shards import still_missing
 from shardprep.write.plan import Plan, read_plan, read_terms, write_plan
-from shardprep.write.planning import make_plan, options_in, scan_inputs
+from shardprep.write.planning import make_plan, options_in
 from shardprep.write.progress import Progress, Summary
 from shardprep.write.run import Run
 from shardprep.write.settings import Settings
@@ -37,7 +39,7 @@ def run_job(
 def _make(run: Run) -> Summary:
     out, staged, part = run.site.out, run.site.staging, run.settings.own_part()
     overwrite = run.settings.overwrite
-    plan = _plan(run, staged if staged and overwrite and out.has(MANIFEST) else out)
+    plan = _plan(run)
     if run.site.swapped and read_terms(out) == plan.terms:
         overwrite = False  # That swap was this overwrite.
     folder = staged if staged and overwrite and out.has(MANIFEST) else out
@@ -68,31 +70,39 @@ def _make(run: Run) -> Summary:
     return summary_of_dataset(run, manifest, ledger)
 
 
-def _plan(run: Run, folder: Folder) -> Plan:
-    """A part takes the plan that an earlier one made of the same file, rather than parse it."""
+def _plan(run: Run) -> Plan:
     status = storage.stat_source(run.source) if run.recipe.reuses_plan else None
-    table = f"{status.size} {status.modified_ns}" if status and not status.is_folder else None
-    inputs = scan_inputs(run.recipe, run.source, run.settings, run.survey, run.progress.scanned)
-    if table and run.settings.part and not run.settings.overwrite:
-        with suppress(DatasetError):
-            stored, options = read_plan(folder), options_in(run.recipe, run.settings)
-            if stored.table == table and replace(stored.terms, **options) == stored.terms:
-                with closing(inputs):
-                    first = make_plan(run.recipe, iter([next(inputs)]), run.settings, run.survey)
-                if _begins_alike(first, stored):
-                    run.survey.facts = stored.terms.facts
-                    return stored
-                inputs = scan_inputs(
-                    run.recipe, run.source, run.settings, run.survey, run.progress.scanned
-                )
-    return replace(make_plan(run.recipe, inputs, run.settings, run.survey), table=table)
+    stamp = f"{status.size} {status.modified_ns}" if status and not status.is_folder else None
+    may_reuse = run.settings.part and not run.settings.overwrite
+    if stamp and may_reuse and (stored := _plan_of_an_earlier_part(run, stamp)):
+        run.survey.facts = stored.terms.facts
+        return stored
+    plan = make_plan(run.recipe, run.scan(), run.settings, run.survey)
+    return replace(plan, source_stamp=stamp)
 
 
-def _begins_alike(first: Plan, stored: Plan) -> bool:
-    """Facts that are flags can still change later in a scan. Others, such as a tokenizer's, not."""
-    facts = (first.terms.facts, stored.terms.facts)
-    fixed = [{name: v for name, v in each.items() if not isinstance(v, bool)} for each in facts]
-    return first.paged[0] == stored.paged[0] and fixed[0] == fixed[1]
+def _plan_of_an_earlier_part(run: Run, stamp: str) -> Plan | None:
+    """If it was made of the same file in the same way, which saves parsing all of that again."""
+    try:
+        stored = read_plan(run.site.out)
+        first_input = stored.paged[0]
+    except DatasetError:
+        return None
+    own_terms = replace(stored.terms, **options_in(run.recipe, run.settings))
+    if stored.source_stamp != stamp or own_terms != stored.terms:
+        return None
+    with closing(run.scan()) as inputs:
+        start = make_plan(run.recipe, itertools.islice(inputs, 1), run.settings, run.survey)
+    alike = start.paged[0] == first_input and _can_become(start.terms.facts, stored.terms.facts)
+    return stored if alike else None
+
+
+def _can_become(early: dict[str, Any], final: dict[str, Any]) -> bool:
+    """The rest of a scan can only turn a fact on, as when a later row is the first with a score."""
+    return early.keys() == final.keys() and all(
+        early[name] == fact or (early[name] is False and fact is True)
+        for name, fact in final.items()
+    )
 
 
 def _edition_in(folder: Folder) -> Edition | None:

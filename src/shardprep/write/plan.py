@@ -63,7 +63,7 @@ class Plan:
     duplicates: NDArray[np.int64]
     """Two rows: the inputs that repeat an id, in order, and the inputs that had it first."""
     paged: PagedInputs
-    table: str | None = None
+    source_stamp: str | None = None
     """If the source is one file, its size and time, by which a later part can trust this plan."""
     displaced: bool = False
     """Whether a part wrote it over another plan, whose shards may look like this one's."""
@@ -102,7 +102,7 @@ def write_plan(folder: Folder, plan: Plan) -> None:
     header = {
         "terms": vars(plan.terms),
         "weight": plan.weight,
-        "table": plan.table,
+        "table": plan.source_stamp,
         "displaced": plan.displaced,
     }
     page_bounds = np.array(plan.paged.bounds) - plan.paged.bounds[0]

@@ -1,8 +1,10 @@
 """What the steps of one run have in common."""
 
+from collections.abc import Generator
 from dataclasses import dataclass
 
-from shardprep.interface import Recipe, Survey
+from shardprep.interface import Input, Recipe, Survey
+from shardprep.write.planning import scan_inputs
 from shardprep.write.progress import Progress
 from shardprep.write.settings import Settings
 from shardprep.write.site import Site
@@ -18,6 +20,10 @@ class Run:
     survey: Survey
     shards_built: int = 0
     warnings_told: int = 0
+
+    def scan(self) -> Generator[Input, None, None]:
+        found = self.progress.scanned
+        return scan_inputs(self.recipe, self.source, self.settings, self.survey, found)
 
     def tell_warnings(self, *more: str) -> None:
         self.survey.warnings += more
