@@ -14,7 +14,7 @@ from shardprep.write.engines import run_tasks
 from shardprep.write.engines.tasks import Advanced, Built, Report, Task
 from shardprep.write.ledger import Ledger
 from shardprep.write.plan import Plan
-from shardprep.write.planning import options_in
+from shardprep.write.planning import libraries_of
 from shardprep.write.progress import ProgressInRows
 from shardprep.write.run import Run
 from shardprep.write.shard import Assignment, RejectedInputError
@@ -28,8 +28,7 @@ def build(run: Run, folder: Folder, plan: Plan, owner: Edition | None = None) ->
         # A cure such as chmod changes no file's size or time, so only another try can show it.
         ledger.forget_rejections()
     unfinished = ledger.unfinished()
-    libraries = options_in(run.recipe, run.settings)["libraries"]
-    if unfinished and plan.terms.libraries != libraries:
+    if unfinished and plan.terms.libraries != (libraries := libraries_of(run.recipe, run.settings)):
         changes = describe_library_changes(plan.terms.libraries, libraries)
         raise refusal(f"{run.site.out.label()} was begun with other libraries", changes)
     needed = plan.weight * len(unfinished) // len(plan.shards)

@@ -1,13 +1,13 @@
 """The files that turn a set of shards into a dataset."""
 
-import dataclasses
 import itertools
 import json
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 
 from xxhash import xxh3_64
 
-from shardprep.errors import JobError
+from shardprep.errors import JobError, MissingFileError
 from shardprep.format.card import is_unedited_card, pack_card
 from shardprep.format.columns import packed_checksum
 from shardprep.format.layout import CARD, MANIFEST, REJECTED, table_name
@@ -43,7 +43,7 @@ def finish(folder: Folder, terms: Terms, ledger: Ledger, before: Edition | None)
         recipe_version=terms.recipe_version,
         options=terms.options,
         facts=terms.facts,
-        libraries=terms.libraries,
+        libraries=before.manifest.libraries if before else terms.libraries,
         compress=terms.compress,
         samples=sum(shard.samples for shard in totals),
         rejected=sum(shard.rejected for shard in totals),
@@ -56,16 +56,13 @@ def finish(folder: Folder, terms: Terms, ledger: Ledger, before: Edition | None)
         fingerprint=f"{packed_checksum(table):016x}",
         assets=terms.assets,
     )
-    if before:
-        manifest = dataclasses.replace(manifest, libraries=before.manifest.libraries)
     if before or not folder.has(MANIFEST):
         output.remove_beyond(folder, len(rows), terms.edition)
-    _list(
+    _ensure_rejections(
         folder, lambda: itertools.chain(before.rejections() if before else (), ledger.rejections())
     )
     _ensure(folder, table_name(terms.edition), table)
-    if not folder.has(CARD) or is_unedited_card(folder.read(CARD)):
-        _ensure(folder, CARD, pack_card(manifest))
+    _ensure(folder, CARD, pack_card(manifest), replaceable=is_unedited_card)
     _ensure(folder, MANIFEST, pack_manifest(manifest))
     if terms.edition > 1:  # The last one stays, for a reader that is between manifest and table.
         folder.remove(table_name(terms.edition - 2))
@@ -77,11 +74,11 @@ def quote_rejections(folder: Folder, terms: Terms, ledger: Ledger) -> str:
     first = [f"  {each.place}: {each.reason}" for each in itertools.islice(ledger.rejections(), 3)]
     if terms.edition or ledger.is_part:
         return "\n".join(first)
-    _list(folder, ledger.rejections)
+    _ensure_rejections(folder, ledger.rejections)
     return "\n".join([*first, f"{folder.label(REJECTED)} lists every rejection."])
 
 
-def _list(folder: Folder, rejections: Callable[[], Iterator[Rejection]]) -> None:
+def _ensure_rejections(folder: Folder, rejections: Callable[[], Iterator[Rejection]]) -> None:
     if (size := folder.size(REJECTED)) is not None:
         stored, wanted = xxh3_64(), xxh3_64()
         for start in range(0, size, _COMPARED_AT_ONCE):
@@ -99,6 +96,13 @@ def _line_of(rejection: Rejection) -> bytes:
     return json.dumps({"source": rejection.place, "reason": rejection.reason}).encode() + b"\n"
 
 
-def _ensure(folder: Folder, name: str, content: bytes) -> None:
-    if not folder.has(name) or folder.read(name) != content:
-        folder.write(name, content)
+def _ensure(
+    folder: Folder,
+    name: str,
+    content: bytes,
+    replaceable: Callable[[bytes], bool] = lambda stored: True,
+) -> None:
+    with suppress(MissingFileError):
+        if (stored := folder.read(name)) == content or not replaceable(stored):
+            return
+    folder.write(name, content)

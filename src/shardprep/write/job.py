@@ -1,7 +1,7 @@
 """One run of a recipe over a source, from the scan to the manifest."""
 
 import itertools
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import replace
 from typing import Any
 
@@ -18,6 +18,7 @@ from shardprep.write.changes import OVERWRITE, describe_changes, refusal, same_j
 from shardprep.write.edition import Edition
 from shardprep.write.finish import finish
 from shardprep.write.lost_shards import still_missing
+from shardprep.write.parts import Part
 from shardprep.write.plan import Plan, read_plan, read_terms, write_plan
 from shardprep.write.planning import make_plan, options_in
 from shardprep.write.progress import Progress, Summary
@@ -38,25 +39,27 @@ def run_job(
 
 def _make(run: Run) -> Summary:
     out, staged, part = run.site.out, run.site.staging, run.settings.own_part()
-    overwrite = run.settings.overwrite
     plan = _plan(run)
-    if run.site.swapped and read_terms(out) == plan.terms:
-        overwrite = False  # That swap was this overwrite.
-    folder = staged if staged and overwrite and out.has(MANIFEST) else out
-    if overwrite or not output.holds_own_shards(out):
+    # If this run began by finishing the swap of this very job, nothing is left to replace.
+    overwrite = run.settings.overwrite and not (run.site.swapped and read_terms(out) == plan.terms)
+    finished = out.has(MANIFEST)
+    folder = staged if staged and overwrite and finished else out
+    begun = not overwrite and output.holds_own_shards(out)
+    if not begun:
         output.refuse_to_replace_added_shards(out, plan.shards)
-    plan = _adopt(plan, folder, overwrite, part)
+    plan = _adopt(plan, folder, part, overwrite=overwrite, begun=begun, finished=finished)
     ensure_assets(folder, plan.terms.assets, run.survey)
     if folder is out:
         run.survey.warnings += staging.unfinished(staged)
-    edition = _edition_in(folder)
+    finished = folder.has(MANIFEST)  # Adopting may have removed it.
+    edition = _edition_in(folder, finished=finished)
     if edition and edition.manifest.appends:
         build(run, folder, plan, edition)
         run.survey.warnings += still_missing(edition)
         return summary_of_dataset(run, edition.manifest)
-    if not folder.has(MANIFEST):
+    if not finished:
         parts.drop_stale_shards(folder, plan, part)
-    if part and (folder is staged or not folder.has(MANIFEST)):
+    if part and (folder is staged or not finished):
         replaces = staging.fingerprint_in(out) if folder is staged else None
         record = parts.PartRecord(plan.terms, run.settings.max_rejects, replaces)
         parts.write_record(folder, part, record)
@@ -105,30 +108,33 @@ def _can_become(early: dict[str, Any], final: dict[str, Any]) -> bool:
     )
 
 
-def _edition_in(folder: Folder) -> Edition | None:
-    try:
-        return Edition(folder)
-    except DatasetError as error:
-        if output.later_plans(folder):
-            raise JobError(
-                f"{folder.label()} has been appended to, and has lost its manifest or its shard "
-                "table. This command would keep only the first job's samples.\n"
-                f"Copy those files again. {OVERWRITE}"
-            ) from error
-        return None
+def _edition_in(folder: Folder, *, finished: bool) -> Edition | None:
+    if finished:
+        with suppress(DatasetError):
+            return Edition(folder)
+    if output.later_plans(folder):
+        raise JobError(
+            f"{folder.label()} has been appended to, and has lost its manifest or its shard "
+            "table. This command would keep only the first job's samples.\n"
+            f"Copy those files again. {OVERWRITE}"
+        )
+    return None
 
 
-def _adopt(plan: Plan, folder: Folder, overwrite: bool, part: parts.Part | None) -> Plan:
-    """Make `folder` this job's, keeping its shards if it is already."""
-    # An attempt that got nowhere is not worth making the user ask for its removal.
-    begun = folder.has(MANIFEST) or output.holds_own_shards(folder)
+def _adopt(
+    plan: Plan, folder: Folder, part: Part | None, *, overwrite: bool, begun: bool, finished: bool
+) -> Plan:
+    """Make `folder` this job's, keeping its shards if it is already.
+
+    `begun` and `finished` say whether the output holds shards, and a manifest.
+    """
     others = set(parts.recorded_parts(folder)) - {part} if part else set()
-    replaceable = overwrite or not (begun or others)
-    in_place = overwrite and folder.remote and folder.has(MANIFEST)
-    in_place = in_place or (overwrite and bool(output.later_plans(folder)))
+    # An attempt that got nowhere is not worth making the user ask for its removal.
+    replaceable = overwrite or not (begun or finished or others)
+    # A bucket has no staging to build in, and an append's shards must go even if the job is alike.
+    anew = overwrite and ((folder.remote and finished) or bool(output.later_plans(folder)))
     try:
         earlier = read_plan(folder)
-        stored = earlier.terms
     except DatasetError as error:
         if not replaceable:
             raise JobError(
@@ -136,13 +142,13 @@ def _adopt(plan: Plan, folder: Folder, overwrite: bool, part: parts.Part | None)
                 f"made {folder.label()}.\n{OVERWRITE}"
             ) from error
     else:
-        if not in_place and (
-            stored == plan.terms or (same_job(stored, plan.terms) and not replaceable)
-        ):
+        stored = earlier.terms
+        alike = stored == plan.terms or (same_job(stored, plan.terms) and not replaceable)
+        if alike and not anew:
             return replace(plan, terms=stored, displaced=earlier.displaced)
         if not replaceable:
             changes = describe_changes(earlier, plan)
-            raise refusal(f"{folder.label()} holds another job", changes, folder.has(MANIFEST))
+            raise refusal(f"{folder.label()} holds another job", changes, finished)
     if part:  # Others may be at work already. Each replaces its own shards, and merge the rest.
         folder.remove(MANIFEST)
         if not plan.terms.assets:

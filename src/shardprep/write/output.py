@@ -1,7 +1,6 @@
 """The output folder: whose it is, and how a dataset in it is removed."""
 
 import os
-from collections.abc import Iterable
 from contextlib import suppress
 
 from shardprep.errors import DatasetError, JobError
@@ -59,8 +58,11 @@ def holds_own_shards(folder: Folder) -> bool:
 
 def later_plans(folder: Folder) -> list[int]:
     """The editions of the appends that were begun."""
-    editions = map(layout.edition_of_plan, folder.names(INDEX_FOLDER))
-    return sorted(edition for edition in editions if edition)
+    return _editions_among(folder.names(INDEX_FOLDER))
+
+
+def _editions_among(names: list[str]) -> list[int]:
+    return sorted(edition for edition in map(layout.edition_of_plan, names) if edition)
 
 
 def remove_dataset(folder: Folder) -> None:
@@ -82,17 +84,18 @@ def remove_dataset(folder: Folder) -> None:
 
 def remove_beyond(folder: Folder, shards: int, edition: int) -> None:
     """Remove what other jobs left after these."""
-    _remove(folder, (number for number in _own_shards(folder) if number >= shards), edition)
+    _remove(folder, {number for number in _own_shards(folder) if number >= shards}, edition)
 
 
-def _remove(folder: Folder, shards: Iterable[int], last_edition: int) -> None:
+def _remove(folder: Folder, shards: set[int], last_edition: int) -> None:
     def remove(number: int) -> None:
         # The index goes last: if the plan is lost, nothing else says that the tar is ours.
         folder.remove(shard_name(number))
         folder.remove(layout.index_name(number))
 
-    present = set(map(shard_number, [*folder.names(), *folder.names(INDEX_FOLDER)]))
-    list(map_requests(folder, remove, (number for number in shards if number in present)))
+    if shards:
+        present = map(shard_number, [*folder.names(), *folder.names(INDEX_FOLDER)])
+        list(map_requests(folder, remove, sorted(shards.intersection(present))))
     remove_later_plans(folder, last_edition)
 
 
@@ -104,13 +107,14 @@ def remove_later_plans(folder: Folder, last_edition: int) -> None:
 
 
 def _own_shards(folder: Folder) -> set[int]:
-    indexed = map(shard_number, folder.names(INDEX_FOLDER))
-    return {number for number in indexed if number is not None}.union(range(_shard_count(folder)))
+    names = folder.names(INDEX_FOLDER)
+    indexed = {number for number in map(shard_number, names) if number is not None}
+    return indexed.union(range(_shard_count(folder, max(_editions_among(names), default=0))))
 
 
-def _shard_count(folder: Folder) -> int:
+def _shard_count(folder: Folder, edition: int) -> int:
     with suppress(DatasetError):
-        return read_plan(folder, max(later_plans(folder), default=0)).shards.stop
+        return read_plan(folder, edition).shards.stop
     with suppress(DatasetError):
         return read_manifest(folder).shards
     return 0

@@ -102,6 +102,10 @@ def options_in(recipe: Recipe, settings: Settings) -> dict[str, Any]:
         "shard_size": settings.shard_bytes(),
         "limit": settings.limit,
         "compress": settings.compress,
-        "libraries": recipe.libraries()
-        | (compression.library_versions() if settings.compress == "zstd" else {}),
+        "libraries": libraries_of(recipe, settings),
     }
+
+
+def libraries_of(recipe: Recipe, settings: Settings) -> dict[str, str]:
+    compressor = compression.library_versions() if settings.compress == "zstd" else {}
+    return recipe.libraries() | compressor
