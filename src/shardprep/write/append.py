@@ -34,17 +34,17 @@ def append(run: Run) -> Summary:
         plan = _adopt(run, plan)
         parts.drop_stale_shards(out, plan, part)
         if part:
-            parts.write_record(out, part, parts.PartRecord(plan.terms, run.settings.max_rejects))
+            parts.write_receipt(out, part, parts.Receipt(plan.terms, run.settings.max_rejects))
         ledger = build(run, out, plan)
         if part:
             return summary_of_part(run, ledger)
         if ledger.samples() or retries < plan.input_count:
             manifest = finish(out, plan.terms, ledger, edition)
-            parts.remove_records(out)
+            parts.remove_receipts(out)
             return summary_of_dataset(run, manifest, ledger, added=ledger.samples())
     if not part:
         output.remove_beyond(out, len(edition.table), edition.manifest.appends)
-        parts.remove_records(out)
+        parts.remove_receipts(out)
     return summary_of_dataset(run, edition.manifest, added=0)
 
 
@@ -94,7 +94,7 @@ def _adopt(run: Run, plan: Plan) -> Plan:
         stored = read_plan(out, plan.terms.edition)
         if stored.terms == plan.terms:
             return replace(plan, displaced=stored.displaced)
-        if part and set(parts.recorded_parts(out)) - {part}:
+        if part and set(parts.begun_parts(out)) - {part}:
             differences = changes.describe_changes(stored, plan)
             raise JobError(
                 f"other parts have begun another append to {out.label()}: "

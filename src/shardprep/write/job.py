@@ -61,15 +61,15 @@ def _make(run: Run) -> Summary:
         parts.drop_stale_shards(folder, plan, part)
     if part and (folder is staged or not finished):
         replaces = staging.fingerprint_in(out) if folder is staged else None
-        record = parts.PartRecord(plan.terms, run.settings.max_rejects, replaces)
-        parts.write_record(folder, part, record)
+        receipt = parts.Receipt(plan.terms, run.settings.max_rejects, replaces)
+        parts.write_receipt(folder, part, receipt)
     ledger = build(run, folder, plan, edition)
     if part:
         return summary_of_part(run, ledger)
     manifest = finish(folder, plan.terms, ledger, None)
     if staged and folder is staged:
         staging.swap_in(staged, staged.out)
-    parts.remove_records(out)
+    parts.remove_receipts(out)
     return summary_of_dataset(run, manifest, ledger)
 
 
@@ -128,7 +128,7 @@ def _adopt(
 
     `begun` and `finished` say whether the output holds shards, and a manifest.
     """
-    others = set(parts.recorded_parts(folder)) - {part} if part else set()
+    others = set(parts.begun_parts(folder)) - {part} if part else set()
     # An attempt that got nowhere is not worth making the user ask for its removal.
     replaceable = overwrite or not (begun or finished or others)
     # A bucket has no staging to build in, and an append's shards must go even if the job is alike.

@@ -1,4 +1,4 @@
-"""Which shards of a plan are done. A shard's index is the record that it is."""
+"""Which shards of a plan are done. A shard is done once its index is there."""
 
 import itertools
 from collections import Counter

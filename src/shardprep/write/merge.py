@@ -12,7 +12,7 @@ from shardprep.write.edition import Edition
 from shardprep.write.finish import finish
 from shardprep.write.ledger import Ledger
 from shardprep.write.max_rejects import check_rejections
-from shardprep.write.parts import Part, PartRecord
+from shardprep.write.parts import Part, Receipt
 from shardprep.write.plan import Plan, Terms, read_plan
 from shardprep.write.settings import Settings
 from shardprep.write.site import occupy
@@ -24,15 +24,15 @@ _MOST_NAMED = 10
 def merge_parts(out: Folder, max_rejects: int | str | None) -> Manifest:
     with occupy(out, None) as site:
         folder, staged = out, site.staging
-        if staged and parts.recorded_parts(staged):
+        if staged and parts.begun_parts(staged):
             _check_overwrite(staged)
             folder = staged
-        records = parts.read_records(folder)
+        receipts = parts.read_receipts(folder)
         before = Edition(folder) if folder.has(MANIFEST) else None
         edition = len(before.jobs) if before else 0
-        if before and all(record.terms.edition < edition for record in records.values()):
+        if before and all(receipt.terms.edition < edition for receipt in receipts.values()):
             manifest = before.manifest
-        elif not records or not folder.has(plan_name(edition)):
+        elif not receipts or not folder.has(plan_name(edition)):
             read_manifest(folder)  # Its error says what the folder is instead.
             raise DatasetError(
                 f"{folder.label(plan_name(edition))} is missing.\nRun the parts again."
@@ -40,26 +40,26 @@ def merge_parts(out: Folder, max_rejects: int | str | None) -> Manifest:
         else:
             plan = read_plan(folder, edition)
             ledger = Ledger(folder, plan, plan.shards)
-            total = _check_parts(folder, plan, ledger, records)
+            total = _check_parts(folder, plan, ledger, receipts)
             if max_rejects is None:
-                max_rejects = records[Part(0, total)].max_rejects
+                max_rejects = receipts[Part(0, total)].max_rejects
             check_rejections(folder, plan, ledger, Settings(max_rejects=max_rejects))
             manifest = finish(folder, plan.terms, ledger, before)
         if staged and folder is staged:
             staging.swap_in(staged, staged.out)
-        parts.remove_records(out)
+        parts.remove_receipts(out)
         return manifest
 
 
 def _check_overwrite(staged: Staging) -> None:
     """Parts of an --overwrite that was given up must not undo what came after."""
     out, drop = staged.out, f"To drop the --overwrite, delete {staged.label()}."
-    if parts.recorded_parts(out):
+    if parts.begun_parts(out):
         raise JobError(
             f"{out.label()} holds parts of an --overwrite and parts of an --append.\n"
             f"{drop} To drop the --append, delete {out.label(WORK)}/part-*."
         )
-    replaced = {record.replaces for record in parts.read_records(staged).values()}
+    replaced = {receipt.replaces for receipt in parts.read_receipts(staged).values()}
     if replaced != {staging.fingerprint_in(out)}:
         raise JobError(
             f"{out.label()} has changed since parts of an --overwrite ran.\n"
@@ -67,19 +67,17 @@ def _check_overwrite(staged: Staging) -> None:
         )
 
 
-def _check_parts(
-    folder: Folder, plan: Plan, ledger: Ledger, records: dict[Part, PartRecord]
-) -> int:
+def _check_parts(folder: Folder, plan: Plan, ledger: Ledger, receipts: dict[Part, Receipt]) -> int:
     """The count of parts, if they are all there. A job can be taken up with another count."""
-    begun = Counter(part.total for part, each in records.items() if each.terms == plan.terms)
-    totals = begun or Counter(part.total for part in records)
+    begun = Counter(part.total for part, each in receipts.items() if each.terms == plan.terms)
+    totals = begun or Counter(part.total for part in receipts)
     total = max(totals, key=lambda total: (totals[total] / total, total))
     faults: dict[str, list[int]] = {}
     for part in (Part(number, total) for number in range(total)):
-        if part not in records:
+        if part not in receipts:
             fault = "has not been run"
-        elif records[part].terms != plan.terms:
-            fault = f"differs from the plan ({_differences(plan.terms, records[part].terms)})"
+        elif receipts[part].terms != plan.terms:
+            fault = f"differs from the plan ({_differences(plan.terms, receipts[part].terms)})"
         elif not all(number in ledger.shards for number in part.of(plan.shards)):
             fault = "is unfinished"
         else:

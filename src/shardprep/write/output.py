@@ -20,7 +20,7 @@ from shardprep.format.manifest import has_manifest, read_manifest
 from shardprep.storage import Folder
 from shardprep.storage.parallel import map_requests
 from shardprep.write import repairs
-from shardprep.write.parts import remove_records
+from shardprep.write.parts import remove_receipts
 from shardprep.write.plan import read_plan
 
 
@@ -78,7 +78,7 @@ def remove_dataset(folder: Folder) -> None:
     folder.remove(REJECTED)
     folder.remove(layout.ASSETS)
     folder.remove(layout.table_name(0))
-    remove_records(folder)
+    remove_receipts(folder)
     repairs.unmark(folder, repairs.marked(folder))
 
 

@@ -1,4 +1,4 @@
-"""`--part I/N`: a range of a plan's shards, and the record that it leaves for `prep merge`."""
+"""`--part I/N`: a range of a plan's shards, and the receipt that it leaves for `prep merge`."""
 
 import re
 from dataclasses import replace
@@ -12,7 +12,7 @@ from shardprep.storage.parallel import map_requests
 from shardprep.write.plan import Plan, Terms, terms_in, write_plan
 
 _SPELLING = re.compile(r"\s*([0-9]{1,9})\s*/\s*([0-9]{1,9})\s*")
-_RECORD = re.compile(r"part-([0-9]{1,9})-of-([0-9]{1,9})\.idx")
+_RECEIPT = re.compile(r"part-([0-9]{1,9})-of-([0-9]{1,9})\.idx")
 
 
 class Part(NamedTuple):
@@ -26,12 +26,18 @@ class Part(NamedTuple):
     def work(self) -> str:
         return f"{WORK}/part-{self.number}-of-{self.total}"
 
+    @property
+    def receipt(self) -> str:
+        return f"{self.work}.idx"
+
     def of(self, shards: range) -> range:
         first, stop = (len(shards) * each // self.total for each in (self.number, self.number + 1))
         return range(shards.start + first, shards.start + stop)
 
 
-class PartRecord(NamedTuple):
+class Receipt(NamedTuple):
+    """Written as a part begins. Its shards' indexes say how far it got."""
+
     terms: Terms
     max_rejects: int | str | None
     replaces: str | None = None
@@ -47,29 +53,27 @@ def parse_part(value: str | tuple[int, int]) -> Part:
     return Part(int(match[1]), int(match[2]))
 
 
-def write_record(folder: Folder, part: Part, record: PartRecord) -> None:
-    header = {**record._asdict(), "terms": vars(record.terms)}
-    folder.write(f"{part.work}.idx", pack_columns(header, {}))
+def write_receipt(folder: Folder, part: Part, receipt: Receipt) -> None:
+    header = {**receipt._asdict(), "terms": vars(receipt.terms)}
+    folder.write(part.receipt, pack_columns(header, {}))
 
 
-def recorded_parts(folder: Folder) -> list[Part]:
-    matches = map(_RECORD.fullmatch, folder.names(WORK))
+def begun_parts(folder: Folder) -> list[Part]:
+    matches = map(_RECEIPT.fullmatch, folder.names(WORK))
     return sorted(Part(int(match[1]), int(match[2])) for match in matches if match)
 
 
-def read_records(folder: Folder) -> dict[Part, PartRecord]:
-    def read(part: Part) -> PartRecord:
-        file = ColumnFile(folder, f"{part.work}.idx")
-        return PartRecord(terms_in(file), *map(file.header.get, PartRecord._fields[1:]))
+def read_receipts(folder: Folder) -> dict[Part, Receipt]:
+    def read(part: Part) -> Receipt:
+        file = ColumnFile(folder, part.receipt)
+        return Receipt(terms_in(file), *map(file.header.get, Receipt._fields[1:]))
 
-    parts = recorded_parts(folder)
+    parts = begun_parts(folder)
     return dict(zip(parts, map_requests(folder, read, parts), strict=True))
 
 
-def remove_records(folder: Folder) -> None:
-    list(
-        map_requests(folder, lambda part: folder.remove(f"{part.work}.idx"), recorded_parts(folder))
-    )
+def remove_receipts(folder: Folder) -> None:
+    list(map_requests(folder, folder.remove, (part.receipt for part in begun_parts(folder))))
 
 
 def drop_stale_shards(folder: Folder, plan: Plan, part: Part | None) -> None:
@@ -78,8 +82,8 @@ def drop_stale_shards(folder: Folder, plan: Plan, part: Part | None) -> None:
         return
     stale = set(part.of(plan.shards) if part else plan.shards)
     stale &= set(map(shard_number, folder.names(INDEX_FOLDER)))
-    for other, record in read_records(folder).items():
-        if record.terms == plan.terms:
+    for other, receipt in read_receipts(folder).items():
+        if receipt.terms == plan.terms:
             stale.difference_update(other.of(plan.shards))
     list(map_requests(folder, folder.remove, map(index_name, stale)))
     if not part:

@@ -11,14 +11,11 @@ _PIECE_BYTES = 500_000
 
 def compressed_share(out: Folder, ledger: Ledger) -> float:
     """About what zstd would leave of the shards, from pieces spread through them."""
-    shards = [
-        (number, entry.row.totals.bytes)
-        for number, entry in ledger.shards.items()
-        if entry.row.totals.samples
-    ]
-    shards.sort()
+    rows = ledger.leading().items()
+    shards = [(number, row.totals) for number, row in rows if row.totals.samples]
     pieces = []
-    for part in range(_PIECES):
-        number, size = shards[part * len(shards) // _PIECES]
-        pieces.append(out.open(shard_name(number)).read(part * size // _PIECES, _PIECE_BYTES))
-    return sum(len(compression.compress(b"", piece)) for piece in pieces) / sum(map(len, pieces))
+    for piece in range(_PIECES):
+        number, totals = shards[piece * len(shards) // _PIECES]
+        start = piece * totals.bytes // _PIECES
+        pieces.append(out.read_range(shard_name(number), start, start + _PIECE_BYTES))
+    return sum(len(compression.compress(b"", data)) for data in pieces) / sum(map(len, pieces))

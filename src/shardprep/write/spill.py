@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 from shardprep.errors import StorageError
 from shardprep.storage import OpenFile
 
-_ROWS_IN_MEMORY = 1 << 16
+_ROWS_AS_TUPLES = 1024  # Which take several times the memory of an array's rows.
+_ARRAYS_IN_MEMORY = 64
 _BUCKETS = 256
 
 
@@ -62,10 +63,10 @@ class KeyLog:
 
     def add(self, *row: bytes | int) -> None:
         self._waiting.append(row)
-        if len(self._waiting) == _ROWS_IN_MEMORY // 64:
+        if len(self._waiting) == _ROWS_AS_TUPLES:
             self._packed.append(np.array(self._waiting, self._dtype))
             self._waiting.clear()
-            if len(self._packed) == 64:
+            if len(self._packed) == _ARRAYS_IN_MEMORY:
                 self._flush()
 
     def shares(self) -> Iterator[NDArray[Any]]:

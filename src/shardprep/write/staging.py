@@ -9,7 +9,7 @@ from shardprep.format.layout import CARD, INDEX_FOLDER, MANIFEST, PLAN, REJECTED
 from shardprep.format.manifest import has_manifest, read_manifest
 from shardprep.storage import WORK, Folder, LocalFolder
 from shardprep.write.output import remove_dataset
-from shardprep.write.parts import remove_records
+from shardprep.write.parts import remove_receipts
 
 
 class Staging(LocalFolder):
@@ -57,7 +57,7 @@ def swap_in(staging: Staging, out: LocalFolder) -> None:
         if staging.has(PLAN):
             remove_dataset(out)
             staging.move(PLAN, out, PLAN)
-        remove_records(staging)  # Not before, or a merge that was cut short could not go on.
+        remove_receipts(staging)  # Not before, or a merge that was cut short could not go on.
         if out.has(CARD):
             staging.remove(CARD)
         indexes = [f"{INDEX_FOLDER}/{name}" for name in staging.names(INDEX_FOLDER)]

@@ -9,6 +9,7 @@ import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from shardprep.storage import LocalFolder
 from shardprep.write.engines.tasks import Task, pack_assignment
 from shardprep.write.shard import Assignment
 
@@ -54,8 +55,8 @@ class Briefing:
 
 def brief(assignment: Assignment) -> Briefing:
     run, folder, marker = secrets.token_hex(16), assignment.folder, None
-    if work := getattr(folder, "work", None):
-        marker = f"{work}/{run}.part"  # With a temporary file's name, it goes when the run ends.
+    if isinstance(folder, LocalFolder):
+        marker = f"{folder.work}/{run}.part"  # Named as a temporary file, it goes as the run ends.
         folder.write(marker, b"")
     paths = [os.path.abspath(path) for path in sys.path]
     return Briefing(

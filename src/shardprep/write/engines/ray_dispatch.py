@@ -50,7 +50,8 @@ class Dispatch:
                     self._submit(self._build, task)
                 if not self._pending:
                     return
-                yield from map(self._report, ended) if (ended := self._ended()) else [None]
+                ended = self._ended()
+                yield from (map(self._report, ended) if ended else [None])
         finally:
             with suppress(RayError):
                 self._tidy()
