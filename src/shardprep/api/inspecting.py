@@ -95,14 +95,13 @@ def verify(
     faults = find_faults(folder, advanced)
     if repair:
         repairs.mark(folder, {fault.shard for fault in faults if fault.shard is not None})
-    surplus = any(fault.surplus for fault in faults)
-    if surplus or (faults and not repair):
-        cures = ["Move away what is not part of it."] if surplus else []
-        if not all(fault.surplus for fault in faults):
-            first = (
-                "" if repair else "Copy those files again. Or run prep verify --repair, and then "
-            )
-            cures.append(f"{first or 'Now '}rerun the prep command that made the dataset.")
-        lines = [f"{folder.label()} is damaged:", *(f"  {fault.message}" for fault in faults)]
-        raise DamagedDataError("\n".join(lines + cures))
-    return [fault.message for fault in faults]
+    cures = []
+    if any(fault.surplus for fault in faults):
+        cures.append("Move away what is not part of it.")
+    elif repair or not faults:
+        return [fault.message for fault in faults]
+    if not all(fault.surplus for fault in faults):
+        lead = "Now" if repair else "Copy those files again. Or run prep verify --repair, and then"
+        cures.append(f"{lead} rerun the prep command that made the dataset.")
+    lines = [f"{folder.label()} is damaged:", *(f"  {fault.message}" for fault in faults)]
+    raise DamagedDataError("\n".join(lines + cures))

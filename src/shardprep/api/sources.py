@@ -19,8 +19,6 @@ Source = Location | Iterable[Mapping[str, Any]] | None
 
 @contextmanager
 def located(recipe: Recipe, source: Source) -> Iterator[tuple[Recipe, str]]:
-    if not isinstance(recipe, Recipe):
-        raise OptionError(f"give a recipe such as shardprep.Naflex(), not {recipe!r}.")
     if source is None and not recipe.needs_source:
         yield recipe, ""
     elif isinstance(source, str | os.PathLike):

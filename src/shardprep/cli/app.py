@@ -1,7 +1,6 @@
-"""The commands, and how errors become exit statuses."""
+"""The commands of `prep`."""
 
 import os
-import sys
 from typing import Annotated
 
 import typer
@@ -9,7 +8,7 @@ import typer
 import shardprep
 from shardprep.cli import docs, inspecting, merge, naflex, patches, show, speech, triples
 from shardprep.cli.job import recipe_command
-from shardprep.cli.messages import show_error
+from shardprep.cli.messages import exit_with
 
 app = typer.Typer(
     help="Decode, resize and tokenize a corpus once, into shards that stream into torch.",
@@ -50,5 +49,4 @@ def main() -> None:
     try:
         app(prog_name="prep")
     except shardprep.ShardprepError as error:
-        show_error(str(error))
-        sys.exit(2 if isinstance(error, shardprep.OptionError) else 1)
+        exit_with(error)

@@ -128,10 +128,8 @@ def verify(
 
     # Not `info`, which would stop at the first damaged index.
     folder = open_for_reading(out, follow_links=follow_links)
-    described = vars(read_manifest(folder))
-    with tqdm(
-        total=described["bytes"], unit="B", unit_scale=True, leave=False, disable=None
-    ) as bar:
+    manifest = read_manifest(folder)
+    with tqdm(total=manifest.bytes, unit="B", unit_scale=True, leave=False, disable=None) as bar:
         marked = shardprep.verify(
             out, repair=repair, advanced=bar.update, follow_links=follow_links
         )
@@ -140,5 +138,5 @@ def verify(
             say(line)
         say("Now rerun the prep command that made the dataset. It rebuilds just those shards.")
         return
-    samples, shards = counted(described["samples"], "sample"), counted(described["shards"], "shard")
+    samples, shards = counted(manifest.samples, "sample"), counted(manifest.shards, "shard")
     say(f"{folder.label()} is whole: {samples} in {shards}.")

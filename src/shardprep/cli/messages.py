@@ -2,6 +2,9 @@
 
 import sys
 import unicodedata
+from typing import NoReturn
+
+from shardprep.errors import OptionError, ShardprepError
 
 _UNPRINTABLE = {"Cc", "Cs", "Zl", "Zp"}
 _DIRECTION_CONTROLS = set("\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069")
@@ -21,8 +24,9 @@ def say(message: str = "") -> None:
     print(inert(message), file=sys.stderr)
 
 
-def show_error(message: str) -> None:
-    _show("error", "bold red", message)
+def exit_with(error: ShardprepError) -> NoReturn:
+    _show("error", "bold red", str(error))
+    sys.exit(2 if isinstance(error, OptionError) else 1)
 
 
 def show_warning(message: str) -> None:

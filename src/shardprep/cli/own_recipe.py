@@ -15,7 +15,7 @@ import typer
 from shardprep.api.own_recipes import check_class
 from shardprep.api.recipes import make_recipe
 from shardprep.cli.job import Job, recipe_command
-from shardprep.cli.messages import say, show_error
+from shardprep.cli.messages import exit_with, say
 from shardprep.errors import OptionError, ShardprepError
 from shardprep.interface import Recipe
 from shardprep.interface.definition import option_fields
@@ -36,8 +36,7 @@ def command(recipe: type[Recipe], arguments: Sequence[str] | None = None) -> NoR
         for note in getattr(error, "__notes__", ()):  # The traceback of the user's own code.
             for line in note.splitlines():
                 say(line)
-        show_error(str(error))
-        sys.exit(2 if isinstance(error, OptionError) else 1)
+        exit_with(error)
     sys.exit(0)
 
 

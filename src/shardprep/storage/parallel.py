@@ -17,9 +17,10 @@ def map_requests(
     folder: Folder, request: Callable[[Item], Result], items: Iterable[Item]
 ) -> Iterator[Result]:
     """`map`, on threads if the folder is remote."""
-    rest = iter(items)
     if not folder.remote:
-        yield from map(request, rest)
+        yield from map(request, items)
+        return
+    rest = iter(items)
     while batch := list(itertools.islice(rest, 8 * _IN_FLIGHT)):
         with ThreadPoolExecutor(_IN_FLIGHT) as pool:
             results = list(pool.map(request, batch))
