@@ -1,5 +1,6 @@
 """A speech dataset with the interface that ESPnet expects of its own."""
 
+import os
 import sys
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -8,7 +9,7 @@ import torch.utils.data
 
 from shardprep.api import reading
 from shardprep.errors import OptionError
-from shardprep.storage import Location
+from shardprep.storage import Location, redact
 
 Utterance = tuple[str, dict[str, Any]]
 
@@ -22,8 +23,8 @@ class ESPnetDataset(torch.utils.data.Dataset[Utterance]):
     def __init__(self, path: Location, preprocess: Any = None, **options: Any) -> None:
         given = {**options, "transform": preprocess} if preprocess else options
         self.dataset = reading.open(path, **given)
-        if self.dataset.recipe.name != "speech":
-            raise OptionError(f"{path} is a {self.dataset.recipe.name} dataset, not a speech one.")
+        if (kind := self.dataset.recipe.name) != "speech":
+            raise OptionError(f"{redact(os.fspath(path))} is a {kind} dataset, not a speech one.")
         if espnet := sys.modules.get("espnet2.train.dataset"):  # Its type checks ask for this.
             espnet.AbsDataset.register(type(self))
 

@@ -8,7 +8,7 @@ import torch
 from PIL import Image
 
 from shardprep.errors import OptionError, StorageError
-from shardprep.storage import Location
+from shardprep.storage import Location, disk_path
 
 
 def write_image(values: Any, path: Location) -> None:
@@ -25,7 +25,7 @@ def write_image(values: Any, path: Location) -> None:
         )
     if tensor.dtype != torch.uint8:
         tensor = tensor.float().nan_to_num().clamp(0, 1).mul(255).round().to(torch.uint8)
-    name, encoded = os.fspath(path), io.BytesIO()
+    name, encoded = disk_path("an image's path", path), io.BytesIO()
     image = Image.fromarray(tensor.permute(1, 2, 0).squeeze(2).numpy())
     try:
         image.save(encoded, Image.registered_extensions()[os.path.splitext(name)[1].lower()])

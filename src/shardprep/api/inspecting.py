@@ -1,7 +1,6 @@
 """Looking at a dataset without reading samples, and so without importing torch."""
 
 import dataclasses
-import os
 import urllib.parse
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -15,7 +14,7 @@ from shardprep.read.opening import open_for_reading
 from shardprep.read.reasons import group_rejections
 from shardprep.read.statistics import grid_counts, length_histogram, shaped_names, shapes_of
 from shardprep.read.verify import find_faults
-from shardprep.storage import WORK, LocalFolder, Location, RemoteOptions
+from shardprep.storage import WORK, LocalFolder, Location, RemoteOptions, disk_path
 from shardprep.write import repairs
 
 
@@ -46,7 +45,8 @@ def info(
 
 def write_shape_files(path: Location, out: Location, *, follow_links: bool = False) -> list[str]:
     """Write ESPnet's NAME_shape for each array of a speech dataset, and return their paths."""
-    folder, target = open_for_reading(path, follow_links=follow_links), LocalFolder(os.fspath(out))
+    target = LocalFolder(disk_path("--shape-files", out))
+    folder = open_for_reading(path, follow_links=follow_links)
     table = ShardTable(folder, read_manifest(folder))
     names = shaped_names(table)
     if not names:

@@ -1,7 +1,6 @@
 """`shardprep.open`, `shardprep.mix` and `shardprep.loader`."""
 
 import math
-import numbers
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from fractions import Fraction
@@ -19,7 +18,8 @@ from shardprep.read.loader import Loader, OnError
 from shardprep.read.opening import open_for_reading
 from shardprep.read.state import Shuffling
 from shardprep.read.view import Mix
-from shardprep.storage import DiskCache, Location, RemoteOptions
+from shardprep.storage import DiskCache, Location, RemoteOptions, disk_path
+from shardprep.storage.options import is_number
 
 __all__ = ["Dataset", "Loader", "Mix", "loader", "mix", "open"]
 
@@ -55,7 +55,7 @@ def open(
     cache = None
     if cache_dir is not None:
         limit = parse_size("cache_size", "50GB" if cache_size is None else cache_size)
-        cache = DiskCache(os.fspath(cache_dir), limit)
+        cache = DiskCache(disk_path("cache_dir", cache_dir), limit)
     elif cache_size is not None:
         raise OptionError("cache_size needs cache_dir, the folder to keep the cache in.")
     remote = RemoteOptions(storage_options, timeout, retries)
@@ -89,8 +89,9 @@ def mix(
         return Mix(opened, None)
     if isinstance(weights, Mapping):
         named = {str(name): weight for name, weight in weights.items()}
-        weights = [named.get(name, math.nan) for name in {**opened, **named}]
-    listed = list(weights) if isinstance(weights, Iterable) else []
+        listed = [named[name] for name in opened] if named.keys() == opened.keys() else []
+    else:
+        listed = list(weights) if isinstance(weights, Iterable) else []
     if len(listed) != len(opened) or not all(map(_is_weight, listed)) or not any(listed):
         raise OptionError(
             f"weights must give each of the {len(opened)} datasets a number, with none below 0 "
@@ -100,11 +101,7 @@ def mix(
 
 
 def _is_weight(value: Any) -> bool:
-    return (
-        isinstance(value, numbers.Real)
-        and not isinstance(value, bool)
-        and 0 <= float(value) < math.inf
-    )
+    return is_number(value) and 0 <= float(value) < math.inf
 
 
 def _opened(path: Location | Dataset, options: Mapping[str, Any]) -> Dataset:

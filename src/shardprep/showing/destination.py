@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from shardprep.errors import OptionError, StorageError
 from shardprep.showing.page import SIGNATURE
-from shardprep.storage import Folder, LocalFolder, is_url, redact
+from shardprep.storage import Folder, LocalFolder, disk_path, is_url, redact
 
 _SUFFIXES = (".html", ".htm", ".png")
 
@@ -23,7 +23,7 @@ def given_file(file: str) -> str:
         raise OptionError(
             f"-o must be a file on a disk that ends in .html or .png, not {redact(file)!r}."
         )
-    return os.path.expanduser(file)
+    return disk_path("-o", file)
 
 
 def default_file(dataset: Folder) -> str:

@@ -17,7 +17,7 @@ from shardprep.storage.sources import (
     stat_source,
     use_options,
 )
-from shardprep.storage.urls import base_name, is_url, local_path, redact
+from shardprep.storage.urls import base_name, disk_path, is_url, local_path, redact
 
 __all__ = [
     "WORK",
@@ -30,6 +30,7 @@ __all__ = [
     "Sink",
     "SourceStat",
     "base_name",
+    "disk_path",
     "is_url",
     "join_source",
     "list_source",

@@ -5,6 +5,8 @@ import posixpath
 import re
 import urllib.parse
 
+from shardprep.errors import OptionError
+
 _WEB = ("http://", "https://")
 # A password may hold a slash, but digits before one are a port. Only on the web is a name
 # without a password a secret: in abfs://container@account it is part of the place.
@@ -30,6 +32,13 @@ def local_path(path: str) -> str:
         return path
     path = path.removeprefix("file://")  # fsspec leaves these unescaped, and pathlib does not.
     return path if os.path.lexists(path) else urllib.parse.unquote(path)
+
+
+def disk_path(option: str, location: str | os.PathLike[str]) -> str:
+    """For what can only be written to a disk, where a URL would make a folder named `s3:`."""
+    if is_url(text := os.fspath(location)):
+        raise OptionError(f"{option} must be on a disk, not at {redact(text)}.")
+    return os.path.expanduser(local_path(text))
 
 
 def join(url: str, name: str) -> str:
