@@ -87,6 +87,7 @@ def test_sizes_are_read_in_either_kind_of_unit(text, size):
         ("shard_size", 0),
         ("max_rejects", 0.5),
         ("on_error", "ignore"),
+        ("input_timeout", None),
     ],
 )
 def test_a_setting_that_cannot_work_is_named_before_anything_is_written(job, option, value):

@@ -1,8 +1,10 @@
 import json
 
+import numpy as np
 import pytest
 
 import shardprep
+from shardprep.write.settings import Settings
 from tests.commands import contents
 from tests.corpora import write_photos
 from tests.write.jobs import NAMES, ending, is_running, wait_until
@@ -56,6 +58,16 @@ def test_max_rejects_stops_early_and_a_higher_one_goes_on_from_there(job):
     assert len(rejections(job.out)) == 2
     assert job.run(max_rejects=2).samples == 4
     assert job.encoded() == NAMES[4:]
+
+
+def test_a_share_of_rejections_is_not_rounded_below_its_true_count():
+    assert Settings(max_rejects="0.57%").allowed_rejections(10_000) == 57
+
+
+def test_a_part_passes_a_numpy_count_of_rejections_on_to_the_merge(job):
+    job.spoil("1.txt")
+    job.run(part="0/1", max_rejects=np.int64(1))
+    assert shardprep.merge(job.out).rejected == 1
 
 
 def test_a_job_of_a_hundred_inputs_stops_when_most_are_rejected(job):

@@ -6,6 +6,7 @@ import re
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from fractions import Fraction
 from pathlib import Path
 from typing import Any, Literal, get_args
 
@@ -14,6 +15,7 @@ from shardprep.format.compression import Compression
 from shardprep.interface import Recipe
 from shardprep.interface.options import one_of, parse_size, whole_number
 from shardprep.storage import RemoteOptions
+from shardprep.storage.options import is_number
 from shardprep.write.parts import Part, parse_part
 
 OnError = Literal["skip", "fail"]
@@ -52,7 +54,7 @@ class Settings:
             raise OptionError("give --append or --overwrite, not both.")
         if self.ray_address and self.engine != "ray":
             raise OptionError("--ray-address needs --engine ray.")
-        if isinstance(self.input_timeout, str) or not 0 < self.input_timeout < 10**6:
+        if not is_number(self.input_timeout) or not 0 < self.input_timeout < 10**6:
             raise OptionError(
                 f"--input-timeout must be above 0 and below a million, not {self.input_timeout!r}."
             )
@@ -60,7 +62,9 @@ class Settings:
         self.remote_options()
         self.worker_count()
         self.shard_bytes()
-        self.allowed_rejections(0)
+        allowed = self.allowed_rejections(0)
+        if not isinstance(self.max_rejects, str | None):
+            object.__setattr__(self, "max_rejects", allowed)  # A part's receipt is JSON too.
 
     def seconds_per_input(self, recipe: Recipe) -> float | None:
         return None if recipe.numbered else self.input_timeout + recipe.seconds_of_waiting
@@ -87,7 +91,7 @@ class Settings:
             raise OptionError(
                 f"--max-rejects must be a count or a share such as 5%, not {self.max_rejects!r}."
             )
-        return int(match[1]) if match[1] else math.floor(inputs * float(match[2]) / 100)
+        return int(match[1]) if match[1] else inputs * Fraction(match[2]) // 100
 
 
 def usable_cores() -> int:
