@@ -47,6 +47,20 @@ def test_a_mistake_gives_one_message_and_its_exit_status(home, first_run, argume
     assert not (home / "new").exists()
 
 
+def test_an_own_option_that_every_command_has_is_named(capsys):
+    class Hasty(shardprep.FileRecipe):
+        name = "hasty"
+        suffixes = ".txt"
+        input_timeout: float = 1.0
+
+        def encode(self, data):
+            return {}
+
+    with pytest.raises(SystemExit, match="2"):
+        shardprep.command(Hasty, ["--help"])
+    assert "has an option --input-timeout" in capsys.readouterr().err
+
+
 def test_no_usable_sample_is_a_failure_whose_names_are_shown_inert(tmp_path):
     (tmp_path / "photos").mkdir()
     (tmp_path / "photos/[red]\x1b[2J\r\u202e:smile:\nerror.jpg").touch()

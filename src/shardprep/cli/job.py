@@ -11,7 +11,9 @@ import typer
 import shardprep
 from shardprep.cli.messages import say
 from shardprep.cli.summaries import show_estimate, show_summary
+from shardprep.errors import OptionError
 from shardprep.interface import Recipe
+from shardprep.interface.options import flag
 
 Job = tuple[Recipe, str | None]
 
@@ -26,6 +28,11 @@ def recipe_command(describe: Callable[..., Job]) -> Callable[..., None]:
     """A command with the options of `describe`, which makes the job, and those of `_run`."""
     own = inspect.signature(describe).parameters
     shared = list(inspect.signature(_run).parameters.values())[1:]
+    if taken := own.keys() & {parameter.name for parameter in shared}:
+        raise OptionError(
+            f"the recipe has an option {flag(min(taken))}, as every command does.\n"
+            "Give the option another name."
+        )
 
     @functools.wraps(describe)
     def command(**given: Any) -> None:
