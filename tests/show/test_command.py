@@ -5,7 +5,7 @@ import pytest
 from PIL import Image
 
 import shardprep
-from shardprep.interface.preview import Text
+from shardprep.interface.preview import HeatMap, Picture, Sound, Text
 from tests.commands import contents, prep
 from tests.recipes.docs.pages import small_recipe, write_manifest
 from tests.show.pages import cards_in, page_of, pictures_in, rows_in, text_of
@@ -93,6 +93,22 @@ class Captioned(Doodles):
 
     def previewer(self, facts):
         return lambda sample: [Text("rows", sample.members["image"].shape[1])]
+
+
+class Blank(Doodles):
+    name = "blank"
+
+    def previewer(self, facts):
+        pixels, values = np.zeros((0, 4, 3), np.uint8), np.zeros((0, 2))
+        return lambda sample: [Picture("p", pixels), Sound("s", values, 8000), HeatMap("h", values)]
+
+
+def test_a_panel_of_an_empty_array_shows_its_shape(tmp_path):
+    (tmp_path / "files").mkdir()
+    (tmp_path / "files/a.txt").write_text("A")
+    shardprep.prepare(Blank(), tmp_path / "files", tmp_path / "out", workers=1)
+    card = cards_in(page_of(tmp_path / "out"))["a.txt"]
+    assert (card.count("[0, 4, 3]"), card.count("[0, 2]")) == (1, 2)
 
 
 def test_an_own_recipe_is_shown_with_or_without_its_class(tmp_path):

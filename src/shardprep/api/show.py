@@ -12,7 +12,7 @@ from shardprep.format.layout import ASSETS
 from shardprep.interface import Recipe
 from shardprep.interface.definition import defined_recipes
 from shardprep.interface.options import whole_number
-from shardprep.interface.preview import Panel, Picture, Previewer
+from shardprep.interface.preview import HeatMap, Numbers, Panel, Picture, Previewer, Sound
 from shardprep.read.catalog import Catalog
 from shardprep.read.opening import open_for_reading
 from shardprep.showing import destination, samples, unknown
@@ -88,7 +88,7 @@ def _previews(catalog: Catalog, positions: Sequence[int], seed: int) -> Previews
     preview, recipe = _previewer(catalog), catalog.manifest.recipe
     for sample_id, sample in samples.read_samples(catalog, positions, seed):
         try:
-            panels = list(preview(sample))
+            panels = list(map(_drawable, preview(sample)))
         except (AttributeError, LookupError, TypeError, ValueError) as error:
             if recipe not in BUILT_IN:
                 raise
@@ -97,6 +97,14 @@ def _previews(catalog: Catalog, positions: Sequence[int], seed: int) -> Previews
                 f"writes them ({error!r}).\nPrepare the dataset again with --overwrite."
             ) from error
         yield sample_id, panels
+
+
+def _drawable(panel: Panel) -> Panel:
+    """An empty array has nothing to draw or play, but its shape can be told."""
+    match panel:
+        case Picture(name, array) | Sound(name, array) | HeatMap(name, array) if not array.size:
+            return Numbers(name, array)
+    return panel
 
 
 def _pictures(catalog: Catalog, previews: Previews) -> Iterator[tuple[str, list[Picture]]]:
