@@ -13,6 +13,7 @@ from shardprep.recipes.triples.sources import Span
 
 HEADER = "query\tpos\tneg"
 FIELDS = ["a", "é b", "", " ", "7", "-1", '"', '"x"', '"5"', "Ã©", "\ufeffa", "\r", "x\r", "\1"]
+FIELDS += ['"opens', 'closes"']
 LINES = st.one_of(
     st.lists(st.sampled_from(FIELDS), min_size=3, max_size=3).map("\t".join),
     st.lists(st.sampled_from(FIELDS), max_size=4).map("\t".join),
@@ -38,6 +39,12 @@ def test_results_depend_on_neither_the_cuts_nor_their_order(
     spans = [Span(*edges, 1) for edges in pairwise([0, *sorted(cuts | {94}), 10_000])]
     backwards = [read(span) for span in reversed(spans)]
     assert gather(reversed(backwards)) == gather([read(Span(0, 10_000, 1))])
+
+
+def test_a_tab_between_quotes_never_stands_in_for_a_missing_field(read):
+    found = read('q\tp\tn\nq\t"one\ttext"\nr\tp\tn\n', rows_per_span=9, unquote=True)
+    assert found.rows == [["q", "p", "n"], ["r", "p", "n"]]
+    assert found.problems == {2: "expected 3 tab-separated fields, found 2"}
 
 
 @pytest.mark.parametrize("pack", [bytes, gzip.compress])

@@ -35,7 +35,7 @@ class PlainRows:
         first, last = codes[starts], codes[stops - 1]
         odd = (starts >= stops).any(1) | (whole < skipped)
         odd |= (first[:, 0] == BOM[0]) | (last[:, -1] == CR)
-        odd |= ((first == QUOTE) & (last == QUOTE)).any(1)
+        odd |= (first == QUOTE).any(1) & (last == QUOTE).any(1)  # Quotes may enclose a tab.
         odd |= (_MAY_EDGE_NUMBER_OR_BLANK[first] & _MAY_EDGE_NUMBER_OR_BLANK[last]).all(1)
         if header:
             odd |= stops[:, -1] - starts[:, 0] == len(header)
