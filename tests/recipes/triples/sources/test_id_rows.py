@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from shardprep.errors import JobError, SourceError
+from shardprep.media.limits import Limits
 from shardprep.recipes.triples.sources import id_index
 
 QUERIES = "-7\twho\nq2\twhat\n"
@@ -190,3 +191,18 @@ def test_a_quoted_tab_that_passes_for_a_title_is_counted(read):
 def test_a_tab_at_the_end_of_each_row_is_not_taken_for_a_negative(source):
     with pytest.raises(SourceError, match="Remove the tabs at the ends"):
         source("1\t7\t8\t\n", queries="1\tq\n", collection="7\ta\n8\tb\n")
+
+
+@pytest.mark.parametrize(
+    ("header", "line"), [("", '{{"text": "{}", "id": {}}}\n'), ("text\tid\n", "{}\t{}\n")]
+)
+def test_an_overlong_text_before_its_id_costs_only_the_rows_that_need_it(read, header, line):
+    lines = [line.format(text, number) for number, text in enumerate(["a", "b", "c" * 200])]
+    found = read(
+        "1\t0\t1\n1\t0\t2\n",
+        queries="1\tq\n",
+        collection=header + "".join(lines),
+        limits=Limits(max_line_length=100),
+    )
+    assert found.rows == [["q", "a", "b"]]
+    assert "--max-line-length" in found.problems[2]

@@ -74,11 +74,13 @@ class IdIndex:
     def _search(self, key: bytes) -> tuple[bytes, bool]:
         """The careful way: through every line with this id's hash."""
         name, wanted = base_name(self.file.name), np.uint64(hash_id(key))
+        longest = self.file.limits.max_line_length
         reason = f"{self._kind} id {describe(key)} is not in {name}{self._doubt}"
         first, last = self._hashes.searchsorted(wanted), self._hashes.searchsorted(wanted, "right")
         for index in self._lines[first:last].tolist():
             line = self._read(index)
-            written = self._form.id_of(line)
+            # An overlong line is read only in part, which may not reach its id.
+            written = key if len(line) > longest else self._form.id_of(line)
             if written is None or hash_id(written) != wanted:
                 raise changed(self.file.name)
             if written == key:
