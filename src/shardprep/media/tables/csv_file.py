@@ -48,6 +48,11 @@ class CsvFile(TextFile):
         yield bytes(held + b"\n")
 
 
+def restored(field: bytes) -> bytes:
+    """A cell as it was written, from a piece of a line of a `CsvFile`."""
+    return field.translate(_RESTORE)
+
+
 def as_csv(
     file: TextFile, head: Sequence[Numbered], is_header: Callable[[list[str]], bool]
 ) -> CsvFile | None:

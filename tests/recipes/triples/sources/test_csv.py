@@ -51,6 +51,17 @@ def test_ids_and_their_texts_may_all_be_csv(read):
     assert list(found.problems) == [3]
 
 
+@pytest.mark.parametrize("order", [1, -1])
+def test_an_id_in_csv_may_hold_quotes(read, order):
+    collection = [["id", "text"], *([f'{size}" vinyl', f"size {size}"] for size in range(20))]
+    found = read(
+        [[1, '7" vinyl', '12" vinyl']],
+        queries="1\twhich?\n",
+        collection=written(row[::order] for row in collection),
+    )
+    assert found.rows == [["which?", "size 7", "size 12"]]
+
+
 def test_csv_needs_its_header(source):
     with pytest.raises(SourceError, match="add a header"):
         source(written(ROWS[::2]))

@@ -8,15 +8,9 @@ from typing import Any, NamedTuple
 
 from shardprep.errors import BadInputError, SourceError
 from shardprep.media.tables.columns import show, show_all, spelling
+from shardprep.media.tables.csv_file import CsvFile, restored
 from shardprep.media.tables.json_rows import parse_json
-from shardprep.media.tables.tab_fields import (
-    CR,
-    LF,
-    QUOTE,
-    TAB,
-    header_names,
-    split_fields,
-)
+from shardprep.media.tables.tab_fields import CR, LF, QUOTE, TAB, header_names, split_fields
 from shardprep.media.tables.text_file import TextFile
 from shardprep.recipes.triples.sources.first_lines import (
     FirstLine,
@@ -82,6 +76,11 @@ class TsvLines:
             text = fields[self.title_at] + _JOINT + text
         quoted = not self.unquote and QUOTE in line and split_fields(line, True) != fields
         return fields[self.id_at].strip(), text, quoted
+
+
+class CsvLines(TsvLines):
+    def id_of(self, line: bytes) -> bytes | None:
+        return restored(super().id_of(line) or b"").strip() or None
 
 
 @dataclass(frozen=True)
@@ -157,13 +156,14 @@ def _examine_tsv(
     file: TextFile, lines: list[FirstLine], kind: str, unquote: bool
 ) -> tuple[TsvLines, int, list[str]]:
     refuse_other_delimiters(file.name, lines)
-    form = TsvLines(file, unquote, 0, 1, 2 if kind == "passage" else None)
+    form_class = CsvLines if isinstance(file, CsvFile) else TsvLines
+    form = form_class(file, unquote, 0, 1, 2 if kind == "passage" else None)
     for line in header_candidates(lines):
         names = header_names(line.text)
         key, text, title = _find(tuple(names), kind)
         if key is not None and text is not None:
             places = names.index(key), names.index(text), names.index(title) if title else None
-            return TsvLines(file, unquote, *places, line.text, len(names)), line.number, []
+            return form_class(file, unquote, *places, line.text, len(names)), line.number, []
         if key == names[0] and names[1:]:
             doubt = f'no column is named "text", so {show(names[1])} is read as the text'
             return form, line.number, [f"{file.name} line {line.number}: {doubt}."]
