@@ -54,6 +54,32 @@ def test_a_damaged_chunk_rejects_only_its_dataset(tmp_path):
     assert reader.read(path, "good").tolist() == [1]
 
 
+def test_a_virtual_dataset_is_never_filled_in_for_a_lost_source(tmp_path):
+    sources = {
+        "beside": ("part.h5", "x"),
+        "moved": ("/old/place/part.h5", "x"),
+        "percent": ("100%%.h5", "x"),
+        "own": (".", "x"),
+        "no file": ("gone.h5", "x"),
+        "no dataset": ("part.h5", "y"),
+        "not own": (".", "y"),
+    }
+    for name in ("part.h5", "100%.h5", "a.h5"):
+        with h5py.File(path := str(tmp_path / name), "w") as file:
+            file["x"] = [1, 2]
+    with h5py.File(path, "a") as file:
+        for key, source in sources.items():
+            layout = h5py.VirtualLayout((2,), "i8")
+            layout[:] = h5py.VirtualSource(*source, (2,))
+            file.create_virtual_dataset(key, layout)
+    reader = Hdf5Reader()
+    for key in list(sources)[:4]:
+        assert reader.read(path, key).tolist() == [1, 2]
+    for key in list(sources)[4:]:
+        with pytest.raises(BadInputError, match="which is missing"):
+            reader.read(path, key)
+
+
 def test_a_file_that_is_not_hdf5_is_told_from_one_that_cannot_be_opened(tmp_path):
     with pytest.raises(SourceError, match=r"a\.scp: it is not an HDF5 file"):
         list(list_hdf5(saved(tmp_path, b"a b\n", "a.scp")))

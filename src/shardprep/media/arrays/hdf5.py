@@ -38,11 +38,8 @@ class Hdf5Reader:
                 raise BadInputError(f"{key} is an HDF5 group or type, not a dataset")
             if item.shape is None:
                 raise BadInputError(f"the HDF5 dataset {key} has no value")
-            if copied and item.is_virtual and {s.file_name for s in item.virtual_sources()} - {"."}:
-                # HDF5 would not find them beside the copy, and give fill values in silence.
-                raise BadInputError(
-                    f"the HDF5 dataset {key} draws on other files, so all must lie on a disk"
-                )
+            if item.is_virtual:
+                _check_sources(key, item, copied)
             check_dtype(np.dtype("S") if h5py.check_string_dtype(item.dtype) else item.dtype.base)
             if item.nbytes > _ALWAYS_ALLOWED_BYTES and not item.is_virtual:
                 stored = min(item.id.get_storage_size(), item.file.id.get_filesize())
@@ -55,6 +52,34 @@ class Hdf5Reader:
 
     def close(self) -> None:
         self._files.close()
+
+
+def _check_sources(key: str, virtual: Any, copied: bool) -> None:
+    """Where HDF5 does not find a source of a virtual dataset, it gives fill values in silence."""
+    sources = sorted({(each.file_name, each.dset_name) for each in virtual.virtual_sources()})
+    if copied and any(name != "." for name, _ in sources):
+        raise BadInputError(
+            f"the HDF5 dataset {key} draws on other files, so all must lie on a disk"
+        )
+    for name, dataset in sources:
+        if _is_lost(virtual.file.filename, name, dataset):
+            raise BadInputError(
+                f"the HDF5 dataset {key} draws on {dataset} in "
+                f"{'its own file' if name == '.' else name}, which is missing"
+            )
+
+
+def _is_lost(path: str, name: str, dataset: str) -> bool:
+    if "%" in name + dataset or os.environ.get("HDF5_VDS_PREFIX"):
+        return False  # Patterns and search paths are left to the library.
+    relative = os.path.basename(name) if os.path.isabs(name) else name
+    folders = os.path.dirname(path), "", os.path.dirname(os.path.realpath(path))
+    places = [path] if name == "." else [name, *(os.path.join(at, relative) for at in folders)]
+    for place in filter(os.path.isfile, places):
+        with open_hdf5(place) as file:
+            if dataset in file:
+                return False
+    return True
 
 
 def open_hdf5(path: str) -> Any:
