@@ -114,9 +114,10 @@ def test_an_unusable_folder_is_explained(files, message, tmp_path):
         load_tokenizer(write(tmp_path, files))
 
 
-def test_a_missing_path_is_not_taken_for_a_hub_name(tmp_path):
+@pytest.mark.parametrize("name", ["./absent", "~no-such-user/bert", "./" + "long" * 100])
+def test_a_missing_path_is_not_taken_for_a_hub_name(name):
     with pytest.raises(SourceError, match="no such file or folder"):
-        load_tokenizer(str(tmp_path / "absent"))
+        load_tokenizer(name)
 
 
 def test_offline_the_hub_cache_serves_and_neither_torch_nor_transformers_loads(spec_of):

@@ -1,6 +1,7 @@
 """The files of a tokenizer, in a folder or on the Hugging Face Hub."""
 
 import json
+import os
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +16,10 @@ CURE = (
 class TokenizerFiles:
     def __init__(self, name: str) -> None:
         self.name = name
-        path = Path(name).expanduser()
-        self._file = path if path.is_file() else None
-        self._folder = path.parent if self._file else path if path.is_dir() else None
+        # Path's own methods raise for an unknown ~user and for a name that is too long.
+        path = Path(os.path.expanduser(name))
+        self._file = path if os.path.isfile(path) else None
+        self._folder = path.parent if self._file else path if os.path.isdir(path) else None
         self.on_hub = self._folder is None
         looks_like_path = name.startswith((".", "/", "~")) or name.endswith((".json", ".txt"))
         if not name or (self.on_hub and (looks_like_path or name.count("/") > 1)):
