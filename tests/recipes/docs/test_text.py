@@ -69,6 +69,12 @@ def test_a_text_that_is_the_answer_is_not_also_the_prompt(tmp_path):
     assert spelled(dataset[0]["input_ids"]) == "<image> five </s>"
 
 
+def test_an_empty_answer_option_is_no_answer(tmp_path):
+    source = write_manifest(tmp_path, [{"text": "<image> page five"}])
+    [batch] = shardprep.loader(run(tmp_path, source, answer="")[0])
+    assert spelled(batch["labels"][0]) == "_ page five"
+
+
 @pytest.mark.parametrize("answer", [None, "reply"])
 def test_samples_with_nothing_to_learn_are_warned_of(tmp_path, answer):
     rows = [{"reply": "five"}, {"text": "<image> read", "reply": ""}]

@@ -15,7 +15,7 @@ def payload_of(recipe: Docs, row: dict[str, Any]) -> dict[str, Any]:
         "text": text,
         "labels": row.get("labels", {}),
         "metadata": row.get("metadata", {}),
-        "answer": recipe.answer and _answer(recipe, row),
+        "answer": _answer(recipe.answer, row) if recipe.answer else None,
     }
 
 
@@ -25,13 +25,12 @@ def answer_column(recipe: Docs, row: dict[str, Any]) -> str | None:
     )
 
 
-def _answer(recipe: Docs, row: dict[str, Any]) -> str:
-    assert recipe.answer
+def _answer(name: str, row: dict[str, Any]) -> str:
     value: Any = row
-    for key in [recipe.answer] if recipe.answer in row else recipe.answer.split("."):
+    for key in [name] if name in row else name.split("."):
         value = value.get(key) if isinstance(value, dict) else None
     if value is None:
-        raise BadInputError(f"it has no {recipe.answer}, which --answer names")
+        raise BadInputError(f"it has no {name}, which --answer names")
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
