@@ -10,6 +10,7 @@ from tokenizers import Tokenizer
 
 from shardprep import kernels
 from shardprep.errors import OptionError
+from shardprep.media.padding import token_dtype
 from shardprep.media.text.cache import IdCache
 from shardprep.media.text.ragged import Counts, Ids, Texts, Tokenize, gather_ragged
 from shardprep.media.text.spec import TokenizerSpec
@@ -30,7 +31,7 @@ class TextEncoder:
         if cache_bytes < 0:
             raise OptionError(f"The cache cannot hold {cache_bytes} bytes. Pass 0 or more.")
         tokenizer = spec.build()
-        self.dtype = np.dtype(np.uint16 if spec.vocab_size <= 1 << 16 else np.uint32)
+        self.dtype = token_dtype(spec.vocab_size)
         self.by_word = splits_at_spaces(tokenizer)
         tokenize: Tokenize = partial(_tokenize_texts, tokenizer, self.dtype)
         word_bytes = 0

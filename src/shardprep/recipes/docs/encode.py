@@ -17,7 +17,7 @@ from shardprep.media.tables.double_encoding import count_doubly_encoded
 from shardprep.recipes.docs.prompts import Prompter
 from shardprep.recipes.docs.recipe import IMAGE_TOKEN, Docs
 from shardprep.recipes.docs.rows import payload_of, row_of
-from shardprep.recipes.docs.scan import Scanned, page_key
+from shardprep.recipes.docs.scan import Scanned, page_key, page_name
 from shardprep.recipes.docs.tiles import Pixels, cut_tiles
 
 
@@ -80,7 +80,6 @@ class DocsEncoder:
         if uses < 2:
             return decode()[0]
         try:
-            name = json.dumps([item.files[0].path, item.payload["page"]])
-            return Spool(self._scratch).use(name, decode, uses)[0]
+            return Spool(self._scratch).use(page_name(item), decode, uses)[0]
         except OSError as error:
             raise explain_fault(self._scratch, error) from error

@@ -36,8 +36,12 @@ class Scanned(NamedTuple):
     """A `page_key` for each input, by which workers know the pages that rows share."""
 
 
+def page_name(item: Input) -> str:
+    return json.dumps([item.files[0].path, item.payload["page"]])
+
+
 def page_key(item: Input) -> int:
-    return xxh3_64_intdigest(json.dumps([item.files[0].path, item.payload["page"]]).encode())
+    return xxh3_64_intdigest(page_name(item).encode())
 
 
 def scan(recipe: Docs, source: str, survey: Survey) -> Iterator[Input]:
@@ -52,16 +56,15 @@ def _scan(recipe: Docs, source: str, survey: Survey, in_pdf: Guarded[int]) -> It
     survey.for_workers = scanned = Scanned(tokenizer, array("Q"))
     images = image_source(source, recipe.data_root)
     pages_in = functools.lru_cache(1024)(functools.partial(_count_pages, in_pdf, images.root))
-    unused: set[str] = set()
+    warned_of: set[str] = set()
     for item, count in _rows(recipe, images, survey, in_pdf):
         try:
             if item.problem:
                 raise BadInputError(item.problem)
             row = item.payload or {}
-            for column in sorted(
-                row.keys() - {*_KNOWN_COLUMNS, answer_column(recipe, row)} - unused
-            ):
-                unused.add(column)
+            kept = {*_KNOWN_COLUMNS, answer_column(recipe, row)}
+            for column in sorted(row.keys() - kept - warned_of):
+                warned_of.add(column)
                 survey.warnings.append(f"the column {column!r} is not kept; put it in metadata.")
             usable = item._replace(payload=_payload(recipe, row))
             with naming_the_file(item):

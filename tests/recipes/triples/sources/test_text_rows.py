@@ -135,7 +135,6 @@ def test_a_fault_in_the_whole_file_is_refused_with_its_place(source, content, me
     ("options", "message"),
     [
         ({"queries": "1\tq\n"}, "--queries needs --collection"),
-        ({"nway": 1}, "--nway 1"),
         ({"columns": ["a", "b"]}, "three or more"),
         ({"columns": ["a", "b", "c"]}, "needs a header"),
         ({"encoding": "klingon"}, "--encoding"),

@@ -1,6 +1,5 @@
 """Deciding how a source is read, and refusing it early if it cannot be."""
 
-import os
 import re
 from collections.abc import Sequence
 from functools import partial
@@ -46,9 +45,8 @@ def examine(
     A fault in a whole file is a `SourceError` or an `OptionError`. So is having no good row
     among the first thousand.
     """
-    _check_options(queries, collection, columns, nway)
-    path = os.fspath(path)
-    files = [stamp_table(os.fspath(file)).path for file in (path, queries, collection) if file]
+    _check_options(queries, collection, columns)
+    files = [stamp_table(file).path for file in (path, queries, collection) if file]
     request = Request(path, tuple(columns) if columns else None, nway, unquote, bool(queries))
     file = None
     if is_parquet(path):
@@ -66,8 +64,8 @@ def examine(
     indexes = None
     if queries and collection:
         indexes = (
-            IdIndex(TextFile(os.fspath(queries), encoding, limits), "query", unquote, scratch),
-            IdIndex(TextFile(os.fspath(collection), encoding, limits), "passage", unquote, scratch),
+            IdIndex(TextFile(queries, encoding, limits), "query", unquote, scratch),
+            IdIndex(TextFile(collection, encoding, limits), "passage", unquote, scratch),
         )
         warnings += indexes[0].warnings + indexes[1].warnings
     else:
@@ -96,15 +94,11 @@ def examine(
 
 
 def _check_options(
-    queries: str | None, collection: str | None, columns: Sequence[str] | None, nway: int | None
+    queries: str | None, collection: str | None, columns: Sequence[str] | None
 ) -> None:
     if bool(queries) != bool(collection):
         given, missing = ("queries", "collection") if queries else ("collection", "queries")
         raise OptionError(f"--{given} needs --{missing} too. Pass both for id rows, or neither.")
-    if nway is not None and nway < 2:
-        raise OptionError(
-            f"--nway {nway} leaves no room for a positive and a negative. Use 2 or more."
-        )
     if columns and (len(columns) < 3 or len(set(columns)) < len(columns)):
         raise OptionError(
             f"--columns {','.join(columns)} needs three or more different names. "
