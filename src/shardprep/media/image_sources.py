@@ -24,7 +24,7 @@ from shardprep.storage import (
     stat_source,
 )
 
-REQUESTS_OF_AN_ARCHIVE = 4  # It takes the room of so many, for what it reads ahead.
+REQUESTS_OF_AN_ARCHIVE = 4  # An archive counts as several requests, as it reads far ahead.
 _MOST_WARNINGS = 3
 
 

@@ -12,7 +12,10 @@ Read = Callable[[int | None], bytes]
 """Gives so many of a file's first bytes, or all of them."""
 
 PLACE = "image_path"
-"""The payload's key for how to reach files that a path does not. No row has it left to clash."""
+"""The payload's key for where files lie that a path alone does not reach, as in an archive.
+
+The scan takes this column out of every row, so no column of the user's can clash with it.
+"""
 
 
 @dataclass(frozen=True)

@@ -84,9 +84,8 @@ def _stored(archive: Archive, path: str, file: BinaryIO, read: ReadRange) -> Ite
     head = read(0, 512)
     if not head:
         raise BadInputError("the file is empty")
-    if reason := why_compressed(
-        archive.stamp.path or (archive.name if is_url(path) else path), head
-    ):
+    shown = archive.stamp.path or (archive.name if is_url(path) else path)
+    if reason := why_compressed(shown, head):
         raise BadInputError(reason)
     named_zip = not EXTENSION.search(archive.name)  # A zip may start with anything.
     if head[257:262] != b"ustar" and (head.startswith(_ZIP_STARTS) or named_zip):

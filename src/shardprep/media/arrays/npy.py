@@ -48,10 +48,8 @@ def _parse_header(header: io.BytesIO) -> tuple[tuple[int, ...], bool, np.dtype]:
         with warnings.catch_warnings(action="ignore"):  # Files from Python 2 draw a remark.
             major, _ = npy_format.read_magic(header)
             # Version 3 differs from 2 only in the names of fields, which are refused anyway.
-            parse = {1: npy_format.read_array_header_1_0}.get(
-                major, npy_format.read_array_header_2_0
-            )
-            shape, fortran_order, dtype = parse(header)
+            first, later = npy_format.read_array_header_1_0, npy_format.read_array_header_2_0
+            shape, fortran_order, dtype = first(header) if major == 1 else later(header)
     except Exception:  # The header is Python source, so its parser fails in many ways.
         raise BadInputError("the npy header is damaged") from None
     if min(shape, default=0) < 0:

@@ -67,20 +67,18 @@ def _without_headers(
 ) -> Iterator[Cells]:
     key_name = header.written[header.key]
     for row in rows:
-        if key_name not in row.cells or not _repeats_header(
-            f"{path} line {row.line}", row.cells, header, columns
-        ):
+        if not (key_name in row.cells and _repeats_header(path, row, header, columns)):
             yield row
 
 
-def _repeats_header(place: str, cells: list[str], header: Header, columns: Columns) -> bool:
+def _repeats_header(path: str | Path, row: Cells, header: Header, columns: Columns) -> bool:
     """Joined files have a header each. Past one that differs, every value would be misfiled."""
-    names = list(map(columns.name_for, cells))
+    names = list(map(columns.name_for, row.cells))
     if names == header.names:
         return True
     if names.index(columns.required[0]) == header.key or set(names) >= set(header.names):
         raise SourceError(
-            f"{place}: a second header ({show_all(cells)}) differs from the one on line "
-            f"{header.line}. Give both tables the same columns in the same order."
+            f"{path} line {row.line}: a second header ({show_all(row.cells)}) differs from the "
+            f"one on line {header.line}. Give both tables the same columns in the same order."
         )
     return False

@@ -53,6 +53,6 @@ def _parse_text(text: str, decimal_mark: str) -> float:
         raise ValueError("is not a number")
     with_point = text.replace(",", ".")
     if (doubt := _MAYBE_THOUSANDS.fullmatch(text)) and doubt[1] != decimal_mark:
-        whole, fraction = text.replace(doubt[1], ""), text + "0"
+        whole, fraction = text.replace(doubt[1], ""), text + "0"  # Four decimals leave no doubt.
         raise ValueError(f"could mean {with_point} or {whole}; write {fraction} or {whole}")
     return float(with_point)

@@ -133,5 +133,5 @@ def _needs_transcoding(path: str, encoding: str | None) -> bool:
     if codec_of(path, start, encoding) != "utf-8":
         return True
     if b"\n" not in start:
-        start += b"".join(islice(chunks, LONGEST_WAIT_FOR_LF >> 16))
+        start += b"".join(islice(chunks, LONGEST_WAIT_FOR_LF // CHUNK_BYTES))
     return b"\r" in start and b"\n" not in start

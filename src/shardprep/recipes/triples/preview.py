@@ -13,7 +13,7 @@ def preview(recipe: Triples, facts: Facts, sample: StoredSample) -> Iterator[Pan
     block, slot = sample.members, sample.slot
     start, lengths = int(block["lengths"][:slot].sum()), block["lengths"][slot].tolist()
     negatives = [f"negative {number + 1}" for number in range(facts["nway"] - 1)]
-    names = ["query", "positive", *(negatives if negatives[1:] else ["negative"])]
+    names = ["query", "positive", *(negatives if len(negatives) > 1 else ["negative"])]
     special = {facts[f"{role}_id"] for role in ("query_marker", "doc_marker", "query_filler")}
     for name, length, lost in zip(names, lengths, sample.columns["truncated"], strict=True):
         ids, start = block["tokens"][start : start + length], start + length

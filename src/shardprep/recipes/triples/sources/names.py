@@ -31,7 +31,7 @@ class Roles(NamedTuple):
     query: str
     positive: str | None  # None if the one column in `others` lists the positive too.
     others: tuple[str, ...]
-    scores: tuple[str, ...]  # None, one for all passages, or the positives' and the negatives'.
+    scores: tuple[str, ...]  # No column, one for all, or the positives' and the negatives'.
     are_ids: bool = False
 
     @property
