@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from shardprep.errors import OptionError
+from shardprep.errors import BadInputError, OptionError
 from shardprep.interface import Sample
 from shardprep.media.audio import Audio, read_audio, resample, to_mono
 from shardprep.media.files import explain_fault
@@ -17,6 +17,7 @@ from shardprep.recipes.speech import values
 from shardprep.recipes.speech.encode import tokenizer_of
 from shardprep.recipes.speech.finishing import Finisher
 from shardprep.recipes.speech.recipe import Speech
+from shardprep.storage import redact
 
 _ONE_AT_A_TIME = threading.Lock()  # Servers call from many threads, and a tokenizer has state.
 
@@ -34,16 +35,42 @@ def sample_of(recipe: Speech, utterance_id: str, fields: Mapping[str, Any]) -> S
 
 
 def _loaded(recipe: Speech, name: str, value: Any) -> Any:
-    if isinstance(value, os.PathLike):
-        try:
-            audio = read_audio(os.fspath(value), limits=Limits.of(recipe))
-        except OSError as error:
-            raise explain_fault(os.fspath(value), error) from error
+    rate = recipe.dataset_rates.get(name)
+    if isinstance(value, os.PathLike) or (rate and isinstance(value, str)):
+        audio = _from_file(os.fspath(value), Limits.of(recipe))
     elif isinstance(value, tuple) and len(value) == 2 and np.ndim(value[0]):
-        audio = Audio(np.ascontiguousarray(value[0]), int(value[1]))
-        if not values.holds_floats(audio.samples.dtype):
-            raise OptionError(f"{name} must hold floats or int16, not {audio.samples.dtype}.")
+        audio = _from_samples(name, value[0], int(value[1]))
+    elif rate:
+        audio = _from_samples(name, values.as_value(name, value), rate)
     else:
         return values.as_value(name, value)
+    if rate and audio.rate != rate and not recipe.resample:
+        raise OptionError(
+            f"{name} is {audio.rate} Hz, but the dataset's is {rate} Hz.\n"
+            f"Resample it first, or use dataclasses.replace(dataset.recipe, resample={rate})."
+        )
     audio = to_mono(audio) if recipe.mono else audio
     return resample(audio, recipe.resample) if recipe.resample else audio
+
+
+def _from_file(path: str, limits: Limits) -> Audio:
+    try:
+        return read_audio(path, limits=limits)
+    except BadInputError as error:
+        raise BadInputError(f"{redact(path)}: {error}") from None
+    except OSError as error:
+        raise explain_fault(path, error) from error
+
+
+def _from_samples(name: str, given: Any, rate: int) -> Audio:
+    samples = np.asarray(given)
+    if not values.holds_floats(samples.dtype):
+        raise OptionError(f"{name} must hold floats or int16, not {samples.dtype}.")
+    if samples.ndim > 2 or (samples.ndim == 2 and not 0 < samples.shape[1] <= len(samples)):
+        raise OptionError(
+            f"{name} has the shape {samples.shape}, but audio is (frames,) or (frames, channels).\n"
+            "Give one utterance with its channels last, as samples.T does."
+        )
+    if samples.shape[1:] == (1,):
+        samples = samples[:, 0]  # As a file of one channel is read.
+    return Audio(np.ascontiguousarray(samples), rate)

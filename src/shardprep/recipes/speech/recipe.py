@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, ClassVar, Self
 
@@ -58,6 +58,10 @@ class Speech(TokenizerRecipe):
     allow_commands: bool = field(default=False, metadata=LOCATION)
     command_timeout: float = 600.0
     max_open_files: int = field(default=64, metadata=LOCATION)
+    dataset_rates: Mapping[str, int] = field(
+        default_factory=dict, metadata=LOCATION, repr=False, compare=False
+    )
+    """The rate of each audio field of the dataset that this recipe came from, for inference."""
 
     def __post_init__(self) -> None:
         settle_limits(self)
@@ -91,7 +95,8 @@ class Speech(TokenizerRecipe):
     def restore(cls, options: Mapping[str, Any], facts: Facts) -> Self:
         given = dict(options)
         given["preprocess_function"] = given.pop("preprocess")
-        return super().restore(given, facts)
+        rates = dict(facts.get("sample_rates", {}))
+        return replace(super().restore(given, facts), dataset_rates=rates)
 
     def scan(self, source: str, survey: Survey) -> Iterator[Input]:
         from shardprep.recipes.speech.scan import scan
@@ -131,6 +136,8 @@ class Speech(TokenizerRecipe):
         """One utterance as a dataset with these options would give it, for inference.
 
         Give audio as `(samples, rate)` or a `pathlib.Path`, and other fields as arrays or strings.
+        A dataset's recipe knows its audio fields. There a string is a path too, bare samples are
+        taken to have the dataset's rate, and another rate is refused unless `resample` is set.
         If the options name a `--preprocess` function, this imports and runs it.
         """
         from shardprep.recipes.speech.inference import sample_of
