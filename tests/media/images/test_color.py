@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from shardprep import BadInputError
 from shardprep.media.images import ImageReader
 from tests.media.images.drawings import by_pillow, distance, encoded, noise, opened, png
 
@@ -95,3 +96,26 @@ def test_opaque_modes_convert_as_in_pillow(mode):
     assert distance(picture.pixels(), np.asarray(image.convert("RGB"))) == 0
     smaller = image.convert("RGB").resize((7, 5), Image.Resampling.BILINEAR)
     assert distance(picture.resized(7, 5), np.asarray(smaller)) <= 2
+
+
+def float_tiff(levels):
+    return encoded(Image.fromarray(np.array([levels], np.float32)), "TIFF")
+
+
+@pytest.mark.parametrize(
+    "levels", [[0, 0.5, 1], [0, 1], [-1, 1.1], [np.nan, 0.5, np.inf], [0, 30000, 65535]]
+)
+def test_floats_on_another_scale_are_rejected_with_the_cure(levels):
+    data = float_tiff(levels)
+    with pytest.raises(BadInputError, match="scale them to 0 to 255"):
+        ImageReader().open(data).pixels()
+    with pytest.raises(BadInputError, match="scale them to 0 to 255"):
+        ImageReader().adopt(opened(data))
+
+
+@pytest.mark.parametrize(
+    "levels", [[0, 0], [-3, 0.5, 260], [0, 9, np.nan], [7, 90, 1e6], [0, 65535, 65535]]
+)
+def test_floats_that_are_levels_are_read_as_in_pillow(levels):
+    data = float_tiff(levels)
+    assert distance(ImageReader().open(data).pixels(), by_pillow(data)) == 0

@@ -3,11 +3,15 @@
 import numpy as np
 from PIL import Image
 
+from shardprep.errors import BadInputError
+
 Color = tuple[int, int, int]
 
 
 def flattened(image: Image.Image, background: Color | None, scale_16bit: bool) -> Image.Image:
     """An L or RGB version of a loaded image, which is `image` itself if it is one already."""
+    if image.mode == "F":
+        _check_levels(image)
     alpha = None
     if background is not None and image.mode not in ("P", "PA"):
         alpha = _alpha_from_key(image)
@@ -32,6 +36,24 @@ def _composited(image: Image.Image, alpha: Image.Image, background: Color) -> Im
     canvas = Image.new("RGB", image.size, background)
     canvas.paste(image, mask=alpha)
     return canvas
+
+
+def _check_levels(floats: Image.Image) -> None:
+    """Floats name no scale. Pillow takes them for levels, so other scales come out blank."""
+    levels = np.asarray(floats)
+    levels = levels[np.isfinite(levels)]
+    # Both bounds are twice the scale's top, as filters overshoot it.
+    beyond = levels[levels > 2 * 255]
+    if levels.any() and levels.max() < 2:
+        result = "black"
+    elif 2 * beyond.size > levels.size and beyond.min() < beyond.max():
+        result = "mostly white"
+    else:
+        return
+    raise BadInputError(
+        f"its pixels are floats from {levels.min():g} to {levels.max():g}, which would be "
+        f"{result}; scale them to 0 to 255, or save the image with 8 or 16 bits"
+    )
 
 
 def _is_16bit(image: Image.Image) -> bool:
