@@ -1,3 +1,6 @@
+import shutil
+from pathlib import Path
+
 import lightning
 import numpy as np
 import pytest
@@ -34,6 +37,20 @@ def test_a_flat_folder_and_one_image_give_the_input_alone(root):
     dataset, _ = run(root / "input", "../flat", whole_frames=True)
     expected = dataset.recipe.preprocess(root / "input/1.png")
     assert_same(dataset[1], {**expected, "frame": "1.png", "position": (0, 0), "__id__": "1.png"})
+
+
+@pytest.mark.parametrize("packed", [False, True])
+def test_a_mistyped_folder_is_an_error_and_does_not_take_every_folder(tmp_path, packed):
+    source = write_frames(tmp_path / "frames", [(20, 20)], ("rgb", "depth"))
+    if packed:
+        source = Path(shutil.make_archive(source, "zip", tmp_path, "frames"))
+    with pytest.raises(shardprep.SourceError, match="no rbg/; it has depth/, rgb/"):
+        run(source, whole_frames=True, input_folder="rbg")
+
+
+def test_a_flat_folder_may_share_the_options_of_one_with_folders(root):
+    dataset, _ = run(root / "input", "../shared", whole_frames=True, input_folder="rgb")
+    assert list(dataset.ids()) == ["0.png", "1.png"]
 
 
 def test_an_image_is_clamped_and_rounded_and_a_wrong_one_refused(tmp_path):

@@ -62,7 +62,7 @@ def _in_archive(recipe: Patches, path: str, archive: Archive, search: Search) ->
     whole = InArchive(path, archive, search)
     if not _has_a_named_folder(recipe, whole) and len(tops := whole.subfolders()) == 1:
         inner = InArchive(path, archive, search, tops[0] + "/")
-        if _has_a_named_folder(recipe, inner) or not recipe.whole_frames:
+        if _has_a_named_folder(recipe, inner) or not _may_be_flat(recipe, inner):
             return inner
     return whole
 
@@ -80,11 +80,17 @@ def _has_a_named_folder(recipe: Patches, holder: Holder) -> bool:
     return any(map(holder.has_folder, _named(recipe).values()))
 
 
+def _may_be_flat(recipe: Patches, holder: Holder) -> bool:
+    """Whether all its images may be the input. Not if a name could be a slip for a folder's."""
+    renamed = any(name != field for field, name in _named(recipe).items())
+    return recipe.whole_frames and not (renamed and holder.subfolders())
+
+
 def find_folders(recipe: Patches, holder: Holder) -> dict[str, str]:
     """Each field's folder."""
     named = _named(recipe)
     found = {field: name for field, name in named.items() if holder.has_folder(name)}
-    if recipe.whole_frames and not found and not recipe.extra:
+    if not found and not recipe.extra and _may_be_flat(recipe, holder):
         return {"input": ""}
     optional = ["mask", "target"] if recipe.whole_frames else ["mask"]
     present = [name + "/" for name in holder.subfolders()]
