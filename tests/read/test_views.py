@@ -122,3 +122,14 @@ def test_skipping_borrows_only_from_the_damaged_source(out, copy):
     with pytest.warns(UserWarning, match="is missing"):
         drawn = flat(shardprep.loader(mix, 4, drop_last=True, with_ids=True, on_error="skip"))
     assert {each[0] for each in drawn} == {"0"}
+
+
+@pytest.mark.parametrize(("one", "other"), [("metadata", ["metadata"]), (None, ()), ([], ())])
+def test_a_mix_takes_any_spelling_of_the_same_extras(out, one, other):
+    both = shardprep.mix([shardprep.open(out, extras=one), shardprep.open(out, extras=other)])
+    assert ("metadata" in next(iter(shardprep.loader(both, 4)))) == bool(one)
+
+
+def test_a_mix_refuses_other_extras(out):
+    with pytest.raises(shardprep.OptionError, match="extras is"):
+        shardprep.mix([shardprep.open(out, extras="metadata"), shardprep.open(out)])

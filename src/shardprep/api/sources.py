@@ -19,8 +19,11 @@ Source = Location | Iterable[Mapping[str, Any]] | None
 
 @contextmanager
 def located(recipe: Recipe, source: Source) -> Iterator[tuple[Recipe, str]]:
-    if source is None and not recipe.needs_source:
+    empty = isinstance(source, str) and not source
+    if (source is None or empty) and not recipe.needs_source:
         yield recipe, ""
+    elif empty:
+        raise SourceError(f"the source's name is empty.\nGive prep {recipe.name} a path.")
     elif isinstance(source, str | os.PathLike):
         yield recipe, _existing(recipe, local_path(os.path.expanduser(source)))
     elif isinstance(source, Iterable) and hasattr(recipe, "data_root"):

@@ -33,9 +33,15 @@ def one_of(name: str, value: object, choices: Sequence[object]) -> None:
         raise OptionError(f"{name} must be one of {', '.join(map(str, choices))}, not {value!r}.")
 
 
-def some_of(name: str, values: str | Iterable[str], choices: Sequence[str]) -> list[str]:
-    """One name or several as a list, if each is among the choices."""
-    chosen = [values] if isinstance(values, str) else list(values)
+def as_names(values: str | Iterable[str] | None) -> list[str]:
+    if values is None:
+        return []
+    return [values] if isinstance(values, str) else list(values)
+
+
+def some_of(name: str, values: str | Iterable[str] | None, choices: Sequence[str]) -> list[str]:
+    """No name, one or several as a list, if each is among the choices."""
+    chosen = as_names(values)
     for value in chosen:
         one_of(f"each of {name}", value, choices)
     return chosen

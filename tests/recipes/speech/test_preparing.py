@@ -40,6 +40,15 @@ def test_a_copy_of_a_folder_gives_the_same_dataset(folder, tmp_path):
     assert contents(tmp_path / "out") == contents(tmp_path / "elsewhere/out")
 
 
+@pytest.mark.parametrize("source", [None, ""])
+def test_tables_alone_need_no_source(folder, tmp_path, source):
+    data = [(folder / "wav.scp", "speech", "sound")]
+    shardprep.prepare("speech", source, tmp_path / "out", data=data, workers=1)
+    assert len(shardprep.open(tmp_path / "out")) == 4
+    with pytest.raises(shardprep.OptionError, match="give a Kaldi folder"):
+        shardprep.prepare("speech", source, tmp_path / "nothing", workers=1)
+
+
 def test_the_users_function_runs_before_the_tokenizer_and_may_change_the_fields(folder):
     (folder / "rttm").write_text(
         "".join(f"SPEAKER utt0{n} 1 0.01 0.02 <NA> <NA> a <NA> <NA>\n" for n in range(4))
@@ -123,3 +132,10 @@ def test_a_real_kaldi_folder_gives_soundfiles_samples(external, tmp_path):
     for (name, path), sample in zip(entries, shardprep.open(tmp_path), strict=True):
         assert sample["__id__"] == name
         assert_same(sample["speech"], soundfile.read(folder / path, dtype="float32")[0])
+
+
+def test_a_mix_takes_any_spelling_of_the_same_options(folder, tmp_path):
+    run(folder)
+    one = shardprep.open(tmp_path / "out", not_sequence="speech")
+    other = shardprep.open(tmp_path / "out", not_sequence=["speech"], float_dtype=np.float32)
+    assert len(shardprep.mix([one, other])) == 8
