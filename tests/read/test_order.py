@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from shardprep.interface.hashing import derive_key
 from shardprep.read.order import EpochOrder, Leg
 from shardprep.read.permutation import permute
-from shardprep.read.sequences import Sequence, UniformShuffle
+from shardprep.read.sequences import EpochSequence, UniformShuffle
 from shardprep.read.shares import Batching
 from shardprep.read.shuffle import Shuffle, run_length, window_length
 
@@ -22,7 +22,7 @@ runs = st.integers(0, 30)  # 0 stands for the full shuffle.
 def order_of(samples, earlier, batching, key, run):
     def arrange(starts):
         if key is None:
-            return Sequence(run)
+            return EpochSequence(run)
         return (
             Shuffle(run, starts, key, window_length(run)) if run else UniformShuffle(samples, key)
         )

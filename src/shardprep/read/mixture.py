@@ -10,18 +10,18 @@ import numpy as np
 
 from shardprep.interface.hashing import derive_key
 from shardprep.read.permutation import Positions, scaled
-from shardprep.read.sequences import Sequence
+from shardprep.read.sequences import EpochSequence
 from shardprep.read.shares import share_starts
 
 
 class Stream(NamedTuple):
     samples: int
     weight: Fraction
-    arrange: Callable[[int, Positions], Sequence]
+    arrange: Callable[[int, Positions], EpochSequence]
     """From the number of a pass and the ranks' shares of it, that pass's sequence."""
 
 
-class Mixture(Sequence):
+class Mixture(EpochSequence):
     """Samples are numbered through the sources end to end.
 
     Which samples an epoch draws ignores the ranks, so resizing a job loses and repeats none.
@@ -97,7 +97,7 @@ class _Draws:
 
 def _part_of_pass(
     stream: Stream, first: int, stop: int, world_size: int, number: int
-) -> tuple[Positions, Sequence]:
+) -> tuple[Positions, EpochSequence]:
     begin = max(0, first - number * stream.samples)
     end = min(stream.samples, stop - number * stream.samples)
     starts = begin + share_starts(end - begin, world_size)

@@ -13,7 +13,7 @@ _SHORTEST_ORDERED_STRETCH = 1024
 _SAMPLES_IN_A_UNIFORM_STRETCH = 256  # Each can bring a whole block with it.
 
 
-class Sequence:
+class EpochSequence:
     """Input order, for samples whose runs hold `run` of them."""
 
     dealt = True
@@ -32,11 +32,11 @@ class Sequence:
         return places
 
 
-Arrange = Callable[[Positions], Sequence]
+Arrange = Callable[[Positions], EpochSequence]
 """Makes a sequence, given where each rank's share of it starts and then its length."""
 
 
-class UniformShuffle(Sequence):
+class UniformShuffle(EpochSequence):
     """One permutation of all samples, with no regard for where they lie."""
 
     dealt = False

@@ -9,7 +9,7 @@ import numpy as np
 
 from shardprep.interface.hashing import derive_key
 from shardprep.read.permutation import Positions, permute, shuffled_range
-from shardprep.read.sequences import Sequence
+from shardprep.read.sequences import EpochSequence
 
 WINDOW_RUNS = 128
 _RUN_BYTES = 1 << 20
@@ -39,7 +39,7 @@ class Window(NamedTuple):
     """In the order of delivery."""
 
 
-class Shuffle(Sequence):
+class Shuffle(EpochSequence):
     """One epoch's sequence of all samples. No window crosses from one rank's share to the next."""
 
     dealt = False

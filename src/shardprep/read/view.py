@@ -14,7 +14,7 @@ from shardprep.read.dataset import Dataset
 from shardprep.read.joined import JoinedCatalog
 from shardprep.read.mixture import Mixture, Stream
 from shardprep.read.permutation import Positions
-from shardprep.read.sequences import Sequence, UniformShuffle
+from shardprep.read.sequences import EpochSequence, UniformShuffle
 from shardprep.read.shares import share_starts
 from shardprep.read.shuffle import Shuffle, run_length, window_length
 from shardprep.read.state import Shuffling, State
@@ -51,7 +51,7 @@ class View:
         """Whether every epoch holds each sample once."""
         return state.samples_per_epoch == len(self)
 
-    def sequence(self, state: State, starts: Positions) -> Sequence:
+    def sequence(self, state: State, starts: Positions) -> EpochSequence:
         if not self.is_whole(state):
             # Not shared out first, or a short epoch would come from one rank's share.
             starts = share_starts(len(self), 1)
@@ -114,8 +114,8 @@ class Mix(View):
     def is_whole(self, state: State) -> bool:
         return False
 
-    def sequence(self, state: State, starts: Positions) -> Sequence:
-        def arrange(source: int, number: int, shares: Positions) -> Sequence:
+    def sequence(self, state: State, starts: Positions) -> EpochSequence:
+        def arrange(source: int, number: int, shares: Positions) -> EpochSequence:
             key = derive_key(state.seed, "source", source, number)
             return _arrange(self.datasets[source], state.shuffle, key, shares, self.weights[source])
 
@@ -149,14 +149,14 @@ def _arrange(
     key: int,
     starts: Positions,
     weight: Fraction = Fraction(1),
-) -> Sequence:
+) -> EpochSequence:
     if shuffle == "full":
         return UniformShuffle(len(dataset), key)
     manifest = dataset.manifest
     run = run_length(manifest.samples, manifest.records, manifest.bytes)
     run = max(1, round(run * len(dataset) / manifest.samples))  # A split's runs span as many bytes.
     if not shuffle:
-        return Sequence(run)
+        return EpochSequence(run)
     # The windows of a mix's sources add up to one, so that it holds no more than a dataset does.
     return Shuffle(run, starts, key, max(4 * run, math.ceil(weight * window_length(run))))
 

@@ -10,7 +10,7 @@ from shardprep.media.folders import walk
 from shardprep.media.remote.prefetcher import Fetch, Prefetcher
 from shardprep.media.remote.secrets import hide_secrets
 from shardprep.media.tables.lines import read_lines
-from shardprep.recipes.speech.sources.fields import Field, as_root
+from shardprep.recipes.speech.sources.fields import FieldSource, as_root
 from shardprep.recipes.speech.sources.options import SourceOptions
 from shardprep.recipes.speech.sources.tables import Database, Row, Table, read_rows
 from shardprep.storage.sources import join_source
@@ -22,7 +22,7 @@ _CHAPTER_SUFFIX = ".trans.txt"  # LibriSpeech has one such table for each folder
 
 def list_audio_folder(
     folder: str, options: SourceOptions, database: Database, survey: Survey
-) -> list[tuple[Field, Table]]:
+) -> list[tuple[FieldSource, Table]]:
     """`speech`; then `text` if any file has a transcript, and `speaker` if any has a chapter."""
     audio, notes, chapters, lines, speech, text, speaker = (
         Table(database, folder) for _ in range(7)
@@ -84,7 +84,9 @@ def list_audio_folder(
     roots = (as_root(folder),)
     found = [("speech", "sound", speech), ("text", "text", text), ("speaker", "text", speaker)]
     return [
-        (Field(name, kind, folder, roots, "folder"), table) for name, kind, table in found if table
+        (FieldSource(name, kind, folder, roots, "folder"), table)
+        for name, kind, table in found
+        if table
     ]
 
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, NotRequired, TypedDict
 from shardprep.interface import Input
 from shardprep.media.arrays import parse_ark_entry
 from shardprep.recipes.speech.sources.commands import Commands
-from shardprep.recipes.speech.sources.fields import Field
+from shardprep.recipes.speech.sources.fields import FieldSource
 from shardprep.recipes.speech.sources.rates import Rates
 from shardprep.storage.urls import base_name, is_url, redact
 
@@ -16,7 +16,7 @@ _INSIDE_ARK = re.compile(r"\.ark:[0-9]+$")
 class Sources(NamedTuple):
     """`Survey.for_workers`. The scan goes on filling `rates` and `commands` as it runs."""
 
-    fields: tuple[Field, ...]
+    fields: tuple[FieldSource, ...]
     rates: Rates
     commands: Commands
     remote: tuple[str, ...]
@@ -39,7 +39,7 @@ class Entry(TypedDict):
     """How many segments share the recording, if it has to be decoded whole."""
 
 
-def is_in_ark(field: Field, text: str) -> bool:
+def is_in_ark(field: FieldSource, text: str) -> bool:
     # ESPnet's recipes also write a wav.scp that points into arks.
     return field.type == "kaldi_ark" or (field.type == "sound" and bool(_INSIDE_ARK.search(text)))
 

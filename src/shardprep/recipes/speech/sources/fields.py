@@ -18,7 +18,7 @@ FILE_TYPES = (*AUDIO_TYPES, "npy", "hdf5")
 _TYPES = (*FILE_TYPES, *NUMBER_TYPES, "text", "rttm", "rand_float")
 
 
-class Field(NamedTuple):
+class FieldSource(NamedTuple):
     name: str
     type: str
     path: str
@@ -36,7 +36,7 @@ class Field(NamedTuple):
         return base_name(self.path)
 
 
-def kaldi_fields(folder: str) -> list[Field]:
+def kaldi_fields(folder: str) -> list[FieldSource]:
     """The fields of a Kaldi data folder, or none if it is not one."""
     tables = [
         ("wav.scp", "speech", "sound"),
@@ -57,19 +57,19 @@ def kaldi_fields(folder: str) -> list[Field]:
     return list(found.values())
 
 
-def listed_field(path: str, name: str, kind: str) -> Field:
+def listed_field(path: str, name: str, kind: str) -> FieldSource:
     path = local_path(path)
     beside = as_root(parent_source(path))
     if kind == "hdf5" or (kind == "kaldi_ark" and _holds_objects(path)):
-        return Field(name, kind, path, (beside,), "archive")
-    return Field(name, kind, path, tuple(dict.fromkeys([os.getcwd(), beside])))
+        return FieldSource(name, kind, path, (beside,), "archive")
+    return FieldSource(name, kind, path, tuple(dict.fromkeys([os.getcwd(), beside])))
 
 
 def as_root(folder: str) -> str:
     return folder if is_url(folder) else os.path.abspath(folder)
 
 
-def check_data(data: Sequence[tuple[str, str, str]], taken: Sequence[Field] = ()) -> None:
+def check_data(data: Sequence[tuple[str, str, str]], taken: Sequence[FieldSource] = ()) -> None:
     """Refuse names and types that cannot work, without opening a file."""
     owners = {field.name: field.path for field in taken}
     for path, name, kind in data:

@@ -11,12 +11,12 @@ from shardprep.media.limits import Limits
 from shardprep.media.remote.prefetcher import Fetch, Prefetcher
 from shardprep.recipes.speech.sources.audio_folder import TRANSCRIPT_SUFFIXES
 from shardprep.recipes.speech.sources.entries import Entry, Sources, is_in_ark, shown
-from shardprep.recipes.speech.sources.fields import FILE_TYPES, Field
+from shardprep.recipes.speech.sources.fields import FILE_TYPES, FieldSource
 from shardprep.recipes.speech.sources.listings import Listing
 from shardprep.recipes.speech.sources.options import SourceOptions
 from shardprep.recipes.speech.sources.probing import Probe, Prober
 from shardprep.recipes.speech.sources.random_arrays import parse_shape
-from shardprep.recipes.speech.sources.segments import Stretch
+from shardprep.recipes.speech.sources.segments import Excerpt
 from shardprep.recipes.speech.sources.tables import Database, Row, place
 from shardprep.recipes.speech.sources.weights import FIELD_OVERHEAD, RECORD_OVERHEAD, stored_size
 
@@ -59,9 +59,9 @@ class Join:
 
     def _describe(self, first: Row) -> tuple[int, tuple[FileStamp, ...], list[Any]]:
         segments = self._listings[0].segments
-        stretch = segments.stretch(first) if segments else None
+        excerpt = segments.excerpt(first) if segments else None
         # All ids are looked up before any file is opened or any command is run.
-        rows = [self._row_in(listing, first, stretch) for listing in self._listings]
+        rows = [self._row_in(listing, first, excerpt) for listing in self._listings]
         weight = RECORD_OVERHEAD + FIELD_OVERHEAD * len(rows)
         files: list[FileStamp] = []
         payload: list[Any] = []
@@ -70,12 +70,12 @@ class Join:
             field = listing.field
             try:
                 if listing.rttm:
-                    cut = stretch if stretch and row.id == stretch.recording else None
+                    cut = excerpt if excerpt and row.id == excerpt.recording else None
                     turns = listing.rttm.entry(row.id, cut, audio.rate if audio else None)
                     payload.append(turns)
                     weight += 24 * len(turns["turns"])
                 elif field.type in FILE_TYPES:
-                    cut = stretch if listing.segments else None
+                    cut = excerpt if listing.segments else None
                     probe = self._probers[field.name](row)
                     if probe.rate and not probe.guessed:
                         self._rates.check(field, probe.rate, shown(row.value), row.line)
@@ -94,18 +94,18 @@ class Join:
                 raise BadInputError(f"{field.name}: {error}") from None
         if not self._rates.by_field:
             refuse_without_audio(self._listings, self._options)
-        elif audio and audio.seekable and audio.frames and audio.rate and not stretch:
+        elif audio and audio.seekable and audio.frames and audio.rate and not excerpt:
             # The loader checks all durations. Those known here need not be decoded first.
             self._options.check_duration(audio.frames / audio.rate)
         return weight, tuple(files), payload
 
-    def _row_in(self, listing: Listing, first: Row, stretch: Stretch | None) -> Row:
+    def _row_in(self, listing: Listing, first: Row, excerpt: Excerpt | None) -> Row:
         field, table = listing.field, listing.table
-        if stretch and (listing.segments or listing.rttm):
-            row = table.get(stretch.recording)
+        if excerpt and (listing.segments or listing.rttm):
+            row = table.get(excerpt.recording)
             if not row and not (listing.rttm and (row := table.get(first.id))):
                 raise BadInputError(
-                    f"{field.name}: the recording {stretch.recording!r} is not in {field.label}"
+                    f"{field.name}: the recording {excerpt.recording!r} is not in {field.label}"
                 )
         elif listing is self._listings[0]:
             return first
@@ -118,7 +118,7 @@ class Join:
 
 
 def _file_entry(
-    listing: Listing, row: Row, probe: Probe, stretch: Stretch | None, files: list[FileStamp]
+    listing: Listing, row: Row, probe: Probe, excerpt: Excerpt | None, files: list[FileStamp]
 ) -> Entry:
     entry = Entry(text=row.id if listing.field.type == "hdf5" else row.value, line=row.line)
     if probe.stamp:
@@ -126,14 +126,14 @@ def _file_entry(
         files.append(probe.stamp)
         if listing.field.type == "hdf5" or is_in_ark(listing.field, row.value):
             entry["size"] = probe.size
-    if stretch and listing.segments:
-        entry["segment"] = [stretch.start, stretch.end, stretch.channel]
+    if excerpt and listing.segments:
+        entry["segment"] = [excerpt.start, excerpt.end, excerpt.channel]
         if not probe.seekable:
-            entry["uses"] = listing.segments.uses(stretch.recording)
+            entry["uses"] = listing.segments.uses(excerpt.recording)
     return entry
 
 
-def _numbers_size(field: Field, row: Row, limits: Limits) -> int:
+def _numbers_size(field: FieldSource, row: Row, limits: Limits) -> int:
     if not field.type.startswith("rand_"):
         return 4 * (row.value.count("," if field.type.startswith("csv") else " ") + 1)
     try:
@@ -142,7 +142,7 @@ def _numbers_size(field: Field, row: Row, limits: Limits) -> int:
         raise BadInputError(f"{place(field.label, row.line)}: {error}") from None
 
 
-def _absence(field: Field, key: str) -> str:
+def _absence(field: FieldSource, key: str) -> str:
     if field.layout != "folder":
         return f"the id {key!r} is not in {field.label}"
     if field.name == "speaker":

@@ -13,7 +13,7 @@ from shardprep.recipes.speech.sources.commands import without_commands
 from shardprep.recipes.speech.sources.fields import (
     AUDIO_TYPES,
     FILE_TYPES,
-    Field,
+    FieldSource,
     check_data,
     check_folder,
     kaldi_fields,
@@ -28,7 +28,7 @@ from shardprep.storage.urls import is_url, local_path
 
 
 class Listing(NamedTuple):
-    field: Field
+    field: FieldSource
     table: Table
     segments: Segments | None = None
     rttm: Rttm | None = None
@@ -52,7 +52,7 @@ def list_sources(
         raise OptionError("There is nothing to read.\nGive a folder, or --data PATH,NAME,TYPE.")
     check_data(options.data)
     listings: list[Listing] = []
-    fields: list[Field] = []
+    fields: list[FieldSource] = []
     if folder is not None:
         check_folder(folder := local_path(folder))
         if not (fields := kaldi_fields(folder)):
@@ -65,7 +65,9 @@ def list_sources(
     return listings
 
 
-def _list(field: Field, options: SourceOptions, database: Database, survey: Survey) -> Listing:
+def _list(
+    field: FieldSource, options: SourceOptions, database: Database, survey: Survey
+) -> Listing:
     if field.type == "rttm":
         rttm = Rttm(database, field.path, options)
         return Listing(field, _filled(rttm.table), rttm=rttm)
@@ -81,7 +83,7 @@ def _list(field: Field, options: SourceOptions, database: Database, survey: Surv
     return Listing(field, table, Segments(database, _filled(cuts)))
 
 
-def _archive_rows(field: Field, survey: Survey) -> Iterator[Row]:
+def _archive_rows(field: FieldSource, survey: Survey) -> Iterator[Row]:
     """An ark's rows are those that its scp would have. An HDF5 file's give their sizes."""
     try:
         stamp_file(os.curdir, field.path)

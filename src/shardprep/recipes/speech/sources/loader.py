@@ -13,7 +13,7 @@ from shardprep.media.audio import Audio, Segment, Spool, cut, read_audio, resamp
 from shardprep.media.files import with_faults_explained
 from shardprep.media.remote.prefetcher import Fetch, Prefetcher
 from shardprep.recipes.speech.sources.entries import Entry, Sources, is_in_ark, shown
-from shardprep.recipes.speech.sources.fields import FILE_TYPES, Field
+from shardprep.recipes.speech.sources.fields import FILE_TYPES, FieldSource
 from shardprep.recipes.speech.sources.numbers import NUMBER_TYPES, parse_numbers
 from shardprep.recipes.speech.sources.options import SourceOptions
 from shardprep.recipes.speech.sources.random_arrays import parse_shape, random_array
@@ -24,8 +24,8 @@ from shardprep.recipes.speech.sources.turn_timing import Clock, place_turns
 from shardprep.recipes.speech.sources.turns import Turns
 from shardprep.storage.urls import is_url
 
-Stored: TypeAlias = Audio | NDArray[Any]
-Value: TypeAlias = Stored | str | Turns
+Decoded: TypeAlias = Audio | NDArray[Any]
+Value: TypeAlias = Decoded | str | Turns
 
 
 class UtteranceLoader:
@@ -42,21 +42,21 @@ class UtteranceLoader:
         both = "hdf5" in kinds and bool(kinds & {"kaldi_ark", "sound"})
         max_open = max(options.max_open_files // (2 if both else 1), 1)
         self._arks, self._hdf5 = ArkReader(max_open, limits), Hdf5Reader(max_open, limits)
-        self._remote, self._prefetcher = RemoteValues(survey.scratch, limits), Prefetcher[Stored]()
+        self._remote, self._prefetcher = RemoteValues(survey.scratch, limits), Prefetcher[Decoded]()
 
     def prefetch(self, inputs: Sequence[Input]) -> None:
         """Start on the values at URLs of the inputs that come next."""
         if self._sources.remote:
             self._prefetcher.expect(fetch for item in inputs for fetch in self._fetches(item))
 
-    def _fetches(self, item: Input) -> Iterator[Fetch[Stored]]:
+    def _fetches(self, item: Input) -> Iterator[Fetch[Decoded]]:
         for field, entry in zip(self._sources.fields, item.payload or (), strict=False):
             if field.name not in self._sources.remote or field.type == "hdf5":
                 continue
             if "file" in entry and "uses" not in entry:
                 path = find_again(field.roots, item.files[entry["file"]])
                 if is_url(path):
-                    read = partial(self._stored, field, entry, item)
+                    read = partial(self._decoded, field, entry, item)
                     yield Fetch((item.id, field.name), item.weight, read)
 
     def __call__(self, item: Input) -> dict[str, Value]:
@@ -84,7 +84,7 @@ class UtteranceLoader:
             values[field.name] = value
         return {field.name: values[field.name] for field, _ in entries}
 
-    def _value(self, field: Field, entry: Any, item: Input) -> Value:
+    def _value(self, field: FieldSource, entry: Any, item: Input) -> Value:
         if field.type == "text":
             return str(entry)
         if field.type in NUMBER_TYPES:
@@ -92,12 +92,12 @@ class UtteranceLoader:
         if field.type not in FILE_TYPES:
             shape = parse_shape(entry["text"], self._limits)
             return random_array(field.type, shape, self._options.seed, field.name, item.id)
-        read = partial(self._stored, field, entry, item)
+        read = partial(self._decoded, field, entry, item)
         if "uses" in entry:
             return self._cut(entry, Segment(*entry["segment"]), read)
         return self._prefetcher.result((item.id, field.name), read)
 
-    def _stored(self, field: Field, entry: Entry, item: Input) -> Stored:
+    def _decoded(self, field: FieldSource, entry: Entry, item: Input) -> Decoded:
         """The whole value, or its segment if that can be read alone."""
         text = entry["text"]
         if "file" not in entry:
@@ -111,7 +111,7 @@ class UtteranceLoader:
         if is_url(path):
             return self._remote.read(path, stamp, field, entry, segment)
 
-        def read(path: str) -> Stored:
+        def read(path: str) -> Decoded:
             if field.type == "hdf5":
                 return self._hdf5.read(path, text)
             if is_in_ark(field, text):
@@ -123,7 +123,7 @@ class UtteranceLoader:
 
         return read_stamped(path, stamp, read)
 
-    def _cut(self, entry: Entry, segment: Segment, read: Callable[[], Stored]) -> Audio:
+    def _cut(self, entry: Entry, segment: Segment, read: Callable[[], Decoded]) -> Audio:
         """A segment of a recording that can only be decoded from its start."""
 
         def decode() -> Audio:
@@ -144,7 +144,7 @@ class UtteranceLoader:
         return resample(audio, self._options.resample) if self._options.resample else audio
 
 
-def _origin(field: Field, entry: Any) -> str:
+def _origin(field: FieldSource, entry: Any) -> str:
     if field.type in ("hdf5", "rttm"):
         return field.label
     return shown(entry["text"]) if field.type in FILE_TYPES else place(field.label, entry["line"])

@@ -13,7 +13,7 @@ from shardprep.media.files import with_faults_explained
 from shardprep.media.remote.prefetcher import Fetch, Prefetcher
 from shardprep.recipes.speech.sources.commands import Commands, is_command
 from shardprep.recipes.speech.sources.entries import is_in_ark, shown
-from shardprep.recipes.speech.sources.fields import AUDIO_TYPES, Field
+from shardprep.recipes.speech.sources.fields import AUDIO_TYPES, FieldSource
 from shardprep.recipes.speech.sources.stamps import find_file
 from shardprep.recipes.speech.sources.tables import Database, Row, Table
 from shardprep.storage.urls import is_url
@@ -36,7 +36,7 @@ class Prober:
 
     def __init__(
         self,
-        field: Field,
+        field: FieldSource,
         commands: Commands,
         database: Database,
         prefetcher: Prefetcher[Probe],

@@ -1,7 +1,7 @@
 """One sample rate for each audio field."""
 
 from shardprep.errors import SourceError
-from shardprep.recipes.speech.sources.fields import Field
+from shardprep.recipes.speech.sources.fields import FieldSource
 from shardprep.recipes.speech.sources.tables import place
 from shardprep.storage.urls import redact
 
@@ -13,7 +13,7 @@ class Rates:
         self.by_field: dict[str, int] = {}
         """After resampling."""
 
-    def check(self, field: Field, rate: int, entry: str, line: int) -> None:
+    def check(self, field: FieldSource, rate: int, entry: str, line: int) -> None:
         """The first audio of a field sets its rate, which all the rest must have."""
         if field.name not in self.by_field:
             self.by_field[field.name] = self._resample or rate

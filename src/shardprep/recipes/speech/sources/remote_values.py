@@ -14,7 +14,7 @@ from shardprep.media.audio.span import Span
 from shardprep.media.files import check_stamp, checked_copy, with_faults_explained
 from shardprep.media.limits import Limits
 from shardprep.recipes.speech.sources.entries import Entry, is_in_ark
-from shardprep.recipes.speech.sources.fields import Field
+from shardprep.recipes.speech.sources.fields import FieldSource
 
 _ARK_HEADER_BYTES = 4096
 _FETCHED_ON_TRUST = 64 << 20  # The rest waits until the header has passed the limits.
@@ -27,7 +27,7 @@ class RemoteValues:
         self._is_cut_by_range = lru_cache(256)(_is_cut_by_range)
 
     def read(
-        self, url: str, stamp: FileStamp, field: Field, entry: Entry, segment: Segment | None
+        self, url: str, stamp: FileStamp, field: FieldSource, entry: Entry, segment: Segment | None
     ) -> Audio | NDArray[Any]:
         """One value, or a segment of a seekable recording. Not for HDF5, which needs `copy_of`."""
         if segment and not self._is_cut_by_range(url, stamp):
@@ -52,7 +52,12 @@ def _is_cut_by_range(url: str, stamp: FileStamp) -> bool:
 
 
 def _decode(
-    url: str, stamp: FileStamp, field: Field, entry: Entry, segment: Segment | None, limits: Limits
+    url: str,
+    stamp: FileStamp,
+    field: FieldSource,
+    entry: Entry,
+    segment: Segment | None,
+    limits: Limits,
 ) -> Audio | NDArray[Any]:
     if segment:
         return decode_span(Span.at(url, stamp.size), url, segment, limits)

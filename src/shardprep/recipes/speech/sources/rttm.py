@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from shardprep.errors import BadInputError, SourceError
 from shardprep.media.tables.lines import read_lines
 from shardprep.recipes.speech.sources.options import SourceOptions
-from shardprep.recipes.speech.sources.segments import Stretch, parse_time
+from shardprep.recipes.speech.sources.segments import Excerpt, parse_time
 from shardprep.recipes.speech.sources.tables import Database, Row, Table
 from shardprep.storage.urls import base_name
 
@@ -64,18 +64,18 @@ class Rttm:
             "sample of a turn, not its duration."
         ]
 
-    def entry(self, recording: str, stretch: Stretch | None, rate: int | None) -> dict[str, Any]:
+    def entry(self, recording: str, excerpt: Excerpt | None, rate: int | None) -> dict[str, Any]:
         """What `place_turns` needs. `rate` is that of the recording, if known."""
         length, speakers, turns = self._recording(recording)
         entry: dict[str, Any] = {"length": length, "speakers": speakers}
-        if stretch:
-            entry["offset"] = stretch.start
+        if excerpt:
+            entry["offset"] = excerpt.start
             # Otherwise the plan would repeat all of a recording's turns for each segment.
             if unit := 1 if self.in_seconds else rate:
                 stops = turns[:, 1] + turns[:, 0] * self.in_seconds
-                near = stops / unit >= stretch.start - _MARGIN
-                if stretch.end != -1:
-                    near &= turns[:, 0] / unit <= stretch.end + _MARGIN
+                near = stops / unit >= excerpt.start - _MARGIN
+                if excerpt.end != -1:
+                    near &= turns[:, 0] / unit <= excerpt.end + _MARGIN
                 turns = turns[near]
         return entry | {"turns": turns.tolist()}
 

@@ -1,4 +1,4 @@
-"""Kaldi's `segments`: utterances as stretches of recordings."""
+"""Kaldi's `segments`: utterances as excerpts of recordings."""
 
 import math
 from collections.abc import Iterator
@@ -10,7 +10,7 @@ from shardprep.recipes.speech.sources.tables import Database, Row, Table, place
 _LATEST = 1e9  # In seconds. It keeps sample positions within an int64.
 
 
-class Stretch(NamedTuple):
+class Excerpt(NamedTuple):
     recording: str
     start: float
     end: float
@@ -32,14 +32,14 @@ class Segments:
         row = self.recordings.get(recording)
         return int(row.value) if row else 0
 
-    def stretch(self, row: Row) -> Stretch:
+    def excerpt(self, row: Row) -> Excerpt:
         try:
-            return parse_stretch(row.value)
+            return parse_excerpt(row.value)
         except BadInputError as error:
             raise BadInputError(f"{place(self.table.label, row.line)}: {error}") from None
 
 
-def parse_stretch(text: str) -> Stretch:
+def parse_excerpt(text: str) -> Excerpt:
     words = text.split()
     if len(words) not in (3, 4):
         raise BadInputError(
@@ -54,7 +54,7 @@ def parse_stretch(text: str) -> Stretch:
     if len(words) == 4 and not (words[3].isdecimal() and len(words[3]) < 6):
         raise BadInputError(f"{words[3][:40]!r} is not a channel; they are numbered from 0")
     channel = int(words[3]) if len(words) == 4 else None
-    return Stretch(words[0], start, end, channel)
+    return Excerpt(words[0], start, end, channel)
 
 
 def parse_time(word: str, latest: float = _LATEST) -> float:
