@@ -98,7 +98,6 @@ def test_the_first_source_sets_the_ids_and_their_order(read, write):
         (["t,x,hdf5"], SourceError, "t: it is not an HDF5 file"),
         (["t"], SourceError, "--data t,speech,sound"),
         (["absent"], SourceError, "does not exist"),
-        ([], OptionError, "nothing to read"),
     ],
 )
 def test_unusable_sources_are_refused_before_any_work(scan, write, sources, error, message):

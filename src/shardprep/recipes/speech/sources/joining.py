@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 from shardprep.errors import BadInputError, OptionError, SourceError
@@ -19,6 +20,16 @@ from shardprep.recipes.speech.sources.random_arrays import parse_shape
 from shardprep.recipes.speech.sources.segments import Excerpt
 from shardprep.recipes.speech.sources.tables import Database, Row, place
 from shardprep.recipes.speech.sources.weights import FIELD_OVERHEAD, RECORD_OVERHEAD, stored_size
+
+
+@dataclass
+class _Utterance:
+    """What its fields share, as they are described in turn."""
+
+    excerpt: Excerpt | None
+    files: list[FileStamp]
+    audio: Probe | None = None
+    """The first, whose rate places the turns and whose duration is checked."""
 
 
 class Join:
@@ -63,41 +74,47 @@ class Join:
         # All ids are looked up before any file is opened or any command is run.
         rows = [self._row_in(listing, first, excerpt) for listing in self._listings]
         weight = RECORD_OVERHEAD + FIELD_OVERHEAD * len(rows)
-        files: list[FileStamp] = []
         payload: list[Any] = []
-        audio: Probe | None = None
+        utterance = _Utterance(excerpt, [])
         for listing, row in zip(self._listings, rows, strict=True):
-            field = listing.field
             try:
-                if listing.rttm:
-                    cut = excerpt if excerpt and row.id == excerpt.recording else None
-                    turns = listing.rttm.entry(row.id, cut, audio.rate if audio else None)
-                    payload.append(turns)
-                    weight += 24 * len(turns["turns"])
-                elif field.type in FILE_TYPES:
-                    cut = excerpt if listing.segments else None
-                    probe = self._probers[field.name](row)
-                    if probe.rate and not probe.guessed:
-                        self._rates.check(field, probe.rate, shown(row.value), row.line)
-                    if probe.seekable and probe.frames and probe.rate and not cut:
-                        self._options.limits.check_audio(probe.frames, probe.rate, probe.channels)
-                    audio = audio or (probe if probe.rate else None)
-                    payload.append(_file_entry(listing, row, probe, cut, files))
-                    weight += stored_size(probe, cut, self._options)
-                elif field.type == "text":
-                    payload.append(row.value)
-                    weight += len(row.value)
-                else:
-                    payload.append(Entry(text=row.value, line=row.line))
-                    weight += _numbers_size(field, row, self._options.limits)
+                entry, size = self._entry(listing, row, utterance)
             except BadInputError as error:
-                raise BadInputError(f"{field.name}: {error}") from None
+                raise BadInputError(f"{listing.field.name}: {error}") from None
+            payload.append(entry)
+            weight += size
+        audio = utterance.audio
         if not self._rates.by_field:
             refuse_without_audio(self._listings, self._options)
         elif audio and audio.seekable and audio.frames and audio.rate and not excerpt:
             # The loader checks all durations. Those known here need not be decoded first.
             self._options.check_duration(audio.frames / audio.rate)
-        return weight, tuple(files), payload
+        return weight, tuple(utterance.files), payload
+
+    def _entry(self, listing: Listing, row: Row, utterance: _Utterance) -> tuple[Any, int]:
+        """What the plan keeps of one field, and about how many bytes its value will take."""
+        field, excerpt, audio = listing.field, utterance.excerpt, utterance.audio
+        if listing.rttm:
+            cut = excerpt if excerpt and row.id == excerpt.recording else None
+            turns = listing.rttm.entry(row.id, cut, audio.rate if audio else None)
+            return turns, 24 * len(turns["turns"])
+        if field.type in FILE_TYPES:
+            cut = excerpt if listing.segments else None
+            probe = self._checked_probe(field, row, cut)
+            utterance.audio = audio or (probe if probe.rate else None)
+            entry = _file_entry(listing, row, probe, cut, utterance.files)
+            return entry, stored_size(probe, cut, self._options)
+        if field.type == "text":
+            return row.value, len(row.value)
+        return Entry(text=row.value, line=row.line), _numbers_size(field, row, self._options.limits)
+
+    def _checked_probe(self, field: FieldSource, row: Row, cut: Excerpt | None) -> Probe:
+        probe = self._probers[field.name](row)
+        if probe.rate and not probe.guessed:
+            self._rates.check(field, probe.rate, shown(row.value), row.line)
+        if probe.seekable and probe.frames and probe.rate and not cut:
+            self._options.limits.check_audio(probe.frames, probe.rate, probe.channels)
+        return probe
 
     def _row_in(self, listing: Listing, first: Row, excerpt: Excerpt | None) -> Row:
         field, table = listing.field, listing.table

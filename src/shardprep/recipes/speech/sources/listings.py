@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from shardprep.errors import BadInputError, OptionError, SourceError
+from shardprep.errors import BadInputError, SourceError
 from shardprep.interface import Survey
 from shardprep.media.arrays import list_ark, list_hdf5
 from shardprep.media.files import explain_fault, stamp_file
@@ -48,8 +48,6 @@ def list_sources(
     folder: str | None, options: SourceOptions, database: Database, survey: Survey
 ) -> list[Listing]:
     """The folder's fields, then those of `--data`."""
-    if folder is None and not options.data:
-        raise OptionError("There is nothing to read.\nGive a folder, or --data PATH,NAME,TYPE.")
     check_data(options.data)
     listings: list[Listing] = []
     fields: list[FieldSource] = []
