@@ -40,31 +40,31 @@ def test_every_recipe_takes_it_and_gives_the_same_batches_without_it(name, tmp_p
     assert_same(fast, list(shardprep.loader(tmp_path / "out", 6, shuffle=True)))
 
 
-def read(tmp_path, data, rows, width, conversion, size=None):
+def read(tmp_path, data, rows, width, conversion, size=None, checksum=None):
     (tmp_path / "file").write_bytes(data)
     out = np.full((rows, width), 7, np.float32)
-    spans = np.array([[0, size or data.nbytes, xxh3_64_intdigest(data)]] * rows, np.uint64)
+    spans = np.array(
+        [[0, size or data.nbytes, checksum or xxh3_64_intdigest(data)]] * rows, np.uint64
+    )
     with open(tmp_path / "file", "rb") as file:
         os.fsync(file.fileno())
         if hasattr(os, "posix_fadvise"):  # So that it has to wait for the disk, too.
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-        bounds, scratch = np.arange(rows + 1) * 4 * width, np.empty(data.nbytes, np.uint8)
-        descriptors = np.full(rows, file.fileno())
-        sound = direct.read_members(
-            descriptors, spans, bounds, out.data.cast("B"), scratch, conversion
-        )
+        bounds, descriptors = np.arange(rows + 1) * 4 * width, np.full(rows, file.fileno())
+        sound = direct.read_members(descriptors, spans, bounds, out.data.cast("B"), conversion)
     return out if sound else None
 
 
-@pytest.mark.parametrize("rows", [2, 170])  # Too large a batch for the cache is written around it.
-def test_rows_of_any_alignment_are_converted_exactly(tmp_path, rows, either_stores):
-    pixels = np.random.default_rng(0).integers(0, 256, (3, 91, 91), np.uint8)
+# Too large a batch for the cache is written around it, and a large member is read in pieces.
+@pytest.mark.parametrize(("rows", "side"), [(2, 91), (170, 91), (8, 457)])
+def test_rows_of_any_alignment_are_converted_exactly(tmp_path, rows, side, either_stores):
+    pixels = np.random.default_rng(0).integers(0, 256, (3, side, side), np.uint8)
     floats, width = pixels.astype(np.float32) / 255, pixels.size + 2
     mean, std = np.float32(MEAN), np.float32(STD)
     samples = pixels.ravel()[:-1].view(np.int16)
     cases = [
         (pixels, Normalizer(MEAN, STD, 3).conversion, (floats.reshape(-1, 3) - mean) / std, 7),
-        (pixels, PlaneNormalizer(MEAN, STD).conversion(91), ((floats.T - mean) / std).T, 7),
+        (pixels, PlaneNormalizer(MEAN, STD).conversion(side), ((floats.T - mean) / std).T, 7),
         (samples, Conversion("audio", np.float32([-1])), samples / np.float32(32768), -1),
     ]
     for data, conversion, expected, rest in cases:
@@ -89,6 +89,14 @@ def test_a_member_that_does_not_fit_or_is_cut_short_is_left_to_the_plain_path(tm
     assert read(tmp_path, data, 1, 999, pixels, size=301) is None
     assert read(tmp_path, data, 1, 999, None, size=301) is None
     assert read(tmp_path, data, 1, 999, PlaneNormalizer(MEAN, STD).conversion(7)) is None
+
+
+@pytest.mark.parametrize("place", [0, 250_000, 599_999])
+def test_damage_in_any_piece_of_a_member_is_noticed(tmp_path, place):
+    data = np.zeros(600_000, np.uint8)
+    assert read(tmp_path, data, 1, 150_000, None) is not None
+    checksum, data[place] = xxh3_64_intdigest(data), 1
+    assert read(tmp_path, data, 1, 150_000, None, checksum=checksum) is None
 
 
 def test_a_large_batch_of_patches_equals_its_samples(tmp_path, either_stores):

@@ -132,12 +132,8 @@ class ShardIndex:
         packed = self._file["packed." + member].item(record) if member in self._packed else 0
         return Place(offset, size, checksum, packed, self._dtypes[dtype], shape[:rank])
 
-    def spans(self, member: str, samples: NDArray[np.int64]) -> NDArray[np.uint64]:
-        """For each sample, the first four items of the place of a member of its record.
-
-        A fifth is the member's length along its first axis.
-        """
-        records = self.records_of(samples)
+    def spans(self, member: str, records: NDArray[np.int64]) -> NDArray[np.uint64]:
+        """For each record, the first four items of a member's place, and its count of rows."""
         places = self._file["place." + member][records]
         spans = np.zeros((len(records), 5), np.uint64)
         spans[:, :2] = places[:, :2]

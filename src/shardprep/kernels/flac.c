@@ -8,8 +8,7 @@ typedef uint32_t Wrapping __attribute__((vector_size(4 * LANES), aligned(4)));
 enum { ROWS = 256 }; /* They are handed over while they are in the nearest cache. */
 
 /* Whether every sample fits its bits. If a sum overflowed, its sample does not. */
-static inline __attribute__((always_inline)) int predict(const Group *group, int start, int stop,
-                                                         int taps) {
+INLINED int predict(const Group *group, int start, int stop, int taps) {
     Lanes *values = group->values, last = values[start - 1], row = (Lanes){0} + start;
     Lanes order = group->order, shift = group->shift, size = group->size, bits = group->bits;
     Wrapping half = ((Wrapping){0} + 1) << bits >> 1, stray = {0};

@@ -7,8 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* Asking early for the lines that will be written hides most of the memory's latency. */
-#define PREPARE_TO_WRITE(address) __builtin_prefetch((const char *)(address) + 4096, 1)
+#define INLINED static inline __attribute__((always_inline))
 
 /* The loader picks the version for this processor. Only glibc's can. */
 #if defined(__x86_64__) && defined(__GLIBC__) && !defined(__clang__)
@@ -24,31 +23,8 @@
 #define NEWEST_INSTRUCTIONS WIDEST_VECTORS
 #endif
 
-/* A batch that no cache holds is written around the caches, which spares reading it first. */
-enum { SMALLEST_STREAMED = 16 << 20 };
 extern int streaming_pays;
-#ifdef __SSE2__
-#include <xmmintrin.h>
-#define CAN_STREAM(address) ((uintptr_t)(address) % 16 == 0)
-#define STREAM_FOUR(to, from) _mm_stream_ps(to, _mm_loadu_ps(from))
-#define FINISH_STREAMING() _mm_sfence()
-#else
-#define CAN_STREAM(address) 0
-#define STREAM_FOUR(to, from) memcpy(to, from, 16)
-#define FINISH_STREAMING()
-#endif
-
-/* A byte over 255 to the last bit, at a fifth of a division's cost: 1/255 is 257/65536 plus
-   1/255/65536, and the first product is exact. `unit` is a power of two that scales the result. */
-static inline float over_255(float byte, float unit) {
-    return byte * (unit * (257.0f / 65536)) + byte * (unit * (1.0f / 255 / 65536));
-}
-
 void fill_crc_tables(void);
-void scale(const uint8_t *restrict pixels, const float steps[3][3], float *restrict out,
-           Py_ssize_t count, int streams);
-void widen(const int16_t *restrict samples, Py_ssize_t count, float *restrict out, Py_ssize_t room,
-           float filler, int streams);
 
 PyObject *set_streaming(PyObject *module, PyObject *flag);
 PyObject *read_members(PyObject *module, PyObject *arguments);

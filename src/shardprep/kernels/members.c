@@ -1,11 +1,20 @@
 /* A whole batch from files to memory in one call: read, check, and convert while in the cache. */
 
-#include "kernels.h"
+#include "floats.h"
 #include <fcntl.h>
 #include <sys/uio.h>
 #include <unistd.h>
 
-typedef uint64_t (*Checksum)(const void *, size_t);
+/* With what it becomes, this much stays in a core's own cache. It is whole pixels and lines. */
+enum { PIECE = 192 << 10 };
+
+/* The functions of the xxhash module's XXH3. */
+typedef struct {
+    void *(*create)(void);
+    int (*reset)(void *), (*update)(void *, const void *, size_t);
+    uint64_t (*digest)(void *);
+    int (*release)(void *);
+} Hashing;
 
 typedef struct {
     uint64_t descriptor, offset, size, checksum;
@@ -20,75 +29,102 @@ typedef struct {
     uint64_t plane;
 } Conversion;
 
+typedef struct {
+    const Member *member, *end;
+    const Hashing *hashing;
+    void *hash;
+    char *scratch;
+    Conversion how;
+    int streams, announced;
+} Reading;
+
 /* Once one read would wait for the disk, the disk is told of all the rest. */
-static int fill(const Member *member, const Member *end, char *into, int *announced) {
-    uint64_t filled = 0;
+static int fill(Reading *reading, uint64_t at, uint64_t size, char *into) {
+    int descriptor = reading->member->descriptor;
+    uint64_t offset = reading->member->offset + at, filled = 0;
 #if defined(RWF_NOWAIT) && defined(POSIX_FADV_WILLNEED)
-    if (!*announced) {
-        struct iovec whole = {into, member->size};
-        ssize_t count = preadv2(member->descriptor, &whole, 1, member->offset, RWF_NOWAIT);
+    if (!reading->announced) {
+        ssize_t count = preadv2(descriptor, &(struct iovec){into, size}, 1, offset, RWF_NOWAIT);
         filled = count > 0 ? count : 0;
-        *announced = filled < member->size;
-        for (const Member *next = member; *announced && next < end; next++)
+        reading->announced = filled < size;
+        for (const Member *next = reading->member; reading->announced && next < reading->end; next++)
             if (next->size) posix_fadvise(next->descriptor, next->offset, next->size, POSIX_FADV_WILLNEED);
     }
 #endif
-    while (filled < member->size) {
-        ssize_t count =
-            pread(member->descriptor, into + filled, member->size - filled, member->offset + filled);
+    while (filled < size) {
+        ssize_t count = pread(descriptor, into + filled, size - filled, offset + filled);
         if (count <= 0) return 0;
         filled += count;
     }
     return 1;
 }
 
-static void convert(const Conversion *how, const char *stored, uint64_t size, float *out,
-                    uint64_t room, int streams) {
+/* The scratch holds `size` bytes from `at` on, of the member whose floats start at `row`. */
+static void convert(const Reading *reading, uint64_t at, uint64_t size, float *row) {
+    const Conversion *how = &reading->how;
     const float(*steps)[3][3] = (const void *)how->numbers;
-    const uint8_t *pixels = (const uint8_t *)stored;
-    if (how->kind == PIXELS) scale(pixels, steps[0], out, size, streams);
-    for (uint64_t at = 0; how->kind == PLANES && at < size; at += how->plane)
-        scale(pixels + at, steps[at / how->plane % 3], out + at, how->plane, streams);
-    if (how->kind == AUDIO) widen((const int16_t *)stored, size / 2, out, room, *how->numbers, streams);
+    const uint8_t *pixels = (const uint8_t *)reading->scratch;
+    if (how->kind == PIXELS) scale(pixels, steps[0], row + at, size, reading->streams);
+    if (how->kind == PLANES) scale(pixels, steps[at / how->plane % 3], row + at, size, reading->streams);
+    if (how->kind == AUDIO) widen((const int16_t *)pixels, row + at / 2, size / 2, reading->streams);
 }
 
-static int fits(const Member *member, const Conversion *how, uint64_t batch, uint64_t scratch) {
+static int read_member(Reading *reading, char *batch) {
+    const Member *member = reading->member;
+    const Conversion *how = &reading->how;
+    char *row = batch + member->start;
+    reading->hashing->reset(reading->hash);
+    for (uint64_t at = 0, size; at < member->size; at += size) {
+        size = how->kind == PLANES ? how->plane - at % how->plane : member->size - at;
+        size = size < PIECE ? size : PIECE;
+        char *into = how->kind == COPY ? row + at : reading->scratch;
+        if (!fill(reading, at, size, into)) return 0;
+        reading->hashing->update(reading->hash, into, size);
+        convert(reading, at, size, (float *)row);
+    }
+    if (how->kind == AUDIO) {
+        uint64_t count = member->size / 2, room = (member->stop - member->start) / 4;
+        pad(*how->numbers, (float *)row + count, room - count, reading->streams);
+    }
+    return reading->hashing->digest(reading->hash) == member->checksum;
+}
+
+static int fits(const Member *member, const Conversion *how, uint64_t batch) {
     if (member->start > member->stop || member->stop > batch) return 0;
     uint64_t room = member->stop - member->start;
     if (how->kind == COPY) return member->size <= room;
-    if (member->size > scratch || member->start % 4) return 0;
-    if (how->kind == PLANES && (!how->plane || member->size % how->plane)) return 0;
+    if (member->start % 4 || (how->kind == PLANES && (!how->plane || member->size % how->plane))) return 0;
     return member->size <= room / (how->kind == AUDIO ? 2 : 4);
 }
 
-/* (address of XXH3_64bits, uint64 members, batch, scratch, kind, float32 numbers, plane): whether
-   all were read and sound. It says no more, as the slow path finds out which was not, and why. */
+/* (the addresses of Hashing, uint64 members, batch, kind, float32 numbers, plane): whether all
+   were read and sound. It says no more, as the slow path finds out which was not, and why. */
 PyObject *read_members(PyObject *module, PyObject *arguments) {
-    unsigned long long address, plane;
+    unsigned long long plane;
     int kind;
-    Py_buffer table, batch, scratch, numbers;
-    if (!PyArg_ParseTuple(arguments, "Ky*w*w*iy*K", &address, &table, &batch, &scratch, &kind,
-                          &numbers, &plane))
+    Py_buffer hashing, table, batch, numbers;
+    if (!PyArg_ParseTuple(arguments, "y*y*w*iy*K", &hashing, &table, &batch, &kind, &numbers, &plane))
         return NULL;
     static const Py_ssize_t floats_needed[] = {[COPY] = 0, [PIXELS] = 9, [PLANES] = 27, [AUDIO] = 1};
-    Conversion how = {kind, numbers.buf, plane};
-    const Member *member = table.buf, *end = member + table.len / sizeof(Member);
-    int sound = COPY <= kind && kind <= AUDIO && numbers.len == 4 * floats_needed[kind];
-    int announced = 0, streams = streaming_pays && batch.len >= SMALLEST_STREAMED;
-    Py_BEGIN_ALLOW_THREADS
-    for (; sound && member < end; member++) {
-        if (!(sound = fits(member, &how, batch.len, scratch.len))) break;
-        char *out = (char *)batch.buf + member->start, *stored = kind == COPY ? out : scratch.buf;
-        sound = fill(member, end, stored, &announced) &&
-                ((Checksum)(uintptr_t)address)(stored, member->size) == member->checksum;
-        if (sound && kind != COPY)
-            convert(&how, stored, member->size, (float *)out, (member->stop - member->start) / 4, streams);
+    int sound = hashing.len == sizeof(Hashing) && COPY <= kind && kind <= AUDIO &&
+                numbers.len == 4 * floats_needed[kind];
+    if (sound) {
+        Reading reading = {.member = table.buf, .hashing = hashing.buf, .how = {kind, numbers.buf, plane}};
+        reading.end = reading.member + table.len / sizeof(Member);
+        reading.streams = streaming_pays && batch.len >= SMALLEST_STREAMED;
+        Py_BEGIN_ALLOW_THREADS
+        reading.hash = reading.hashing->create();
+        reading.scratch = aligned_alloc(64, PIECE);
+        for (sound = reading.hash && reading.scratch; sound && reading.member < reading.end; reading.member++)
+            sound = fits(reading.member, &reading.how, batch.len) && read_member(&reading, batch.buf);
+        FINISH_STREAMING();
+        free(reading.scratch);
+        reading.hashing->release(reading.hash);
+        Py_END_ALLOW_THREADS
     }
-    FINISH_STREAMING();
-    Py_END_ALLOW_THREADS
+    PyBuffer_Release(&hashing);
     PyBuffer_Release(&table);
     PyBuffer_Release(&batch);
-    PyBuffer_Release(&scratch);
     PyBuffer_Release(&numbers);
     return PyBool_FromLong(sound);
 }

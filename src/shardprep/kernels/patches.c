@@ -1,4 +1,4 @@
-#include "kernels.h"
+#include "floats.h"
 
 WIDEST_VECTORS
 static void crop(const uint8_t *restrict cells, Py_ssize_t stored, const int64_t *picks,
@@ -7,7 +7,7 @@ static void crop(const uint8_t *restrict cells, Py_ssize_t stored, const int64_t
     Py_ssize_t planes = side == stored ? 1 : 3, lines = side == stored ? 1 : side;
     Py_ssize_t width = side == stored ? 3 * side * side : side;
     int large = count * side * side * 12 >= SMALLEST_STREAMED / 8; /* It is one of several fields. */
-    int streams = streaming_pays && large && width % 32 == 0 && CAN_STREAM(out);
+    int streams = streaming_pays && large && width % 16 == 0 && CAN_STREAM(out);
     for (const int64_t *pick = picks; pick < picks + 3 * count; pick += 3) {
         const uint8_t *cell = cells + (3 * pick[0] * stored + pick[1]) * stored + pick[2];
         const int64_t *next = pick + 3 < picks + 3 * count ? pick + 3 : pick;
@@ -16,19 +16,12 @@ static void crop(const uint8_t *restrict cells, Py_ssize_t stored, const int64_t
             for (Py_ssize_t line = 0; line < lines; line++, out += width) {
                 const uint8_t *from = cell + (plane * stored + line) * stored;
                 Py_ssize_t at = 0;
-                for (; streams && at < width; at += 32) {
-                    float made[32];
+                for (; at + 16 <= width; at += 16) {
                     __builtin_prefetch(from + ahead + at);
-                    for (int i = 0; i < 32; i++) made[i] = over_255(from[at + i], 1);
-                    for (int i = 0; i < 32; i += 4) STREAM_FOUR(out + at + i, made + i);
+                    Floats first = EIGHT_AT(from + at), second = EIGHT_AT(from + at + 8);
+                    PUT_LINE(out + at, first * HIGH + first * LOW, second * HIGH + second * LOW, streams);
                 }
-                for (; at + 32 <= width; at += 32) {
-                    __builtin_prefetch(from + ahead + at);
-                    PREPARE_TO_WRITE(out + at);
-                    PREPARE_TO_WRITE(out + at + 16);
-                    for (int i = 0; i < 32; i++) out[at + i] = over_255(from[at + i], 1);
-                }
-                for (; at < width; at++) out[at] = over_255(from[at], 1);
+                for (; at < width; at++) out[at] = from[at] / 255.0f;
             }
     }
     FINISH_STREAMING();

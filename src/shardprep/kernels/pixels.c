@@ -1,34 +1,39 @@
-#include "kernels.h"
+#include "floats.h"
 
 enum { STRIDE = 48 }; /* Whole pixels in, and whole cache lines out. */
+
+INLINED void scale_lines(const uint8_t *restrict pixels, const float steps[3][3], float *restrict out,
+                         Py_ssize_t count, int divides, int streams) {
+    Floats high[3], low[3], shift[3], divisor[3]; /* The channels repeat after three vectors. */
+    for (int i = 0; i < 24; i++) {
+        high[i / 8][i % 8] = steps[0][i % 3] * HIGH;
+        low[i / 8][i % 8] = steps[0][i % 3] * LOW;
+        shift[i / 8][i % 8] = steps[1][i % 3];
+        divisor[i / 8][i % 8] = steps[2][i % 3];
+    }
+    for (Py_ssize_t at = 0; at < count; at += STRIDE) {
+        Floats made[6];
+#pragma GCC unroll 6
+        for (int i = 0; i < 6; i++) {
+            Floats bytes = EIGHT_AT(pixels + at + 8 * i);
+            made[i] = bytes * high[i % 3] + bytes * low[i % 3] - shift[i % 3];
+            if (divides) made[i] /= divisor[i % 3];
+            if (i % 2) PUT_LINE(out + at + 8 * (i - 1), made[i - 1], made[i], streams);
+        }
+    }
+}
 
 WIDEST_VECTORS
 static void scale_widely(const uint8_t *restrict pixels, const float steps[3][3],
                          float *restrict out, Py_ssize_t count, int streams) {
-    float unit[STRIDE], shift[STRIDE], divisor[STRIDE];
-    for (int i = 0; i < STRIDE; i++) {
-        unit[i] = steps[0][i % 3];
-        shift[i] = steps[1][i % 3];
-        divisor[i] = steps[2][i % 3];
-    }
-    int divides = divisor[0] != 1 || divisor[1] != 1 || divisor[2] != 1;
-    Py_ssize_t at = 0;
-#define SHIFTED(i) (over_255(pixels[at + i], unit[i]) - shift[i])
-    for (; streams && at + STRIDE <= count; at += STRIDE) {
-        float made[STRIDE];
-        for (int i = 0; i < STRIDE; i++) made[i] = SHIFTED(i);
-        if (divides)
-            for (int i = 0; i < STRIDE; i++) made[i] /= divisor[i];
-        for (int i = 0; i < STRIDE; i += 4) STREAM_FOUR(out + at + i, made + i);
-    }
-    for (; at + STRIDE <= count; at += STRIDE) {
-        for (int line = 0; line < STRIDE; line += 16) PREPARE_TO_WRITE(out + at + line);
-        if (divides)
-            for (int i = 0; i < STRIDE; i++) out[at + i] = SHIFTED(i) / divisor[i];
-        else
-            for (int i = 0; i < STRIDE; i++) out[at + i] = SHIFTED(i);
-    }
-    for (int i = 0; at + i < count; i++) out[at + i] = SHIFTED(i) / divisor[i];
+    Py_ssize_t whole = count - count % STRIDE;
+    int divides = steps[2][0] != 1 || steps[2][1] != 1 || steps[2][2] != 1;
+    /* With constants, the compiler makes a loop for each case. */
+    if (streams) scale_lines(pixels, steps, out, whole, divides, 1);
+    else if (divides) scale_lines(pixels, steps, out, whole, 1, 0);
+    else scale_lines(pixels, steps, out, whole, 0, 0);
+    for (Py_ssize_t at = whole; at < count; at++)
+        out[at] = (pixels[at] / 255.0f * steps[0][at % 3] - steps[1][at % 3]) / steps[2][at % 3];
 }
 
 void scale(const uint8_t *restrict pixels, const float steps[3][3], float *restrict out,

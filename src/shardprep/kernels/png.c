@@ -16,7 +16,6 @@ typedef struct {
     Py_ssize_t width, count;
 } Rows;
 
-#define INLINED static inline __attribute__((always_inline))
 #define KEPT(channels) ((channels) == 3 ? 4 : 1) /* The fourth byte of a colour means nothing. */
 
 INLINED Bytes choose(Bytes condition, Bytes yes, Bytes no) { return no ^ (condition & (yes ^ no)); }

@@ -16,7 +16,7 @@ from shardprep.read.located import Located
 from shardprep.read.permutation import Positions
 
 Blocks = list[tuple[int, ShardIndex, Positions]]
-"""Shards, each with its index and the first samples of some of its blocks."""
+"""Shards, each with its index and the numbers of some of its blocks."""
 
 
 @blames_data
@@ -36,22 +36,26 @@ def load_blocks(
         shifts[needed] = joined + np.cumsum(sizes) - sizes - firsts[needed]
         slots[rows] = within + shifts[records]
         joined += int(sizes.sum())
-        blocks.append((shard, index, firsts[needed]))
+        blocks.append((shard, index, needed))
     names = (name for name in blocks[0][1].members if name != FIELDS)
     return {name: _join(shards, blocks, name, pool) for name in names}, slots
 
 
 def _join(shards: ShardReader, blocks: Blocks, name: str, pool: BufferPool) -> NDArray[Any]:
-    spans = np.concatenate([index.spans(name, firsts) for _, index, firsts in blocks])
+    spans = np.concatenate([index.spans(name, needed) for _, index, needed in blocks])
     like = blocks[0][1].place(name, 0)
     row_bytes = float(math.prod(like.shape[1:]) * like.dtype.itemsize)
     require((spans[:, 4] * row_bytes == spans[:, 1]).all(), f"the blocks of {name} do not join")
     array = pool.empty((int(spans[:, 4].sum()), *like.shape[1:]), like.dtype)
     memory, bounds = bytes_of(array), np.cumsum(np.insert(spans[:, 1], 0, 0))
-    numbers = np.repeat([shard for shard, _, _ in blocks], [len(firsts) for *_, firsts in blocks])
+    numbers = np.repeat([shard for shard, _, _ in blocks], [len(needed) for *_, needed in blocks])
     if shards.read_directly(numbers, spans, bounds, memory):
         return array
-    owners = [(shard, index, first) for shard, index, firsts in blocks for first in firsts.tolist()]
+    owners = [
+        (shard, index, index.first_sample_of(block))
+        for shard, index, needed in blocks
+        for block in needed.tolist()
+    ]
     ends = bounds[1:].tolist()
     requests = [
         (shard, offset, checksum, packed, memory[end - size : end])

@@ -11,26 +11,27 @@ from shardprep import kernels
 from shardprep.interface import Conversion
 
 _KINDS = {"pixels": 1, "planes": 2, "audio": 3}
+_HASHING_FUNCTIONS = ("createState", "64bits_reset", "64bits_update", "64bits_digest", "freeState")
 
 
-def _find_checksum() -> int | None:
-    """The address of the function behind `xxh3_64_intdigest`, if this build of xxhash shows it."""
+def _find_hashing() -> NDArray[np.uintp] | None:
+    """The addresses of the functions behind `xxh3_64`, if this build of xxhash shows them."""
     try:
         library = ctypes.CDLL(xxhash._xxhash.__file__)  # type: ignore[attr-defined]
-        function = getattr(library, "XXH3_64bits_dispatch", None) or library.XXH3_64bits
+        functions = [
+            getattr(library, f"XXH3_{name}_dispatch", None) or getattr(library, f"XXH3_{name}")
+            for name in _HASHING_FUNCTIONS
+        ]
     except (AttributeError, OSError):
         return None
-    function.restype, function.argtypes = ctypes.c_uint64, [ctypes.c_char_p, ctypes.c_size_t]
-    trial = bytes(range(256)) * 9
-    agrees = function(trial, len(trial)) == xxhash.xxh3_64_intdigest(trial)
-    return ctypes.cast(function, ctypes.c_void_p).value if agrees else None
+    return np.array([ctypes.cast(each, ctypes.c_void_p).value for each in functions], np.uintp)
 
 
-_CHECKSUM = _find_checksum()
+_HASHING = _find_hashing()
 
 
 def is_available() -> bool:
-    return bool(kernels.native and _CHECKSUM)
+    return kernels.native is not None and _HASHING is not None
 
 
 def read_members(
@@ -38,7 +39,6 @@ def read_members(
     spans: NDArray[np.uint64],
     bounds: NDArray[Any],
     batch: memoryview,
-    scratch: NDArray[np.uint8],
     conversion: Conversion | None,
 ) -> bool:
     """Whether every member was read and sound. Member i goes to `bounds[i]` to `bounds[i + 1]`."""
@@ -47,4 +47,4 @@ def read_members(
     table[:, 0], table[:, 1:4] = descriptors, spans[:, :3]
     table[:, 4], table[:, 5] = bounds[:-1], bounds[1:]
     how = (_KINDS[conversion.kind], *conversion[1:]) if conversion else (0, b"", 0)
-    return bool(kernels.native.read_members(_CHECKSUM, table, batch, scratch, *how))
+    return bool(kernels.native.read_members(_HASHING, table, batch, *how))

@@ -13,7 +13,6 @@ from shardprep.errors import MissingFileError
 from shardprep.format.compression import decompress_payload
 from shardprep.format.damage import damaged, missing
 from shardprep.interface import Conversion
-from shardprep.interface.buffers import BufferPool
 from shardprep.read import direct
 from shardprep.read.catalog import Locator
 from shardprep.storage import OpenFile
@@ -86,7 +85,6 @@ class OpenShards(ShardReader):
         kept = _MOST_OPEN_SHARDS if allowed < 0 else min(_MOST_OPEN_SHARDS, allowed // 4)
         self._kept = functools.lru_cache(most or kept)(functools.partial(_open_shard, catalog))
         self._most_at_once = most or kept
-        self._scratch = BufferPool()
         super().__init__(catalog, self._kept)
 
     def __reduce__(self) -> tuple[type["OpenShards"], tuple[Locator, int | None]]:
@@ -110,8 +108,7 @@ class OpenShards(ShardReader):
         except MissingFileError:
             return False
         descriptors = np.array([files[number].descriptor for number in numbers])
-        scratch = self._scratch.empty((int(spans[:, 1].max()) if conversion else 0,), np.uint8)
-        return direct.read_members(descriptors, spans, bounds, batch, scratch, conversion)
+        return direct.read_members(descriptors, spans, bounds, batch, conversion)
 
     def close(self) -> None:
         self._kept.cache_clear()

@@ -62,8 +62,10 @@ class Located:
         return self._gather("column", name, lambda index, samples: index.column(name)[samples])
 
     def spans(self, member: str) -> NDArray[np.uint64]:
-        """For each sample, what `ShardIndex.spans` says of a member."""
-        return self._gather("spans", member, lambda index, samples: index.spans(member, samples))
+        """For each sample, what `ShardIndex.spans` says of a member of its record."""
+        return self._gather(
+            "spans", member, lambda index, samples: index.spans(member, index.records_of(samples))
+        )
 
     def _gather(self, kind: str, name: str, look_up: Lookup) -> NDArray[Any]:
         if (kind, name) not in self._known:
