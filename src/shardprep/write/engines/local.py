@@ -9,13 +9,16 @@ from shardprep.isolation import Child, describe_exit
 from shardprep.write.engines.tasks import Advanced, Failed, Report, Task, pack_assignment
 from shardprep.write.shard import Assignment
 
-# Workers are the parallelism. Libraries that start a thread per core would fight over the cores.
-ONE_THREAD = {
+WORKER_ENVIRONMENT = {
+    # Workers are the parallelism. Libraries that start a thread a core would fight over the cores.
     "OMP_NUM_THREADS": "1",
     "OPENBLAS_NUM_THREADS": "1",
     "MKL_NUM_THREADS": "1",
     "RAYON_NUM_THREADS": "1",
     "TOKENIZERS_PARALLELISM": "false",
+    # Otherwise glibc gives each input's memory back, and the next faults it in page by page.
+    "MALLOC_MMAP_THRESHOLD_": str(16 << 20),
+    "MALLOC_TRIM_THRESHOLD_": str(32 << 20),
 }
 
 
@@ -23,7 +26,7 @@ class _Worker(Child):
     task: Task
 
     def __init__(self, locks: tuple[int, ...]) -> None:
-        super().__init__("shardprep.write.engines.worker", locks, ONE_THREAD)
+        super().__init__("shardprep.write.engines.worker", locks, WORKER_ENVIRONMENT)
         self._briefed = False
 
     def give(self, packed_assignment: bytes, task: Task) -> None:

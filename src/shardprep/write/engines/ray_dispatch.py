@@ -12,7 +12,7 @@ from ray.exceptions import NodeDiedError, OutOfMemoryError, RayError, WorkerCras
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from shardprep.errors import JobError, ShardprepError
-from shardprep.write.engines.local import ONE_THREAD
+from shardprep.write.engines.local import WORKER_ENVIRONMENT
 from shardprep.write.engines.ray_briefing import Briefing, pack_task, unpack_task
 from shardprep.write.engines.ray_functions import scratch_remover, shard_builder
 from shardprep.write.engines.tasks import Failed, Report, Task
@@ -34,7 +34,7 @@ class Dispatch:
         self._cpus, self._next_count = 0, 0.0
         self._cpus_due = time.monotonic() + _SECONDS_WITHOUT_A_CPU
         # Ray gives each set of variables new workers. Its dashboard shows them, so none is secret.
-        self._runtime_env = {"env_vars": {**ONE_THREAD, "SHARDPREP_RUN": briefing.run}}
+        self._runtime_env = {"env_vars": {**WORKER_ENVIRONMENT, "SHARDPREP_RUN": briefing.run}}
         self._build = self._remote(shard_builder(briefing), num_cpus=1, max_retries=_RETRIES)
         # As an object, which Ray neither logs nor shows, and sends to each node once.
         self._stored_briefing = ray.put(pickle.dumps(briefing))
