@@ -167,6 +167,9 @@ def test_an_empty_list_does_not_turn_ids_into_floats(out):
         ({"int_dtype": "int16"}, "70000 does not fit"),
         ({"not_sequence": ["npz"]}, "not_sequence"),
         ({"transform": lambda _, data: {"words": data["text"].split()}}, "words must be"),
+        ({"transform": lambda _, data: None}, "transform returned NoneType for 'utt00'"),
+        ({"transform": lambda name, _: {"a": "x" if name == "utt01" else [1]}}, "a must be a str"),
+        ({"float_pad_value": "x"}, "float_pad_value must be a number"),
     ],
 )
 def test_an_option_that_would_spoil_the_values_is_refused(out, options, message):

@@ -1,7 +1,7 @@
 """The reading half: stored utterances to ESPnet's batches."""
 
 import math
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, get_args
 
 import numpy as np
@@ -12,7 +12,7 @@ from shardprep.errors import DatasetError, OptionError
 from shardprep.interface import Collator, Conversion, Facts, Members, Sample, StoredSamples
 from shardprep.interface.buffers import BufferPool
 from shardprep.interface.consistency import blames_data, require
-from shardprep.interface.options import one_of, whole_number
+from shardprep.interface.options import as_names, one_of, whole_number
 from shardprep.recipes.speech import values
 from shardprep.recipes.speech.fields import Field, Kind
 from shardprep.recipes.speech.recipe import Speech
@@ -57,8 +57,8 @@ class SpeechCollator(Collator):
         self._int = _dtype("int_dtype", int_dtype, ["int16", "int32", "int64"])
         limits = np.iinfo(self._int)
         self._int_pad = whole_number("int_pad_value", int_pad_value, limits.min, limits.max)
-        self._float_pad = float(float_pad_value)
-        self._not_sequence = {not_sequence} if isinstance(not_sequence, str) else set(not_sequence)
+        self._float_pad = _number("float_pad_value", float_pad_value)
+        self._not_sequence = set(as_names(not_sequence))
         for name in () if transform else self._not_sequence:
             one_of("each of not_sequence", name, self.names())
         self._transform = transform
@@ -79,6 +79,11 @@ class SpeechCollator(Collator):
         if self._transform is None:
             return sample
         changed = self._transform(utterance_id, sample)
+        if not isinstance(changed, Mapping):
+            raise OptionError(
+                f"transform returned {type(changed).__name__} for {utterance_id!r}.\n"
+                "It must return a dict of arrays and strings."
+            )
         return {name: self._cast(values.as_value(name, value)) for name, value in changed.items()}
 
     @blames_data
@@ -111,6 +116,8 @@ class SpeechCollator(Collator):
         batch: Batch = {}
         for name in (name for name in samples[0] if name != "__id__"):
             column = [sample[name] for sample in samples]
+            if len({isinstance(value, str) for value in column}) > 1:
+                raise OptionError(f"{name} must be a string in every sample, or in none.")
             if isinstance(column[0], str):
                 batch[name] = column
             else:
@@ -157,21 +164,32 @@ class SpeechCollator(Collator):
         shapes = [
             tuple(row[1 : 1 + row[0]]) for row in stored.column(f"shape.{field.name}").tolist()
         ]
-        layouts = [
-            (np.dtype(chr(code)), size)
-            for code, size in stored.column(f"stored.{field.name}").tolist()
-        ]
-        require(all(dtype.kind in "iuf" for dtype, _ in layouts), f"{field.name} holds no numbers")
+        codes, sizes = stored.column(f"stored.{field.name}").T.tolist()
+        dtypes = {code: np.dtype(chr(code)) for code in set(codes)}
+        kinds = set(dtypes.values())
+        require(all(dtype.kind in "iuf" for dtype in kinds), f"{field.name} holds no numbers")
+        layouts = [(dtypes[code], size) for code, size in zip(codes, sizes, strict=True)]
         stored.expect_sizes(field.member, [dtype.itemsize * int(size) for dtype, size in layouts])
         if field.kind != "turns":
-            fits = [math.prod(shape) for shape in shapes] == [size for _, size in layouts]
+            fits = list(map(math.prod, shapes)) == sizes
             require(fits, f"{field.name} has another size than its shape")
-        floats = field.kind == "turns" or any(values.holds_floats(dtype) for dtype, _ in layouts)
+        floats = field.kind == "turns" or any(map(values.holds_floats, kinds))
         padded, filler = self._blank(field.name, shapes, floats)
-        if padded.dtype == np.float32 and all(dtype == np.int16 for dtype, _ in layouts):
-            widening = Conversion("audio", np.array([filler], np.float32))
-            if stored.read_converted(field.member, padded, widening):
-                return self._entries(field.name, padded, shapes)
+        is_audio = padded.dtype == np.float32 and kinds == {np.dtype(np.int16)}
+        widening = Conversion("audio", np.array([filler], np.float32)) if is_audio else None
+        if not (widening and stored.read_converted(field.member, padded, widening)):
+            self._read_each(field, stored, layouts, shapes, padded, filler)
+        return self._entries(field.name, padded, shapes)
+
+    def _read_each(
+        self,
+        field: Field,
+        stored: StoredSamples,
+        layouts: list[tuple[np.dtype[Any], int]],
+        shapes: list[tuple[int, ...]],
+        padded: Array,
+        filler: float,
+    ) -> None:
         # One sample at a time, so that it is still in the cache when it is widened.
         scratch = self._pool.empty(
             (1, max(dtype.itemsize * size for dtype, size in layouts)), np.uint8
@@ -192,7 +210,6 @@ class SpeechCollator(Collator):
             row[shape[0] :] = filler
 
         stored.read_into(field.member, scratch, place)
-        return self._entries(field.name, padded, shapes)
 
     def _blank(self, name: str, shapes: list[tuple[int, ...]], floats: bool) -> tuple[Array, float]:
         others = sorted({shape[1:] for shape in shapes})
@@ -214,6 +231,13 @@ class SpeechCollator(Collator):
             lengths = np.array([shape[0] for shape in shapes], np.int64)
             entries[f"{name}_lengths"] = torch.from_numpy(lengths)
         return entries
+
+
+def _number(option: str, value: Any) -> float:
+    try:
+        return float(value)
+    except (TypeError, ValueError):
+        raise OptionError(f"{option} must be a number, not {value!r}.") from None
 
 
 def _dtype(option: str, value: Any, choices: list[str]) -> np.dtype[Any]:
