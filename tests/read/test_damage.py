@@ -72,7 +72,7 @@ def test_an_edited_manifest_is_refused(copy):
         ("{", "not a JSON object"),
         ("[" * 100_000, "nested too deeply"),
         ('{"name": "an app"}', "not written by shardprep"),
-        ('{"format": "shardprep", "format_version": 2}', "pip install --upgrade"),
+        ('{"format": "shardprep", "format_version": 2}', "Upgrade shardprep"),
     ],
     ids=["cut", "deep", "foreign", "newer"],
 )

@@ -10,7 +10,7 @@ from shardprep.format.manifest import Manifest
 from shardprep.interface import Recipe
 from shardprep.interface.definition import defined_recipes, option_fields
 
-_UPGRADE = "Upgrade with: pip install --upgrade shardprep"
+_UPGRADE = "Upgrade shardprep to read it."
 _IMPORT = "If it is a recipe of your own, first import the module that defines it"
 
 

@@ -72,7 +72,7 @@ def read_manifest(folder: Folder) -> Manifest:
     if content.get("format_version") != FORMAT_VERSION:
         raise DatasetError(
             f"{label} is in format {content.get('format_version')!r}, and this release reads "
-            f"format {FORMAT_VERSION}.\nUpgrade with: pip install --upgrade shardprep"
+            f"format {FORMAT_VERSION}.\nUpgrade shardprep to read it."
         )
     # The options decide how samples are normalised, so a changed digit would be a silent misread.
     if content.pop("checksum", None) != _checksum(content):

@@ -88,9 +88,8 @@ class Assembly:
             else:
                 batches = stage(operator.call, tasks, threads, ahead=threads + 1)
             if downloads:
-                # These threads end first, as the others may be waiting for them. As they also start
-                # last, the others get back the malloc arenas that they had in the last epoch,
-                # and do not leave the memory of their large arrays in one after another.
+                # Stopped first, as the other stages may be waiting for downloads. Started last, so
+                # that glibc gives those stages the same arenas in every epoch, and memory is level.
                 downloads.open()
                 stack.callback(downloads.close)
             for batch in batches:  # noqa: UP028 - `yield from` would close the stages first.

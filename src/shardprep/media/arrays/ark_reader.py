@@ -14,7 +14,7 @@ from shardprep.media.arrays.open_files import OpenFiles
 from shardprep.media.audio import sndfile
 from shardprep.media.audio.reader import Native, decode_span, probe_span
 from shardprep.media.audio.samples import Audio
-from shardprep.media.audio.span import OpenFile, Span, open_span
+from shardprep.media.audio.span import FileSpan, Span, open_span
 from shardprep.media.limits import USUAL, Limits
 
 _AUDIO_FILES = (b"RIFF", b"RIFX", b"RF64", b"fLaC", b"OggS", b"NIST_1A", b"FORM", b"ID3", b"\xff")
@@ -25,7 +25,7 @@ class ArkReader:
 
     def __init__(self, max_open: int = 64, limits: Limits = USUAL) -> None:
         self._limits = limits
-        self._files = OpenFiles(OpenFile, max_open)
+        self._files = OpenFiles(FileSpan, max_open)
 
     def read(self, path: str, offset: int | None, ranges: str | None) -> np.ndarray | Audio:
         """The object at `offset`; without one, the file is a single object or an audio file."""

@@ -9,7 +9,7 @@ from numpy.lib import format as npy_format
 
 from shardprep.errors import BadInputError
 from shardprep.media.arrays.numeric import check_dtype, normalized
-from shardprep.media.audio.span import OpenFile, Span
+from shardprep.media.audio.span import FileSpan, Span
 from shardprep.media.limits import USUAL, Limits
 
 _MAX_HEADER_BYTES = 10_240
@@ -17,7 +17,7 @@ _MAX_HEADER_BYTES = 10_240
 
 def read_npy(path: str, limits: Limits = USUAL) -> np.ndarray:
     """An array of real numbers or bools. A scalar gets shape (1,)."""
-    with OpenFile(path) as span:
+    with FileSpan(path) as span:
         return decode_npy(span, limits)
 
 

@@ -3,7 +3,7 @@
 from shardprep.interface import Survey
 from shardprep.media.audio import sndfile
 from shardprep.media.audio.samples import AudioInfo
-from shardprep.media.audio.span import OpenFile, Span
+from shardprep.media.audio.span import FileSpan, Span
 from shardprep.media.files import with_faults_explained
 from shardprep.media.guarded import Guarded
 from shardprep.storage.urls import is_url, redact
@@ -24,7 +24,7 @@ def _probe(path: str | None, data: bytes | None) -> AudioInfo:
     def probe() -> AudioInfo:
         if data is not None:
             return sndfile.probe(Span.of(data), path)
-        with OpenFile(str(path)) as span:
+        with FileSpan(str(path)) as span:
             return sndfile.probe(span, path)
 
     return with_faults_explained(redact(path or "the audio"), probe)

@@ -11,8 +11,12 @@ _CORRECTED_SIZE = re.compile(r"^ *(?:SSND|data|Data Size|riff) *: (\d+) \(should
 _MAX_OGG_PAGE = 27 + 255 + 255 * 255
 
 
-def cut_short(declared: int, held: int, unit: str = "samples") -> BadInputError:
-    return BadInputError(
+class CutShortError(BadInputError):
+    """The audio ends early, or else a read of it failed."""
+
+
+def cut_short(declared: int, held: int, unit: str = "samples") -> CutShortError:
+    return CutShortError(
         f"the audio is cut short: its header declares {declared} {unit}, but it holds {held}"
     )
 

@@ -8,7 +8,7 @@ from shardprep.media.audio.flac import decode_plain_flac
 from shardprep.media.audio.lengths import flac_info
 from shardprep.media.audio.samples import Audio, AudioInfo, shape_of
 from shardprep.media.audio.segments import Segment, bounds, pick_channel
-from shardprep.media.audio.span import OpenFile, Span, open_span
+from shardprep.media.audio.span import FileSpan, Span, open_span
 from shardprep.media.audio.wav import parse_wav, with_sizes
 from shardprep.media.limits import USUAL, Limits
 from shardprep.storage.urls import is_url
@@ -27,7 +27,7 @@ def probe_audio(path: str, size: int = 0, native: Native = sndfile.probe) -> Aud
 
 def read_audio(path: str, segment: Segment | None = None, limits: Limits = USUAL) -> Audio:
     """A file's samples, or a segment's; only that part is decoded if the file is seekable."""
-    with OpenFile(path) as span:
+    with FileSpan(path) as span:
         return decode_span(span, path, segment, limits)
 
 

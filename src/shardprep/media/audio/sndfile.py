@@ -93,9 +93,8 @@ def _opened(span: Span, path: str | None) -> Iterator[_Sound]:
                 raise BadInputError("it is not audio in a known format") from None
             detail = error.error_string.removeprefix("Error : ").rstrip(".")
             raise BadInputError(f"the audio cannot be decoded: {detail}") from None
-        except BadInputError as error:
-            if "cut short" in str(error):
-                _raise_any_fault(span)
+        except lengths.CutShortError:
+            _raise_any_fault(span)
             raise
 
 
@@ -141,7 +140,7 @@ def _read(sound: _Sound, span: Span, frames: int) -> np.ndarray:
             done = sound.buffer_read_into(piece.data, dtype) if frames else 0
         except soundfile.LibsndfileError:
             if sound.format == "FLAC" and sound.tell() < sound.frames < _UNKNOWN_LENGTH:
-                raise BadInputError(
+                raise lengths.CutShortError(
                     f"the audio is damaged or cut short: its header declares {sound.frames} "
                     f"samples, but it holds {sound.tell()}"
                 ) from None

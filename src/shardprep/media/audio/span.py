@@ -101,7 +101,7 @@ class Span:
             return os.dup(f.fileno())
 
 
-class OpenFile:
+class FileSpan:
     """A whole file as a span, until it is closed."""
 
     __slots__ = ("_file", "span")
@@ -122,7 +122,7 @@ class OpenFile:
 
 def open_span(file: str | Span) -> AbstractContextManager[Span]:
     """A path on a disk is opened."""
-    return OpenFile(file) if isinstance(file, str) else nullcontext(file)
+    return FileSpan(file) if isinstance(file, str) else nullcontext(file)
 
 
 def _shrunk() -> OSError:
