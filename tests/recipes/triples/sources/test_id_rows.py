@@ -206,3 +206,9 @@ def test_an_overlong_text_before_its_id_costs_only_the_rows_that_need_it(read, h
     )
     assert found.rows == [["q", "a", "b"]]
     assert "--max-line-length" in found.problems[2]
+
+
+def test_a_second_header_in_another_order_is_refused_in_a_collection(source):
+    collection = "id\ttext\ttitle\n5\tfive\tA\nid\ttitle\ttext\nD1\tB\tone\n"
+    with pytest.raises(SourceError, match="line 3: a second header"):
+        source(IDS, queries=QUERIES, collection=collection)

@@ -163,3 +163,40 @@ def test_what_is_not_a_file_is_refused(source, tmp_path):
 )
 def test_rows_that_sound_like_a_header_are_rows(read, row, count):
     assert len(read("".join(map(row.format, range(count)))).rows) == count
+
+
+@pytest.mark.parametrize("above", [1, 1500])  # Among the sniffed rows, and past them.
+@pytest.mark.parametrize("delimiter", ["\t", ","])
+@pytest.mark.parametrize(
+    ("first", "second", "columns"),
+    [
+        ("query pos neg", "query neg pos", None),
+        ("query pos neg", "Anchor hard_negative Positive", None),
+        ("neg query pos", "query pos neg", None),
+        ("sent0 sent1 hard_neg", "sent0 hard_neg sent1", None),
+        ("ask_this good bad", "AskThis bad good", ["ask_this", "good", "bad"]),
+    ],
+)
+def test_a_second_header_in_another_order_is_refused_by_its_line(
+    read, first, second, columns, delimiter, above
+):
+    text = "\n".join([first, *["who yes no"] * above, second, "who no yes"])
+    with pytest.raises(SourceError, match=f"line {above + 2}: a second header .* same order"):
+        read(text.replace(" ", delimiter), rows_per_span=400, columns=columns)
+
+
+def test_a_header_in_another_order_is_refused_below_rows_that_have_none(read):
+    with pytest.raises(SourceError, match=r"line 1501: a header .* same order"):
+        read("who\tyes\tno\n" * 1500 + "query\tneg\tpos\n" + GOOD, rows_per_span=400)
+
+
+def test_no_row_is_misfiled_below_a_second_header_with_more_columns(read):
+    text = "query pos neg\nwho yes no\nid query pos neg\n7 who yes no\n"
+    with pytest.raises(SourceError, match="line 3: a second header"):
+        read(text.replace(" ", "\t"))
+    assert list(read(text.replace(" ", ",")).problems) == [3, 4]
+
+
+def test_a_row_with_some_of_the_names_of_columns_is_a_row(read):
+    rows = [["query", "negative", "no"], ["what", "negative", "positive"]]
+    assert read(HEADER + "\n".join(map("\t".join, rows))).rows == rows

@@ -17,6 +17,7 @@ from shardprep.media.tables.random_access import RandomAccess
 from shardprep.media.tables.text_file import TextFile
 from shardprep.recipes.triples.sources.first_lines import open_lines
 from shardprep.recipes.triples.sources.id_lines import examine_id_lines, names_id_and_text
+from shardprep.recipes.triples.sources.later_headers import differing_header
 from shardprep.recipes.triples.sources.values import describe
 from shardprep.storage.urls import base_name
 
@@ -100,11 +101,12 @@ class IdIndex:
     def _build(self, skipped: int) -> None:
         hashes, lines, offsets = array("Q"), array("I"), array("q", [0])
         id_of, header = self._form.id_of, self._form.header
+        header_size = len(header) if header else -1
         nameless = first_nameless = 0
         found = lines_of(self.file.name, self.access.chunks(), self.file.limits)
         for index, (stop, line) in enumerate(found):
             offsets.append(stop)
-            if index < skipped or line == header:
+            if index < skipped or (len(line) == header_size and self._is_header(index, line)):
                 continue
             if key := id_of(line):
                 hashes.append(hash_id(key))
@@ -125,6 +127,13 @@ class IdIndex:
         self._hashes = np.frombuffer(hashes, np.uint64)
         self._lines = np.frombuffer(lines, np.uint32)[self._hashes.argsort(kind="stable")]
         self._hashes.sort()
+
+    def _is_header(self, index: int, line: bytes) -> bool:
+        """Refuses the header's names in another order."""
+        header = self._form.header or b""
+        if line != header and sorted(line.split(b"\t")) == sorted(header.split(b"\t")):
+            raise differing_header(self.file, index + 1, line, header)
+        return line == header
 
     def _settle_repeats(self) -> None:
         """Refuses an id with two texts. Lines that share a hash are neighbours, in file order."""

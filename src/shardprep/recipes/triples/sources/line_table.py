@@ -4,6 +4,7 @@ import sys
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice
 from typing import ClassVar
 
@@ -13,6 +14,7 @@ from shardprep.media.tables.line_ranges import LineRanges
 from shardprep.media.tables.prefixes import Prefix, prefixes
 from shardprep.recipes.triples.sources.checking import Checker
 from shardprep.recipes.triples.sources.json_form import JsonForm
+from shardprep.recipes.triples.sources.later_headers import LaterHeaders, differing_header
 from shardprep.recipes.triples.sources.plain_rows import PlainRows
 from shardprep.recipes.triples.sources.rows import Entry, Rows, RowsBuilder, Span
 from shardprep.recipes.triples.sources.tsv_form import TsvForm
@@ -45,16 +47,32 @@ class LineTable:
         ranges = LineRanges(self.form.file)
         return lambda span: self._rows(*ranges.read(span.start, span.stop), checker)
 
-    def entries(self, lines: Iterable[tuple[int, bytes]]) -> list[Entry]:
-        """The rows among numbered lines."""
+    def entries(self, lines: Iterable[tuple[int, bytes]], offset: int = 0) -> list[Entry]:
+        """The rows among lines that are numbered from `offset`."""
         entries: list[Entry] = []
+        later = self._later_headers
         for number, line in lines:
             if self._is_row(line):
+                if later and later.differs(line):
+                    place = self._lines_before(offset) + number
+                    raise differing_header(self.form.file, place, line, self.form.header)
                 try:
                     entries.append((number, self.form.parse(line)))
                 except BadInputError as error:
                     entries.append((number, str(error)))
         return entries
+
+    @cached_property
+    def _later_headers(self) -> LaterHeaders | None:
+        return LaterHeaders(self.form) if isinstance(self.form, TsvForm) else None
+
+    def _lines_before(self, offset: int) -> int:
+        count = 0
+        for chunk in self.form.file.chunks():
+            count += chunk.count(b"\n", 0, offset)
+            if (offset := offset - len(chunk)) <= 0:
+                break
+        return count
 
     def _is_row(self, line: bytes) -> bool:
         # Files joined with `cat` repeat their header.
@@ -64,22 +82,24 @@ class LineTable:
         if data and not data.endswith(b"\n"):
             data += b"\n"
         skipped = data.count(b"\n", 0, max(self.body - offset, 0))
-        form = self.form
+        form, later = self.form, self._later_headers
         if (
             isinstance(form, TsvForm)
+            and later
             and (form.order, form.width, checker.indexes) == (None, 1 + checker.nway, None)
             and len(data) <= form.file.limits.max_line_length
             and _is_utf8(data)
         ):
-            plain = PlainRows(data, form.width, form.header, skipped)
+            plain = PlainRows(data, form.width, form.header, skipped, later)
             builder = RowsBuilder(checker.scored, plain.lines)
             for index, line in plain.add_to(builder):
                 if index >= skipped:
-                    checker.add(self.entries([(index + 1, trim(line))]), builder)
+                    checker.add(self.entries([(index + 1, trim(line))], offset), builder)
         else:
             lines = data.split(b"\n")[:-1]
             builder = RowsBuilder(checker.scored, len(lines))
-            checker.add(self.entries(enumerate(map(trim, lines[skipped:]), skipped + 1)), builder)
+            numbered = enumerate(map(trim, lines[skipped:]), skipped + 1)
+            checker.add(self.entries(numbered, offset), builder)
         return builder.rows
 
 

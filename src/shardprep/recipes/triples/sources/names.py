@@ -9,19 +9,19 @@ from shardprep.errors import BadInputError
 from shardprep.media.tables.columns import show, show_all, spelling
 
 _NOUN = "(?:passage|doc|document|text|context|ctx)"
-_QUERY = "(?:query|anchor|question|q)"
+QUERY = "(?:query|anchor|question|q)"
 _POSITIVE = r"(?:positive|pos)"
 _NEGATIVE = r"(?:hard)?(?:negative|neg)"
 _LABEL = "score|labels?"
 _ID = f"(?:{_NOUN}|p|d)?ids?"
 # For each role, its spellings as text and as ids. A group is the column's place among its kind.
 _ROLES = {
-    "query": (f"{_QUERY}(?:text)?", f"{_QUERY}id"),
+    "query": (f"{QUERY}(?:text)?", f"{QUERY}id"),
     "positive": (rf"{_POSITIVE}{_NOUN}?s?(\d*)", rf"{_POSITIVE}{_ID}(\d*)|pid(?:\+|pos)"),
     "negative": (rf"{_NEGATIVE}{_NOUN}?s?(\d*)", rf"{_NEGATIVE}{_ID}(\d*)|pid(?:-|neg)"),
     "passages": (f"{_NOUN}s", f"(?:{_NOUN}|p)ids"),
 }
-_UNSPECIFIC = re.compile(rf"{_QUERY}(?:id)?|(?:{_NOUN}(?:id)?|sentence|sent|[pd]id|hardneg)\d?")
+_UNSPECIFIC = re.compile(rf"{QUERY}(?:id)?|(?:{_NOUN}(?:id)?|sentence|sent|[pd]id|hardneg)\d?")
 _CURE = "name the columns with --columns QUERY,POSITIVE,NEGATIVE"
 
 

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from shardprep.media.tables.byte_lines import BOM
 from shardprep.media.tables.double_encoding import doubly_encoded_offsets
 from shardprep.media.tables.tab_fields import CR, LF, QUOTE, TAB
+from shardprep.recipes.triples.sources.later_headers import LaterHeaders
 from shardprep.recipes.triples.sources.rows import RowsBuilder
 
 _MAY_EDGE_NUMBER_OR_BLANK = np.isin(np.arange(256), list(b'0123456789+-" \r\x0b\x0c'))
@@ -19,7 +20,9 @@ _MAY_EDGE_NUMBER_OR_BLANK = np.isin(np.arange(256), list(b'0123456789+-" \r\x0b\
 class PlainRows:
     """`data` is whole lines of valid UTF-8, each with its LF."""
 
-    def __init__(self, data: bytes, width: int, header: bytes | None, skipped: int) -> None:
+    def __init__(
+        self, data: bytes, width: int, header: bytes | None, skipped: int, later: LaterHeaders
+    ) -> None:
         self._data = data
         codes = np.frombuffer(data, np.uint8)
         breaks = np.flatnonzero(codes <= LF)
@@ -37,8 +40,15 @@ class PlainRows:
         odd |= (first[:, 0] == BOM[0]) | (last[:, -1] == CR)
         odd |= (first == QUOTE).any(1) & (last == QUOTE).any(1)  # Quotes may enclose a tab.
         odd |= (_MAY_EDGE_NUMBER_OR_BLANK[first] & _MAY_EDGE_NUMBER_OR_BLANK[last]).all(1)
+        sizes = stops[:, -1] - starts[:, 0]
         if header:
-            odd |= stops[:, -1] - starts[:, 0] == len(header)
+            odd |= sizes == len(header)
+        if (short := np.flatnonzero(sizes <= later.longest)).size:
+            initial = np.zeros(256, bool)
+            initial[list(later.initials)] = True
+            # Numbered texts, such as "query 1, positive 1, negative 1", are no names.
+            numbered = ((last[short] >= ord("0")) & (last[short] <= ord("9"))).all(1)
+            odd[short] |= initial[first[short]].all(1) & ~numbered
         self._plain, self._starts, self._stops = whole[~odd], starts[~odd], stops[~odd]
 
     def add_to(self, builder: RowsBuilder) -> Iterator[tuple[int, bytes]]:
