@@ -3,10 +3,14 @@ import json
 import os
 import shutil
 import signal
+from dataclasses import dataclass
 
+import numpy as np
 import pytest
 
 import shardprep
+from shardprep.interface import Record
+from shardprep.media.files import read_file
 from shardprep.read.catalog import Catalog
 from shardprep.storage import open_folder
 from tests.batches import assert_same, ids_of
@@ -14,6 +18,7 @@ from tests.commands import contents
 from tests.corpora import write_photos
 from tests.recipes.examples import EXAMPLES
 from tests.write.jobs import NAMES, ending, stamps
+from tests.write.notes import Notes
 
 MORE = ["00.txt", "6.txt", "7.txt", "8.txt"]
 
@@ -269,3 +274,48 @@ def test_an_append_never_reads_what_only_a_stored_plan_names(finished):
     with pytest.raises(shardprep.JobError, match=r"shard-000001.tar .* does not have 3.txt"):
         finished.run(append=True, limit=3)
     assert finished.encoded() == []
+
+
+@dataclass(frozen=True, kw_only=True)
+class Words(Notes):
+    """A sample for each word of a note, until a bad one."""
+
+    name = "words"
+    id_form: str = "{id}#{word}"
+
+    def encoder(self, source, survey):
+        def encode(item):
+            for word in read_file(source, item.files[0]).decode().split():
+                if word == "bad":
+                    raise shardprep.BadInputError("it is bad")
+                yield Record([self.id_form.format(id=item.id, word=word)], {"text": np.zeros(1)})
+
+        return encode
+
+
+@pytest.mark.parametrize("id_form", ["{id}#{word}", "{word}"])
+def test_an_input_that_gave_a_sample_and_a_rejection_is_never_added_again(tmp_path, id_form):
+    (source := tmp_path / "notes").mkdir()
+    for name, text in {"a.txt": "one bad", "b.txt": "two", "c.txt": "bad"}.items():
+        (source / name).write_text(text)
+    job = Words(control="", id_form=id_form), source, tmp_path / "out"
+    options = {"workers": 1, "max_rejects": 9, "append": True}
+    assert shardprep.prepare(*job, **options).samples == 2
+    os.utime(source / "a.txt", (1, 1))
+    summary = shardprep.prepare(*job, **options)
+    assert summary.added == 0
+    assert "the first is a.txt" in summary.warnings[0]
+    if "{id}" in id_form:
+        (source / "c.txt").write_text("three")
+        assert shardprep.prepare(*job, **options).added == 1
+
+
+def test_a_row_whose_second_try_gave_a_sample_gets_no_third(rows, tmp_path):
+    photo = sorted(path for path in (tmp_path / "photos").rglob("*") if path.is_file())[0]
+    sound = photo.read_bytes()
+    photo.write_bytes(bytes(len(sound)))
+    assert len(rows("a.jsonl", range(8))) == 7
+    photo.write_bytes(sound)
+    for time in (1, 1, 2):
+        os.utime(photo, (time, time))
+        assert len(rows("a.jsonl", range(8), append=True)) == 8

@@ -6,17 +6,18 @@ may have been sorted or renamed since, or hold just the new rows.
 
 import itertools
 import json
+import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest, xxh3_128_digest
 
+from shardprep.format.shard_index import ShardIndex
 from shardprep.interface import Input, Recipe, Survey
 from shardprep.write.edition import Edition
-from shardprep.write.ledger import rejections_of
 from shardprep.write.pages import PageWriter, pages_of
 from shardprep.write.plan import IN_THE_DATASET, read_plan
 from shardprep.write.planning import Ids
@@ -24,6 +25,7 @@ from shardprep.write.spill import KeyLog
 
 _NEW, _SAME, _TOUCHED, _CHANGED = range(4)
 _UNREADABLE = -1  # An input whose sample is in the dataset may have been deleted since.
+_SEPARATOR = re.compile(r"[\W_]")
 _REMARKS = {
     _CHANGED: "differ from the inputs that have their ids in the dataset",
     _TOUCHED: "have the id and size of an input in the dataset, but another modification time",
@@ -40,10 +42,12 @@ class NewInputs:
         for job in edition.jobs:
             plan = read_plan(edition.folder, job)
             for number, row in edition.rows_of(job):
-                rejections = rejections_of(edition.folder, [(number, row)], 0)
-                sources = {rejection.source for rejection in rejections}
-                for item in plan.shard_inputs(number):
-                    self._remember(item, rejected=item.source in sources)
+                inputs = plan.shard_inputs(number)
+                rejected: set[int] = set()
+                if row.totals.rejected:
+                    rejected = _wholly_rejected(inputs, ShardIndex(edition.folder, number))
+                for place, item in enumerate(inputs):
+                    self._remember(item, rejected=place in rejected)
 
     def _remember(self, item: Input, *, rejected: bool) -> None:
         key, content, times = self._describe(item)
@@ -51,6 +55,9 @@ class NewInputs:
             self._next_row = max(self._next_row, item.row + 1)
         elif item.id.isascii() and item.id.isdecimal() and len(item.id) < 19:
             self._next_id = max(self._next_id, int(item.id) + 1)
+        tries = self._rejected.get((key, content), [])
+        if earlier := [each for each in tries if each != times]:
+            tries.remove(earlier[0])  # This was its next try.
         if rejected:
             self._rejected[key, content].append(times)  # Once touched, it gets another try.
         else:
@@ -100,6 +107,30 @@ class NewInputs:
         name = item.id if item.row is None else [item.id.removeprefix(str(item.row)), said]
         times = _digest([stamp.modified_ns for stamp in item.files])
         return xxh3_128_digest(json.dumps(name, sort_keys=True).encode()), content, times
+
+
+def _wholly_rejected(inputs: Sequence[Input], index: ShardIndex) -> set[int]:
+    """The places of a shard's rejected inputs that surely gave no sample.
+
+    Only its id ties a sample to its input, so one that names no input may be from any of them.
+    """
+    sources = {rejection.source for rejection in index.rejections()}
+    ids = {item.id for item in inputs if item.problem is None}
+    givers = {_giver(index.id_of(sample), ids) for sample in range(index.totals.samples)}
+    return {
+        place
+        for place, item in enumerate(inputs)
+        if item.source in sources
+        and (item.problem is not None or givers.isdisjoint((item.id, None)))
+    }
+
+
+def _giver(sample_id: str, ids: set[str]) -> str | None:
+    """The longest of `ids` that is a sample's id, or its start before a separator such as `#`."""
+    if sample_id in ids:
+        return sample_id
+    starts = [sample_id[: found.start()] for found in _SEPARATOR.finditer(sample_id)]
+    return next((start for start in reversed(starts) if start in ids), None)
 
 
 def _digest(value: Any) -> int:
