@@ -1,5 +1,6 @@
 """Sources such as `shards/*.tar` and `shards/{00000..00099}.tar`."""
 
+import errno
 import fnmatch
 import glob
 import os
@@ -10,12 +11,13 @@ from braceexpand import braceexpand
 
 from shardprep.errors import SourceError
 from shardprep.interface import Survey
-from shardprep.media.files import exists
-from shardprep.media.folders import Listed, list_files
+from shardprep.media.files import exists, explain_fault
+from shardprep.media.folders import Listed, hidden_part, list_files
 from shardprep.storage import base_name, is_url, join_source, parent_source, redact, stat_source
 from shardprep.storage.urls import is_web
 
 _WILDCARD = re.compile(r"[*?\[]")
+_NO_MATCH = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG)
 
 
 def split_pattern(source: str) -> tuple[str, str] | None:
@@ -59,12 +61,39 @@ def _matches(root: str, pattern: str, survey: Survey) -> Iterator[Listed]:
         below = _files_in(root, "/".join(steps[: wild[0]]), survey)
         yield from (each for each in below if _starts_with(each[0].split("/"), steps))
         return
+    if wild:
+        _check_readable(root, steps, wild[0])
     paths = glob.glob(pattern, root_dir=root, recursive=True) if wild else [pattern]
     for path in sorted(each.rstrip("/") + "/" * _is_folder(root, each) for each in paths):
         if path.endswith("/"):
             yield from _files_in(root, path.rstrip("/"), survey)
         else:
             yield path, None
+
+
+def _check_readable(root: str, steps: list[str], first_wild: int) -> None:
+    """`glob` takes a folder that it cannot read for an empty one."""
+    for at, step in enumerate(steps[first_wild:], first_wild):
+        if at > first_wild and steps[at - 1] == "**" and _WILDCARD.search(step):
+            continue  # These folders have just been checked.
+        above = "".join(f"{each}/" for each in steps[: at + (step == "**")])
+        folders = [above]
+        if _WILDCARD.search(above):
+            # glob leaves out the root, which `**` matches too.
+            folders = [""] * (steps[0] == "**") + glob.glob(above, root_dir=root, recursive=True)
+        for folder in folders:
+            full = os.path.join(root, folder)
+            try:
+                if _WILDCARD.search(step):
+                    with os.scandir(full) as entries:
+                        next(entries, None)
+                else:
+                    os.lstat(os.path.join(full, step))
+            except OSError as error:
+                # A folder source leaves out such folders as lost+found, which only root may read.
+                unwanted = hidden_part("/".join(folder.split("/")[first_wild:]))
+                if error.errno not in _NO_MATCH and not unwanted:
+                    raise explain_fault(full, error) from error
 
 
 def _is_folder(root: str, path: str) -> bool:
