@@ -61,6 +61,20 @@ def test_an_image_is_clamped_and_rounded_and_a_wrong_one_refused(tmp_path):
             shardprep.write_image(values, tmp_path / name)
 
 
+@pytest.mark.parametrize("dtype", [torch.int16, torch.uint16, torch.int64])
+def test_integers_are_levels_unless_they_are_a_mask_and_never_clamped(tmp_path, dtype):
+    def written(values, dtype):
+        shardprep.write_image(torch.tensor([values], dtype=dtype), tmp_path / "a.png")
+        return np.array(Image.open(tmp_path / "a.png")).tolist()[0]
+
+    assert written([0, 1, 2, 255], dtype) == [0, 1, 2, 255]
+    assert written([0, 1], dtype) == written([0, 1], torch.bool) == [0, 255]
+    assert written([0, 1], torch.uint8) == [0, 1]
+    for values, kind in [([0, 256], dtype), ([-1, 1], torch.int8)]:
+        with pytest.raises(shardprep.OptionError, match=f"from {values[0]} to {values[1]}"):
+            written(values, kind)
+
+
 class Translator(lightning.LightningModule):
     def __init__(self):
         super().__init__()
