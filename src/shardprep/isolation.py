@@ -86,6 +86,9 @@ class Isolated:
             except (EOFError, OSError):
                 how = describe_exit(self._stop())
                 raise JobError(f"a worker died ({how}) before its first input.") from None
+            except BaseException:
+                self._stop()  # It has no function to call.
+                raise
         return self._child
 
     def __call__(self, label: str, *arguments: Any) -> Any:
