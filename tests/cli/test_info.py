@@ -24,6 +24,7 @@ def test_rejections_are_grouped_by_reason_and_grids_are_counted(tmp_path):
     assert grids[0] in table
 
 
+@pytest.mark.slow
 def test_the_share_of_truncated_texts_is_given_for_each_kind_of_text(tmp_path):
     long = "many words " * 200
     (tmp_path / "rows.tsv").write_text(f"why\t{long}\tno\n{long}\tyes\tno\n")

@@ -31,6 +31,7 @@ def epoch(source, **options):
 
 
 @pytest.mark.parametrize("name", EXAMPLES)
+@pytest.mark.slow
 def test_every_recipe_gives_the_batches_that_it_gives_from_a_disk(name, s3, bucket, tmp_path):
     compress = "zstd" if name in ("docs", "triples") else "none"
     out = tmp_path / "out"
@@ -51,6 +52,7 @@ def test_a_faulty_network_changes_no_batch(out, url, proxy, through, fault):
     assert proxy.counts()[2] > 0
 
 
+@pytest.mark.slow
 def test_a_dead_network_is_an_error_in_the_loop_even_when_skipping(url, proxy, through):
     dataset = shardprep.open(url, timeout=1.5, retries=1, **through)
     proxy.configure(stall_every=1, match=".tar")
@@ -89,6 +91,7 @@ def test_a_cache_serves_later_epochs_and_mends_itself(out, url, proxy, through, 
     assert proxy.counts()[0] > 0
 
 
+@pytest.mark.slow
 def test_ranks_fetch_little_more_than_their_share_of_tiny_samples(
     s3, bucket, proxy, through, tmp_path
 ):

@@ -41,6 +41,7 @@ def test_awkward_file_names_come_back_unchanged(tmp_path):
 
 
 @pytest.mark.parametrize("context", ["fork", "spawn"])
+@pytest.mark.slow
 def test_a_plain_dataloader_with_workers_gives_the_loaders_batches(out, context):
     dataset = shardprep.open(out)
     dataset[0]  # The workers inherit an open shard.

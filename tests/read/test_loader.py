@@ -185,6 +185,7 @@ def test_the_epoch_can_be_set_until_the_first_batch_is_asked_for(out):
     assert ids_of(loop) == ids_of(early)
 
 
+@pytest.mark.slow
 def test_loops_that_the_garbage_collector_ends_neither_hang_nor_complain(out):
     script = """
 import os, sys, threading, shardprep

@@ -113,6 +113,7 @@ def modules_after(code, *arguments):
     return set(json.loads(subprocess.run(command, capture_output=True, check=True).stdout))
 
 
+@pytest.mark.slow
 def test_reading_imports_no_decoder(made):
     code = "import shardprep; list(shardprep.loader(sys.argv[1])); shardprep.open(sys.argv[1])[0]"
     assert modules_after(code, made.root / "out") & {"torch", *DECODERS} == {"torch"}

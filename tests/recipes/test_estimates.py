@@ -60,6 +60,7 @@ def triples(root):
 
 
 @pytest.mark.parametrize("corpus", [naflex, docs, patches, speech, triples])
+@pytest.mark.slow
 def test_a_dry_run_comes_close_to_the_bytes_of_the_job(tmp_path, corpus):
     (tmp_path / "in").mkdir()
     recipe, source, options = corpus(tmp_path / "in")

@@ -65,6 +65,7 @@ def test_a_dataset_that_replaces_another_does_not_keep_its_assets(run, tmp_path)
     assert ASSETS not in contents(tmp_path / "out")
 
 
+@pytest.mark.slow
 def test_another_process_stores_the_same_bytes(tmp_path):
     source = write_rows(tmp_path / "rows.tsv", [["a", "b", "c"]])
     shardprep.prepare("triples", source, tmp_path / "here", workers=1)
@@ -80,6 +81,7 @@ def test_inference_needs_only_the_dataset(run, tmp_path):
     assert spelled(ids["input_ids"]) == "<image> total is"
 
 
+@pytest.mark.slow
 def test_nothing_that_a_manifest_names_is_loaded(tmp_path):
     out = tmp_path / "out"
     source = write_kaldi_folder(tmp_path / "data", 1)

@@ -11,6 +11,7 @@ from tests.recipes.docs.pages import small_recipe, write_manifest
 from tests.show.pages import cards_in, page_of, pictures_in, rows_in, text_of
 
 
+@pytest.mark.slow
 def test_samples_are_spread_seeded_or_named(example):
     out = example("triples")
     page = page_of(out)
@@ -42,6 +43,7 @@ def test_wrong_options_write_nothing(example, tmp_path, monkeypatch, options, me
     assert not contents(tmp_path)
 
 
+@pytest.mark.slow
 def test_the_default_file_replaces_only_an_earlier_page(example, tmp_path):
     out, page = example("naflex"), tmp_path / "out.html"
     for count in (2, 3):
@@ -69,6 +71,7 @@ def test_a_contact_sheet_grows_with_its_samples(example, tmp_path, name):
     assert coloured(8) > 3 * coloured(1) > 10_000
 
 
+@pytest.mark.slow
 def test_a_bucket_gives_the_same_page(bucket, tmp_path):
     source = write_manifest(tmp_path, [{"text": "read this"}] * 3)
     for out in (f"{bucket}/out", tmp_path / "out"):
@@ -111,6 +114,7 @@ def test_a_panel_of_an_empty_array_shows_its_shape(tmp_path):
     assert (card.count("[0, 4, 3]"), card.count("[0, 2]")) == (1, 2)
 
 
+@pytest.mark.slow
 def test_an_own_recipe_is_shown_with_or_without_its_class(tmp_path):
     (tmp_path / "files").mkdir()
     (tmp_path / "files/a.txt").write_text("A")

@@ -32,6 +32,7 @@ def usage_between_writes(path):
         return sum(file.stat().st_size for file in path.rglob("*") if file.is_file())
 
 
+@pytest.mark.slow
 def test_processes_read_right_within_the_limit_while_others_are_killed(tmp_path):
     cache, chance = DiskCache(tmp_path, 7 * CHUNK), random.Random(0)
     read_at_random(cache, 0, 1)

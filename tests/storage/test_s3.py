@@ -148,6 +148,7 @@ def test_the_environment_is_enough_and_a_chained_url_works(bucket):
         assert open_folder(url).read_range("a", 3, 9) == DATA[3:9]
 
 
+@pytest.mark.slow
 def test_a_forked_child_and_a_pickled_copy_read_and_the_parent_goes_on(connect):
     folders = [connect(retries=0)]
     assert folders[0].read_range("a", 0, 9) == DATA[:9]

@@ -128,6 +128,7 @@ def test_an_append_can_be_done_in_parts(finished, tmp_path):
     assert contents(out) == contents(whole)
 
 
+@pytest.mark.slow
 def test_after_appends_each_command_rebuilds_lost_shards_and_drops_nothing(finished, clean_doubled):
     for name in MORE[:3]:
         grow(finished, name)
@@ -294,6 +295,7 @@ class Words(Notes):
 
 
 @pytest.mark.parametrize("id_form", ["{id}#{word}", "{word}"])
+@pytest.mark.slow
 def test_an_input_that_gave_a_sample_and_a_rejection_is_never_added_again(tmp_path, id_form):
     (source := tmp_path / "notes").mkdir()
     for name, text in {"a.txt": "one bad", "b.txt": "two", "c.txt": "bad"}.items():

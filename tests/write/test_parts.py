@@ -11,6 +11,7 @@ from tests.write.jobs import NAMES, ending, stamps
 
 
 @pytest.mark.parametrize("name", EXAMPLES)
+@pytest.mark.slow
 def test_parts_in_any_order_give_the_bytes_of_one_run(name, tmp_path):
     job, options = EXAMPLES[name](tmp_path), {"workers": 1, "shard_size": "30kB"}
     whole = shardprep.prepare(*job, tmp_path / "whole", **options)
@@ -26,6 +27,7 @@ def test_parts_in_any_order_give_the_bytes_of_one_run(name, tmp_path):
     assert shards.items() <= stamps(tmp_path / "out").items()
 
 
+@pytest.mark.slow
 def test_parts_run_at_once_but_a_twin_or_a_merge_must_wait(job, clean):
     job.order("hold", "0.txt", "4.txt")
     first, last = job.start("--part", "0/3"), job.start("--part", "2/3")
@@ -94,6 +96,7 @@ def test_merge_judges_the_rejections_of_all_parts_together(job):
     assert shardprep.merge(job.out, max_rejects=2).rejected == 2
 
 
+@pytest.mark.slow
 def test_rows_and_lines_of_a_text_file_count_through_the_parts(tmp_path):
     source = write_rows(tmp_path / "rows.tsv", make_rows(400))
     lines = source.read_text().split("\n")

@@ -72,6 +72,7 @@ def test_a_full_disk_is_explained_and_the_job_resumes(job, clean):
     assert_resumes(job, clean, NAMES[4:])
 
 
+@pytest.mark.slow
 def test_a_source_that_vanishes_and_returns_causes_no_rejection(job, clean, tmp_path):
     job.order("hold", "3.txt")
     process = job.start()

@@ -78,6 +78,7 @@ def test_rows_that_share_a_page_decode_it_once_wherever_they_stand(folder, tmp_p
     assert list(shades(tmp_path / "out").values()) == [0, 128] * 3
 
 
+@pytest.mark.slow
 def test_compression_is_suggested_only_where_it_saves_much_and_is_another_job(folder, tmp_path):
     command = [
         "docs",

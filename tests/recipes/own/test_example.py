@@ -80,6 +80,7 @@ def test_the_script_stores_every_window_and_rejects_the_bad_file(made, sensors):
     assert json.loads((made.out / "rejected.jsonl").read_text())["source"] == "broken.csv"
 
 
+@pytest.mark.slow
 def test_the_usage_runs_as_printed(made):
     python(made.root, "-c", USAGE + "assert signal.shape[0] == len(lengths) == len(labels)")
 
@@ -89,6 +90,7 @@ def test_the_module_gives_the_same_bytes_as_the_script(made, sensors, tmp_path):
     assert contents(tmp_path) == contents(made.out)
 
 
+@pytest.mark.slow
 def test_parts_of_script_and_module_merge_and_verify_without_the_class(made, sensors, tmp_path):
     python(made.root, "sensors.py", "logs", "-o", tmp_path, *FLAGS, "--part", "1/2")
     shardprep.prepare(sensors.Sensors, made.logs, tmp_path, part="0/2", **OPTIONS)
@@ -98,6 +100,7 @@ def test_parts_of_script_and_module_merge_and_verify_without_the_class(made, sen
     assert "sensors" in prep("info", tmp_path).stdout
 
 
+@pytest.mark.slow
 def test_appends_put_new_files_last(made, sensors, tmp_path):
     logs, out = (shutil.copytree(each, tmp_path / each.name) for each in (made.logs, made.out))
     expected = made.expected | write_logs(logs, "jump", 3)
@@ -109,6 +112,7 @@ def test_appends_put_new_files_last(made, sensors, tmp_path):
     assert "--window" in refused.stderr
 
 
+@pytest.mark.slow
 def test_a_bucket_gives_the_same_bytes_as_a_folder(made, sensors, bucket, tmp_path):
     files = fsspec.filesystem("s3")
     for path in made.logs.rglob("*.csv"):
@@ -167,6 +171,7 @@ def test_preparing_imports_no_torch(made, tmp_path):
     python(made.root, "-c", program, tmp_path)
 
 
+@pytest.mark.slow
 def test_a_class_in_a_script_reaches_spawned_dataloader_workers(made):
     reading = """
     import torch

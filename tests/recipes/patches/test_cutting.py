@@ -65,6 +65,7 @@ def test_the_mask_keeps_exactly_the_patches_above_the_threshold_whatever_the_pad
     assert f"The mask kept {len(passing)} of 59 patches" in said
 
 
+@pytest.mark.slow
 def test_draws_and_seeds_give_other_cuts_and_no_jitter_gives_the_grid(root):
     shutil.rmtree(root / "mask")
     once, twice, other, plain = (
@@ -157,6 +158,7 @@ def test_real_frames_give_upstreams_patches(external, tmp_path):
     assert_same(batch, {field: by_frame(field, 3)[kept] for field in ("input", "target", "mask")})
 
 
+@pytest.mark.slow
 def test_the_frames_as_published_give_the_same_patches(external, tmp_path):
     folder = external / "data/frames"
     prep("patches", folder / "keyframes", "-o", tmp_path / "a")

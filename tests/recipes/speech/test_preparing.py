@@ -65,6 +65,7 @@ def test_the_users_function_runs_before_the_tokenizer_and_may_change_the_fields(
     assert ["turns", "turns", "turns"] in dataset.manifest.facts["fields"]
 
 
+@pytest.mark.slow
 def test_a_function_in_the_working_folder_is_found_and_its_edit_is_noticed(folder, tmp_path):
     (tmp_path / "mine.py").write_text("def f(name, data): return {'n': [len(name)]}")
     command = ["speech", folder, "-o", "out", "--preprocess", "mine:f"]
@@ -98,6 +99,7 @@ def test_inference_gets_what_training_got(folder):
     assert sample["speech"].shape == (290,)
 
 
+@pytest.mark.slow
 def test_a_piped_recording_runs_once_for_segments_in_many_shards(folder, tmp_path):
     log = tmp_path / "log"
     pipes = [f"r{n} echo {n} >> {log}; cat {folder}/{n}.wav |\n" for n in (0, 2)]

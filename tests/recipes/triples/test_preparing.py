@@ -35,6 +35,7 @@ def flawed(tmp_path):
 
 
 @pytest.mark.parametrize("shard_size", [None, "5kB", 1])
+@pytest.mark.slow
 def test_rows_and_lines_are_numbered_through_the_whole_file(flawed, tmp_path, shard_size):
     dataset, _ = run(flawed, tmp_path / "out", shard_size)
     rejected = map(json.loads, (tmp_path / "out/rejected.jsonl").read_text().splitlines())
@@ -48,6 +49,7 @@ def test_rows_and_lines_are_numbered_through_the_whole_file(flawed, tmp_path, sh
     assert_same(dataset["19"], {**dataset.recipe.preprocess(*ROWS[19]), "__id__": "19"})
 
 
+@pytest.mark.slow
 def test_on_error_fail_gives_the_line_in_the_file(tmp_path):
     source = plain.write_rows(tmp_path / "rows.tsv", [*ROWS[:50], ["a", "b"], *ROWS[50:], ["c"]])
     options = ["--shard-size", "5kB", "--on-error", "fail", "--workers", 2]
@@ -55,6 +57,7 @@ def test_on_error_fail_gives_the_line_in_the_file(tmp_path):
     assert "rows.tsv line 51:" in failed.stderr
 
 
+@pytest.mark.slow
 def test_max_rejects_counts_rows(flawed, tmp_path):
     arguments = shardprep.Triples(), flawed, tmp_path / "out"
     with pytest.raises(shardprep.JobError, match="allows 3"):
@@ -62,6 +65,7 @@ def test_max_rejects_counts_rows(flawed, tmp_path):
     assert shardprep.prepare(*arguments, max_rejects="7%", workers=1).rejected == 4
 
 
+@pytest.mark.slow
 def test_limit_and_estimates_count_rows(tmp_path):
     source = plain.write_rows(tmp_path / "rows.tsv", plain.make_rows(2000))
     assert shardprep.prepare(shardprep.Triples(), source, tmp_path / "some", limit=7).samples == 7
@@ -70,6 +74,7 @@ def test_limit_and_estimates_count_rows(tmp_path):
     assert (estimate.inputs, estimate.bytes) == pytest.approx((2000, whole.bytes), rel=0.1)
 
 
+@pytest.mark.slow
 def test_every_form_of_the_same_rows_gives_the_same_samples(tmp_path):
     text = plain.write_rows(tmp_path / "text", ROWS)
     (tmp_path / "zipped").write_bytes(gzip.compress(text.read_bytes()))
@@ -88,6 +93,7 @@ def test_every_form_of_the_same_rows_gives_the_same_samples(tmp_path):
         assert_same(list(dataset), expected)
 
 
+@pytest.mark.slow
 def test_the_cache_does_not_change_the_bytes(tmp_path):
     source = plain.write_rows(tmp_path / "rows.tsv", ROWS * 3)
     for size in ("0", "128MB"):
@@ -95,6 +101,7 @@ def test_the_cache_does_not_change_the_bytes(tmp_path):
     assert contents(tmp_path / "0") == contents(tmp_path / "128MB")
 
 
+@pytest.mark.slow
 def test_scored_n_way_rows_give_colbertv2s_batches(tmp_path):
     texts = [row[1] for row in ROWS]
     rows = [[n, *([n + way, way / 4] for way in range(3))] for n in range(6)]
@@ -123,6 +130,7 @@ def test_scored_n_way_rows_give_colbertv2s_batches(tmp_path):
         ("FacebookAI/roberta-base", ("Q", "D"), ""),
     ],
 )
+@pytest.mark.slow
 def test_other_tokenizers_give_hugging_faces_ids(tmp_path, name, markers, warning):
     tokenizer = plain.tokenizer_of(name)
     rows = [*ROWS, ["a", "b", tokenizer.decode(range(tokenizer.vocab_size)[-20_000::999])]]
@@ -138,6 +146,7 @@ def test_other_tokenizers_give_hugging_faces_ids(tmp_path, name, markers, warnin
     assert (ids.max() > 65535) == ("multilingual" in name)
 
 
+@pytest.mark.slow
 def test_a_tokenizer_folder_is_recorded_by_fingerprint_and_not_needed_for_reading(tmp_path):
     plain.tokenizer_of(plain.BERT).save_pretrained(tmp_path / "mine")
     source = plain.write_rows(tmp_path / "rows.tsv", ROWS)

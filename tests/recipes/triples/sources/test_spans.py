@@ -28,6 +28,7 @@ LINES = st.one_of(
     pack=st.sampled_from([bytes, gzip.compress]),
     unquote=st.booleans(),
 )
+@pytest.mark.slow
 def test_results_depend_on_neither_the_cuts_nor_their_order(
     source, gather, lines, cuts, pack, unquote
 ):
