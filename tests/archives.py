@@ -6,6 +6,7 @@ import tarfile
 import zipfile
 
 import shardprep
+from tests.commands import rejections
 from tests.corpora import picture
 
 
@@ -59,7 +60,7 @@ def prepared(source, out, recipe=None, **options):
     """The samples by id, and the rejections by source."""
     recipe = recipe or shardprep.Naflex(max_patches=4)
     shardprep.prepare(recipe, source, out, workers=1, **options)
-    rejected = map(json.loads, (out / "rejected.jsonl").read_text().splitlines())
+    rejected = rejections(out)
     samples = {sample["__id__"]: sample for sample in shardprep.open(out)}
     return samples, {each["source"]: each["reason"] for each in rejected}
 

@@ -25,3 +25,7 @@ def assert_same(actual, expected):
 def ids_of(loader):
     """The ids of each batch of one epoch."""
     return [ids for ids, _ in loader]
+
+
+def flat(batches):
+    return [sample for ids in ids_of(batches) for sample in ids]

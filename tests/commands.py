@@ -1,5 +1,6 @@
 """Running `prep` as a user does, and looking at what it left."""
 
+import json
 import subprocess
 import sys
 
@@ -19,3 +20,13 @@ def contents(folder):
     """Every file's bytes by relative path, but for the plans, which hold modification times."""
     files = (path for path in folder.rglob("*") if path.is_file() and not path.match("plan*.idx"))
     return {path.relative_to(folder).as_posix(): path.read_bytes() for path in files}
+
+
+def rejections(out):
+    return [json.loads(line) for line in (out / "rejected.jsonl").read_text().splitlines()]
+
+
+def flip(path, offset):
+    data = bytearray(path.read_bytes())
+    data[offset] ^= 1
+    path.write_bytes(data)

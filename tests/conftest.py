@@ -24,6 +24,15 @@ def pytest_addoption(parser):
     )
 
 
+def pytest_configure():
+    """No setting of the developer's may lead a test to a real cluster or bucket."""
+    for name in [name for name in os.environ if name.startswith(("RAY_", "FSSPEC_"))]:
+        del os.environ[name]
+    os.environ.update(
+        FSSPEC_CONFIG_DIR=os.devnull, RAY_USAGE_STATS_ENABLED="0", AWS_EC2_METADATA_DISABLED="true"
+    )
+
+
 def pytest_make_parametrize_id(val, argname):
     # Files such as gzip's hold the time, and xdist needs every worker to collect the same names.
     return argname if isinstance(val, bytes) else None

@@ -38,6 +38,7 @@ def run_command(words):
         assert re.search(f"^{words[1]}:", (ROOT / "Makefile").read_text(), re.MULTILINE)
     elif words[0] != "pip":
         assert words[0] == "prep"
+        assert "--ray-address" not in words  # SMALLER takes the manual's cluster out.
         if "-o" in words and words[1] != "show":  # Each line stands for itself.
             shutil.rmtree(words[words.index("-o") + 1], ignore_errors=True)
         assert not app(words[1:], standalone_mode=False)

@@ -1,5 +1,6 @@
 import errno
 import os
+import re
 
 import pytest
 
@@ -43,8 +44,9 @@ def found(tmp_path, monkeypatch):
         ("**/*.jpg", "b/deep"),
     ],
 )
-def test_a_folder_that_a_pattern_cannot_search_fails_by_name(found, pattern, forbidden):
-    with pytest.raises(ShardprepError, match=f"{forbidden}.*(?i:permission)"):
+def test_a_folder_that_a_pattern_cannot_search_fails_by_name(found, tmp_path, pattern, forbidden):
+    message = f"^{re.escape(str(tmp_path / forbidden))}/? cannot be read: Permission"
+    with pytest.raises(ShardprepError, match=message):
         found(pattern, forbidden)
 
 

@@ -4,13 +4,8 @@ import os
 import pytest
 
 import shardprep
+from tests.commands import flip
 from tests.corpora import write_photos
-
-
-def flip(path, offset):
-    data = bytearray(path.read_bytes())
-    data[offset] ^= 1
-    path.write_bytes(data)
 
 
 def read_everything(folder):

@@ -23,7 +23,7 @@ def test_a_sample_is_found_by_position_or_id(out, ids):
 
 @pytest.mark.parametrize("key", [50, -51, "absent.jpg"])
 def test_an_unknown_sample_is_named(out, key):
-    with pytest.raises(shardprep.UnknownSampleError, match=str(key)):
+    with pytest.raises(shardprep.UnknownSampleError, match=f"(position|id) {key!r}"):
         shardprep.open(out)[key]
 
 

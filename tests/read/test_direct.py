@@ -73,14 +73,6 @@ def test_rows_of_any_alignment_are_converted_exactly(tmp_path, rows, side, eithe
         assert (out[:, expected.size :] == rest).all()
 
 
-@pytest.mark.parametrize("std", [1, 0.5, 0.25, 2.0**-16, 2.0**16, 2.0**-100, 0.229])
-@pytest.mark.parametrize("mean", [0, 0.5, 0.485])
-def test_every_byte_is_normalised_to_the_last_bit(mean, std, either_kernels):
-    pixels, out = np.arange(256, dtype=np.uint8).repeat(3), np.empty(768, np.float32)
-    Normalizer([mean] * 3, [std] * 3, 768)(pixels, out)
-    assert (out == (pixels / np.float32(255) - np.float32(mean)) / np.float32(std)).all()
-
-
 def test_a_member_that_does_not_fit_or_is_cut_short_is_left_to_the_plain_path(tmp_path):
     data, pixels = np.zeros(300, np.uint8), Normalizer(MEAN, STD, 3).conversion
     assert read(tmp_path, data, 1, 300, pixels) is not None

@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 from shardprep.read.length_order import LengthOrder
 from shardprep.read.order import Leg
 from shardprep.read.shares import Batching
+from tests.read.orders import flat
 
 all_lengths = st.lists(st.integers(0, 400), min_size=1, max_size=150).map(np.array)
 batchings = st.builds(
@@ -22,10 +23,6 @@ def epoch(order, world_size, first_step=0):
         ]
         for rank in range(world_size)
     ]
-
-
-def flat(ranks):
-    return [sample for batches in ranks for batch in batches for sample in batch]
 
 
 @given(all_lengths, batchings, keys)

@@ -14,7 +14,7 @@ from shardprep.read.order import EpochOrder, Leg
 from shardprep.read.shares import Batching
 from shardprep.read.shuffle import Shuffle
 from shardprep.read.subset import Subset
-from tests.read.test_order import batches_of, epoch, flat
+from tests.read.orders import batches_of, epoch, flat
 
 sources = st.lists(st.tuples(st.integers(1, 90), st.integers(1, 9)), min_size=1, max_size=4)
 batchings = st.builds(Batching, st.integers(1, 5), st.integers(2, 9), st.just(False))

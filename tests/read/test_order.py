@@ -12,6 +12,7 @@ from shardprep.read.permutation import permute
 from shardprep.read.sequences import EpochSequence, UniformShuffle
 from shardprep.read.shares import Batching
 from shardprep.read.shuffle import Shuffle, run_length, window_length
+from tests.read.orders import batches_of, epoch, flat
 
 sizes = st.integers(1, 60) | st.integers(1, 5000)
 batchings = st.builds(Batching, st.integers(1, 9), st.integers(1, 40), st.booleans())
@@ -28,20 +29,6 @@ def order_of(samples, earlier, batching, key, run):
         )
 
     return EpochOrder(samples, earlier, batching, arrange)
-
-
-def batches_of(order, rank, first_step=0):
-    for samples, bounds in order.stretches(rank, first_step):
-        yield from np.split(samples, bounds[1:-1])
-
-
-def epoch(order, first_step=0):
-    ranks = range(order.shares.batching.world_size)
-    return [[batch.tolist() for batch in batches_of(order, rank, first_step)] for rank in ranks]
-
-
-def flat(ranks):
-    return [sample for batches in ranks for batch in batches for sample in batch]
 
 
 @given(sizes, batchings, keys, runs)

@@ -4,12 +4,8 @@ from collections import Counter
 import pytest
 
 import shardprep
-from tests.batches import ids_of
+from tests.batches import flat, ids_of
 from tests.corpora import write_photos
-
-
-def flat(batches):
-    return [sample for ids in ids_of(batches) for sample in ids]
 
 
 @pytest.fixture(scope="module")

@@ -10,7 +10,8 @@ import torch
 
 import shardprep
 from shardprep.read.devices import map_tensors
-from tests.batches import assert_same, ids_of
+from tests.batches import assert_same, flat
+from tests.commands import flip
 from tests.recipes.examples import EXAMPLES
 
 
@@ -25,10 +26,6 @@ def out(request, tmp_path_factory):
 
 def loader(source, **options):
     return shardprep.loader(source, **{"batch_size": 4, "with_ids": True, **options})
-
-
-def flat(batches):
-    return [sample for ids in ids_of(batches) for sample in ids]
 
 
 def tensors_of(batch):
@@ -97,14 +94,8 @@ def test_a_device_gets_the_same_shapes_and_types_and_pixels_travel_as_bytes(out,
     assert_same(next(iter(loader(out, device="cpu")))[1], expected)
 
 
-def flip(path):
-    data = bytearray(path.read_bytes())
-    data[512 + 130] ^= 1
-    path.write_bytes(data)
-
-
 HARM = {
-    "flipped": lambda out: flip(out / "shard-000001.tar"),
+    "flipped": lambda out: flip(out / "shard-000001.tar", 512 + 130),
     "short": lambda out: (out / "shard-000001.tar").write_bytes(bytes(100)),
     "missing": lambda out: (out / "shard-000001.tar").unlink(),
     "no index": lambda out: (out / "index/shard-000001.idx").unlink(),

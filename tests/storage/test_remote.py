@@ -168,7 +168,8 @@ def test_storage_imports_no_fsspec_until_needed_and_names_the_missing_extra():
         "import sys, shardprep.storage as storage\n"
         "assert 'fsspec' not in sys.modules\n"
         "sys.modules['s3fs'] = None\n"
-        "storage.open_folder('s3://bucket').read('a')"
+        "options = storage.RemoteOptions({'endpoint_url': 'http://127.0.0.1:1', 'anon': True})\n"
+        "storage.open_folder('s3://bucket', options).read('a')"
     )
     ended = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert ended.stderr.endswith("pip install 'shardprep[s3]'\n")

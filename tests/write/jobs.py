@@ -9,9 +9,12 @@ from contextlib import suppress
 from pathlib import Path
 
 import shardprep
+from shardprep.read.catalog import Catalog
+from shardprep.storage import open_folder
 from tests.write.notes import WEIGHT, Notes
 
 NAMES = [f"{number}.txt" for number in range(6)]
+MORE = ["00.txt", "6.txt", "7.txt", "8.txt"]
 SHARD_SIZE = 2 * WEIGHT
 PATIENCE = 120
 
@@ -109,3 +112,22 @@ def ending(process, status):
     assert "Traceback" not in message
     assert process.returncode == status, message
     return message
+
+
+def ids_in(out):
+    table = Catalog(open_folder(out)).table
+    indexes = map(table.index, table.with_samples())
+    return [index.id_of(n) for index in indexes for n in range(index.totals.samples)]
+
+
+def grow(job, *names):
+    for name in names or MORE:
+        (job.source / name).write_text(f"note {name}")
+
+
+def contents_at(url):
+    folder = open_folder(url)
+    names = [
+        f"{inside}{name}" for inside in ("", "index/", ".work/") for name in folder.sizes(inside)
+    ]
+    return {name: folder.read(name) for name in names if name != "index/plan.idx"}

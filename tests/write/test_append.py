@@ -11,27 +11,12 @@ import pytest
 import shardprep
 from shardprep.interface import Record
 from shardprep.media.files import read_file
-from shardprep.read.catalog import Catalog
-from shardprep.storage import open_folder
 from tests.batches import assert_same, ids_of
 from tests.commands import contents
 from tests.corpora import write_photos
 from tests.recipes.examples import EXAMPLES
-from tests.write.jobs import NAMES, ending, stamps
+from tests.write.jobs import MORE, NAMES, ending, grow, ids_in, stamps
 from tests.write.notes import Notes
-
-MORE = ["00.txt", "6.txt", "7.txt", "8.txt"]
-
-
-def ids_in(out):
-    table = Catalog(open_folder(out)).table
-    indexes = map(table.index, table.with_samples())
-    return [index.id_of(n) for index in indexes for n in range(index.totals.samples)]
-
-
-def grow(job, *names):
-    for name in names or MORE:
-        (job.source / name).write_text(f"note {name}")
 
 
 def shards_in(out):

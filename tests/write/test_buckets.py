@@ -5,10 +5,8 @@ import signal
 import pytest
 
 import shardprep
-from shardprep.storage import open_folder
 from tests.commands import contents
-from tests.write.jobs import NAMES, ending
-from tests.write.test_append import MORE, grow, ids_in
+from tests.write.jobs import MORE, NAMES, contents_at, ending, grow, ids_in
 
 pytestmark = pytest.mark.slow
 
@@ -17,14 +15,6 @@ pytestmark = pytest.mark.slow
 def job(job, bucket):
     job.out = bucket
     return job
-
-
-def contents_at(url):
-    folder = open_folder(url)
-    names = [
-        f"{inside}{name}" for inside in ("", "index/", ".work/") for name in folder.sizes(inside)
-    ]
-    return {name: folder.read(name) for name in names if name != "index/plan.idx"}
 
 
 def test_a_killed_job_does_not_open_and_resumes_to_the_bytes_of_a_disk(job, clean):

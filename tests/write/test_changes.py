@@ -67,7 +67,7 @@ def test_a_dataset_without_its_plan_is_not_guessed_at(finished):
 
 def test_an_attempt_that_built_nothing_gives_way_to_another_job(job, clean):
     job.order("bug", "0.txt")
-    with pytest.raises(shardprep.JobError):
+    with pytest.raises(shardprep.JobError, match="a mistake"):
         job.run(copies=3)
     job.release()
     job.run()

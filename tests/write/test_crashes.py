@@ -3,9 +3,8 @@ import json
 import pytest
 
 import shardprep
-from tests.write.jobs import NAMES, is_running
+from tests.write.jobs import NAMES, ids_in, is_running
 from tests.write.notes import Notes
-from tests.write.test_append import ids_in
 
 pytestmark = pytest.mark.slow
 

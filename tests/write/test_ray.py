@@ -20,10 +20,18 @@ from shardprep.storage import LocalFolder
 from shardprep.write.engines.ray_briefing import variables_to_adopt
 from tests.commands import contents
 from tests.recipes.examples import EXAMPLES
-from tests.write.jobs import NAMES, PATIENCE, SHARD_SIZE, Job, ending, is_running, wait_until
+from tests.write.jobs import (
+    NAMES,
+    PATIENCE,
+    SHARD_SIZE,
+    Job,
+    contents_at,
+    ending,
+    grow,
+    is_running,
+    wait_until,
+)
 from tests.write.notes import Notes
-from tests.write.test_append import grow
-from tests.write.test_buckets import contents_at
 
 pytestmark = pytest.mark.slow
 
@@ -225,8 +233,8 @@ def test_a_cluster_that_cannot_do_the_job_says_why(job, tmp_path, monkeypatch):
 
 
 def test_an_address_that_leads_nowhere_is_refused(job, monkeypatch):
-    monkeypatch.setenv("RAY_ADDRESS", "head")
-    with pytest.raises(shardprep.OptionError, match="'head' is not the address"):
+    monkeypatch.setenv("RAY_ADDRESS", "127.0.0.1")
+    with pytest.raises(shardprep.OptionError, match=r"'127\.0\.0\.1' is not the address"):
         job.run(engine="ray")
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))

@@ -5,13 +5,9 @@ import pytest
 
 import shardprep
 from shardprep.write.settings import Settings
-from tests.commands import contents
+from tests.commands import contents, rejections
 from tests.corpora import write_photos
 from tests.write.jobs import NAMES, ending, is_running, wait_until
-
-
-def rejections(out):
-    return [json.loads(line) for line in (out / "rejected.jsonl").read_text().splitlines()]
 
 
 def test_bad_inputs_are_counted_and_listed_and_no_empty_tar_is_written(job):

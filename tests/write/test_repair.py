@@ -2,15 +2,8 @@ import pytest
 
 import shardprep
 from shardprep.format.shard_index import ShardIndex
-from tests.commands import contents, prep
-from tests.write.jobs import NAMES
-from tests.write.test_append import grow
-
-
-def flip(path, offset):
-    data = bytearray(path.read_bytes())
-    data[offset] ^= 1
-    path.write_bytes(data)
+from tests.commands import contents, flip, prep
+from tests.write.jobs import NAMES, grow
 
 
 def test_after_repair_the_original_command_rebuilds_just_the_damaged_shards(finished, clean):

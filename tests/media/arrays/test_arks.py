@@ -200,7 +200,9 @@ def test_without_kaldiio_the_error_says_how_to_install_it(tmp_path, monkeypatch)
 
 
 def test_golden_arks_decode_to_their_recorded_values(external):
-    for case in json.loads((external / "golden/speech.json").read_text())["ark"]:
+    cases = json.loads((external / "golden/speech.json").read_text())["ark"]
+    assert cases
+    for case in cases:
         got = decode_ark_object(base64.b64decode(case["ark_base64"])[case["offset"] :])
         assert got.dtype == case["decoded"]["dtype"]
         tolerance = 1e-4 if case["kind"].startswith("CM") else 0

@@ -1,6 +1,7 @@
 """Small audio files, made in memory."""
 
 import io
+import struct
 
 import numpy as np
 import soundfile
@@ -30,3 +31,10 @@ def damaged(data, count, reach=120):
         for at in random.integers(min(reach, len(data)), size=random.integers(1, 4)):
             copy[at] = random.choice([0, 127, 255, random.integers(256)])
         yield bytes(copy[: random.integers(len(data))] if random.random() < 0.2 else copy)
+
+
+def flac_declaring(frames):
+    data = bytearray(encode(noise(), "FLAC"))
+    data[21] = data[21] & 0xF0 | frames >> 32
+    struct.pack_into(">I", data, 22, frames & 0xFFFFFFFF)
+    return bytes(data)

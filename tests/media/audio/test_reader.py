@@ -21,7 +21,7 @@ from shardprep.media.audio import (
     probe_audio,
     read_audio,
 )
-from tests.media.audio.sounds import damaged, encode, noise, saved
+from tests.media.audio.sounds import damaged, encode, flac_declaring, noise, saved
 
 ENCODINGS = [
     ("WAV", "PCM_16", "int16", True),
@@ -117,13 +117,6 @@ def test_an_mp3_without_a_length_that_ends_inside_a_frame_is_rejected(rate):
     assert len(decode_audio(data + b"TAG" + bytes(125)).samples) >= rate + 8000
     with pytest.raises(BadInputError, match=r"cut short: .* bytes in the last frame"):
         decode_audio(data[:-20])
-
-
-def flac_declaring(frames):
-    data = bytearray(encode(noise(), "FLAC"))
-    data[21] = data[21] & 0xF0 | frames >> 32
-    struct.pack_into(">I", data, 22, frames & 0xFFFFFFFF)
-    return bytes(data)
 
 
 def test_a_flac_from_a_pipe_gives_all_its_samples(tmp_path):

@@ -5,6 +5,7 @@ import json
 from tokenizers import Tokenizer, models, pre_tokenizers
 
 import shardprep
+from tests.commands import rejections
 from tests.corpora import picture
 
 WORDS = ["<unk>", "</s>", "read", "this", "page", "total", "is", "five", "{", "}", '"', ":"]
@@ -39,7 +40,7 @@ def small_recipe(root, **options):
 def run(root, source, **options):
     """The dataset, its rejections by source, and the warnings."""
     summary = shardprep.prepare(small_recipe(root, **options), source, root / "out", workers=1)
-    rejected = map(json.loads, (root / "out/rejected.jsonl").read_text().splitlines())
+    rejected = rejections(root / "out")
     reasons = {each["source"]: each["reason"] for each in rejected}
     return shardprep.open(root / "out"), reasons, "\n".join(summary.warnings)
 

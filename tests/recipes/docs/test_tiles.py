@@ -35,7 +35,7 @@ def planes(image):
         ((2000, 700), 1, (1, 1, (384, 384))),
     ],
 )
-def test_tinydocs_layouts(size, budget, expected):
+def test_a_page_gets_tinydocs_layout(size, budget, expected):
     assert tinydoc_layout(*size, 384, budget) == expected
 
 

@@ -24,7 +24,7 @@ budgets = st.sampled_from([1, 2, 64, 256, 576, 1024])
         (1, 1000, 1024, (1, 1012), (1, 1000)),
     ],
 )
-def test_known_grids(height, width, budget, aspect, siglip2):
+def test_each_rule_gives_its_known_grid(height, width, budget, aspect, siglip2):
     assert aspect_grid(height, width, budget) == aspect
     assert siglip2_grid(height, width, 16, budget) == siglip2
 

@@ -5,6 +5,7 @@ import torch
 
 import shardprep
 from tests.batches import assert_same
+from tests.commands import rejections
 from tests.corpora import picture
 
 
@@ -18,7 +19,7 @@ def run(tmp_path):
         (tmp_path / "rows").write_text(text if isinstance(text, str) else jsonl(text))
         recipe = shardprep.Naflex(max_patches=4, **options)
         shardprep.prepare(recipe, tmp_path / "rows", tmp_path / "out", workers=1)
-        rejected = map(json.loads, (tmp_path / "out/rejected.jsonl").read_text().splitlines())
+        rejected = rejections(tmp_path / "out")
         return shardprep.open(tmp_path / "out"), {r["source"]: r["reason"] for r in rejected}
 
     return run

@@ -9,7 +9,6 @@ import sys
 from pathlib import Path
 from types import SimpleNamespace
 
-import fsspec
 import numpy as np
 import pytest
 import torch
@@ -113,10 +112,8 @@ def test_appends_put_new_files_last(made, sensors, tmp_path):
 
 
 @pytest.mark.slow
-def test_a_bucket_gives_the_same_bytes_as_a_folder(made, sensors, bucket, tmp_path):
-    files = fsspec.filesystem("s3")
-    for path in made.logs.rglob("*.csv"):
-        files.pipe(f"{bucket}/logs/{path.relative_to(made.logs)}", path.read_bytes())
+def test_a_bucket_gives_the_same_bytes_as_a_folder(made, sensors, s3, bucket, tmp_path):
+    s3.upload(made.logs, f"{bucket}/logs")
     shardprep.prepare("sensors", f"{bucket}/logs", tmp_path, **OPTIONS)
     assert contents(tmp_path) == contents(made.out)
 

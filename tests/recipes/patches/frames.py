@@ -1,12 +1,11 @@
 """Folders of aligned frames, and patches cut from them one at a time."""
 
-import json
-
 import numpy as np
 import torch
 from PIL import Image
 
 import shardprep
+from tests.commands import rejections
 from tests.corpora import picture
 
 
@@ -28,7 +27,7 @@ def run(root, name="out", **options):
     out = root.parent / name
     recipe = shardprep.Patches(**{"patch_size": 8, "jitter": 2, **options})
     shardprep.prepare(recipe, root, out, workers=1)
-    rejected = map(json.loads, (out / "rejected.jsonl").read_text().splitlines())
+    rejected = rejections(out)
     return shardprep.open(out), {each["source"]: each["reason"] for each in rejected}
 
 

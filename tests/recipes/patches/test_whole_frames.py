@@ -56,9 +56,10 @@ def test_a_flat_folder_may_share_the_options_of_one_with_folders(root):
 def test_an_image_is_clamped_and_rounded_and_a_wrong_one_refused(tmp_path):
     shardprep.write_image(torch.tensor([[-1, 0.999, 7]], requires_grad=True), tmp_path / "a.png")
     assert np.array(Image.open(tmp_path / "a.png")).tolist() == [[0, 255, 255]]
-    for values, name in [(torch.zeros(8, 8, 3), "b.png"), (torch.zeros(3, 8, 8), "b.what")]:
-        with pytest.raises(shardprep.OptionError):
-            shardprep.write_image(values, tmp_path / name)
+    with pytest.raises(shardprep.OptionError, match="channels first"):
+        shardprep.write_image(torch.zeros(8, 8, 3), tmp_path / "b.png")
+    with pytest.raises(shardprep.OptionError, match="that format cannot hold"):
+        shardprep.write_image(torch.zeros(3, 8, 8), tmp_path / "b.what")
 
 
 @pytest.mark.parametrize("dtype", [torch.int16, torch.uint16, torch.int64])

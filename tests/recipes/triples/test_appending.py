@@ -1,14 +1,13 @@
-import json
-
 import shardprep
 from tests.batches import assert_same
+from tests.commands import rejections
 from tests.recipes.triples import plain
 
 ROWS = [["bad"] if number % 25 == 7 else row for number, row in enumerate(plain.make_rows(90))]
 
 
 def found_in(out):
-    rejected = map(json.loads, (out / "rejected.jsonl").read_text().splitlines())
+    rejected = rejections(out)
     return list(shardprep.open(out)), [each["source"] for each in rejected]
 
 

@@ -10,7 +10,7 @@ import webdataset
 
 import shardprep
 from tests.batches import assert_same, ids_of
-from tests.commands import contents, prep
+from tests.commands import contents, prep, rejections
 from tests.recipes.triples import plain
 
 ROWS = plain.make_rows(60)
@@ -38,7 +38,7 @@ def flawed(tmp_path):
 @pytest.mark.slow
 def test_rows_and_lines_are_numbered_through_the_whole_file(flawed, tmp_path, shard_size):
     dataset, _ = run(flawed, tmp_path / "out", shard_size)
-    rejected = map(json.loads, (tmp_path / "out/rejected.jsonl").read_text().splitlines())
+    rejected = rejections(tmp_path / "out")
     assert [each["source"] for each in rejected] == [f"rows.tsv line {n}" for n in (2, 20, 21, 66)]
     ids = [str(row) for row in range(60) if row not in (0, 17, 18, 59)]
     assert [sample["__id__"] for sample in dataset] == ids

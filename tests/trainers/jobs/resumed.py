@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import plain
+import torch
 import torch.distributed as dist
 from torch.utils.data import DataLoader, IterableDataset
 
@@ -92,6 +93,7 @@ def with_accelerate(photos, folder):
 
 
 def main(datasets, folder):
+    torch.manual_seed(0)
     dist.init_process_group("gloo", timeout=datetime.timedelta(seconds=90))
     report = plain.resume(datasets, folder.parent / "killed")
     report["accelerate"] = with_accelerate(datasets / "naflex", folder)

@@ -21,11 +21,14 @@ def golden(external):
 
 
 def test_tables_and_arks_equal_the_reference(read, write, golden):
-    for case in golden("tables"):
-        if case["type"] in ("text_int", "csv_int", "text_float", "csv_float"):
-            value = read(f"{write('t', case['file'])},x,{case['type']}").values["a"]["x"]
-            assert value.astype(case["result"]["dtype"]).tolist() == case["result"]["values"]
-    for case in golden("ark"):
+    numeric = ("text_int", "csv_int", "text_float", "csv_float")
+    tables, arks = [case for case in golden("tables") if case["type"] in numeric], golden("ark")
+    assert tables
+    assert arks
+    for case in tables:
+        value = read(f"{write('t', case['file'])},x,{case['type']}").values["a"]["x"]
+        assert value.astype(case["result"]["dtype"]).tolist() == case["result"]["values"]
+    for case in arks:
         write("t.ark", base64.b64decode(case["ark_base64"]))
         value = read("t.ark,x,kaldi_ark").values["a"]["x"]
         np.testing.assert_allclose(value, case["decoded"]["values"], atol=1e-4)
@@ -49,7 +52,9 @@ def test_real_kaldi_folders_are_read_whole(read, speech, name, count):
 
 
 def test_real_arks_are_read_without_an_scp(read, speech):
-    for path in (speech / "arks").glob("*.ark"):
+    paths = list((speech / "arks").glob("*.ark"))
+    assert paths
+    for path in paths:
         corpus = read(f"{path},x,kaldi_ark")
         assert corpus.values
         assert not corpus.rejected

@@ -112,7 +112,9 @@ def test_parquet_spans_cross_row_groups_in_any_order(plan, read, gather):
 def test_invalid_bytes_in_parquet_cost_their_row(read, kind):
     texts = pa.array([b"a", b"\xe9", None, b"b"]).view(kind)
     found = read(parquet(pa.table(dict.fromkeys(GOOD, texts))), 4)
-    assert found.problems == {2: "a text is not valid UTF-8", 3: found.problems[3]}
+    assert list(found.problems) == [2, 3]
+    assert found.problems[2] == "a text is not valid UTF-8"
+    assert found.problems[3].endswith("is missing")
     assert found.rows == [["a"] * 3, ["b"] * 3]
 
 

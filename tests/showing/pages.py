@@ -25,7 +25,9 @@ def text_of(markup):
 
 
 def cards_in(page):
-    return {text_of(inside("h2", card)[0]): card for card in inside("article", page)}
+    cards = {text_of(inside("h2", card)[0]): card for card in inside("article", page)}
+    assert cards
+    return cards
 
 
 def rows_in(card):

@@ -8,7 +8,7 @@ import shardprep
 from shardprep.interface.preview import HeatMap, Picture, Sound, Text
 from tests.commands import contents, prep
 from tests.recipes.docs.pages import small_recipe, write_manifest
-from tests.show.pages import cards_in, page_of, pictures_in, rows_in, text_of
+from tests.showing.pages import cards_in, page_of, pictures_in, rows_in, text_of
 
 
 @pytest.mark.slow

@@ -5,7 +5,7 @@ import pytest
 
 import shardprep
 from tests.recipes.examples import EXAMPLES
-from tests.show.browser import chromium
+from tests.showing.browser import chromium
 
 
 @pytest.fixture(scope="session")

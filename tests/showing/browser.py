@@ -11,6 +11,7 @@ PATIENCE = 120
 FLAGS = [
     *("--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"),
     *("--disable-background-networking", "--disable-component-update", "--remote-debugging-pipe"),
+    *("--host-resolver-rules=MAP * ~NOTFOUND", "--no-proxy-server"),
 ]
 
 

@@ -12,7 +12,7 @@ from tests.recipes.docs import pages as docs
 from tests.recipes.patches import frames
 from tests.recipes.speech.corpus import waveform, write_kaldi_folder, write_table
 from tests.recipes.triples.plain import BERT, write_rows
-from tests.show.pages import cards_in, files_in, inside, page_of, pictures_in, rows_in, text_of
+from tests.showing.pages import cards_in, files_in, inside, page_of, pictures_in, rows_in, text_of
 
 
 def prepared(root, recipe, source, **options):

@@ -13,7 +13,7 @@ from tests.corpora import picture, write_photos
 from tests.recipes.docs.pages import small_recipe, spelled, write_manifest
 from tests.recipes.speech.corpus import write_kaldi_folder
 from tests.recipes.triples.plain import BERT, write_rows
-from tests.show.pages import page_of, text_of
+from tests.showing.pages import page_of, text_of
 
 ASSETS = "index/assets.idx"
 

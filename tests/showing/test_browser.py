@@ -8,7 +8,7 @@ import shardprep
 from tests.corpora import picture
 from tests.recipes.docs.pages import small_recipe, write_manifest, write_tokenizer
 from tests.recipes.examples import EXAMPLES
-from tests.show.pages import page_of
+from tests.showing.pages import page_of
 
 pytestmark = pytest.mark.slow
 
