@@ -1,4 +1,4 @@
-"""The commonest FLACs, 16-bit mono or stereo, in a quarter of libsndfile's time."""
+"""The commonest FLACs, 16-bit mono or stereo, several times as fast as libsndfile."""
 
 import numpy as np
 

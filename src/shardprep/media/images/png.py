@@ -1,4 +1,4 @@
-"""The commonest PNGs, 8-bit grey or RGB, in a third of Pillow's time. The rest are left to it."""
+"""The commonest PNGs, 8-bit grey or RGB, several times as fast as Pillow. It gets the rest."""
 
 import re
 import struct
