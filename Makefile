@@ -18,6 +18,7 @@ env: $(READY)
 
 $(READY): pyproject.toml scripts/requirements-dev.txt $(wildcard src/shardprep/kernels/*.[ch])
 	$(PYTHON) -m venv $(VENV)
+	rm -f src/shardprep/kernels/*.so  # Or it would stand in for C that no longer compiles.
 	$(BIN)/pip install --quiet -r scripts/requirements-dev.txt -e '.[all]'
 	touch $@
 
@@ -44,11 +45,11 @@ bench: bytecode
 	$(BIN)/python -m scripts.bench $(ARGS)
 
 # atheris lies apart, so that the pinned environment stays as it is.
-.tools/atheris: | $(READY)
+build/atheris: | $(READY)
 	$(BIN)/pip install --quiet --target $@ atheris==3.0.0
 
-fuzz: $(READY) .tools/atheris
-	PYTHONPATH=.tools/atheris $(BIN)/python -m scripts.fuzz $(ARGS)
+fuzz: $(READY) build/atheris
+	PYTHONPATH=build/atheris $(BIN)/python -m scripts.fuzz $(ARGS)
 
 $(PEERS)/.ready: scripts/requirements-peers.txt
 	$(PYTHON) -m venv $(PEERS)

@@ -6,14 +6,14 @@ import json
 import tempfile
 from pathlib import Path
 
-from scripts.bench.machine import describe_machine
+from scripts.bench.machine import describe_machine, require_kernels
 from scripts.bench.options import parse_with_shared_options
 from scripts.bench.report import as_json, as_markdown
 from scripts.bench.results import Results
 
 # Each names a module here with `run(options, scratch) -> Results`.
-RECIPES = ("naflex", "docs", "speech", "triples", "patches", "compression")
-RECIPES += ("buckets", "scale", "shuffle", "clusters")
+BENCHMARKS = ("naflex", "docs", "speech", "triples", "patches", "compression")
+BENCHMARKS += ("buckets", "scale", "shuffle", "clusters")
 REPEATS, QUICK_REPEATS = 5, 2
 
 
@@ -22,7 +22,7 @@ def parse_options() -> argparse.Namespace:
     add = parser.add_argument
     add("--large", action="store_true", help="also the rows that need 12 GB in TMPDIR, and minutes")
     add("--photos", type=Path, metavar="DIR", help="your own JPEGs, which are copied to TMPDIR")
-    return parse_with_shared_options(parser, "benchmark", RECIPES, REPEATS, QUICK_REPEATS)
+    return parse_with_shared_options(parser, "benchmark", BENCHMARKS, REPEATS, QUICK_REPEATS)
 
 
 def main() -> None:
@@ -31,14 +31,15 @@ def main() -> None:
 
     # Idle threads spin, which would be charged to the baselines.
     torch.set_num_threads(1)
+    require_kernels()
     machine = describe_machine()
     print(", ".join(f"{name} {value}" for name, value in machine.items()), end="\n\n", flush=True)
     results: dict[str, Results] = {}
-    for recipe in options.recipes or RECIPES:
-        module = importlib.import_module(f"scripts.bench.{recipe}")
+    for name in options.names or BENCHMARKS:
+        module = importlib.import_module(f"scripts.bench.{name}")
         with tempfile.TemporaryDirectory(prefix="shardprep-bench-") as scratch:
-            results[recipe] = module.run(options, Path(scratch))
-        print(as_markdown(recipe, results[recipe]), flush=True)
+            results[name] = module.run(options, Path(scratch))
+        print(as_markdown(name, results[name]), flush=True)
         if options.json:
             options.json.write_text(json.dumps(as_json(machine, results), indent=2) + "\n")
     if options.quick:

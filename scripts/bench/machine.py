@@ -48,3 +48,11 @@ def _processor() -> str:
         if match := re.search(r"model name\s*: (.+)", Path("/proc/cpuinfo").read_text()):
             return match[1]
     return platform.processor() or platform.machine()
+
+
+def require_kernels() -> None:
+    """The fallbacks give the same results, so only the figures would show that they ran."""
+    from shardprep.read import direct
+
+    if not direct.is_available():
+        raise SystemExit("error: shardprep's kernels were not built.\nInstall a C compiler.")

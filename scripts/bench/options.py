@@ -11,7 +11,7 @@ def parse_with_shared_options(
 ) -> argparse.Namespace:
     """`noun` says what each of `names` is. `repeats` is the default, or `quick` in a trial run."""
     add, listed = parser.add_argument, ", ".join(names)
-    add("recipes", nargs="*", metavar="RECIPE", help=f"of {listed}; by default all")
+    add("names", nargs="*", metavar=noun.upper(), help=f"of {listed}; by default all")
     add("--quick", action="store_true", help="a trial run, so small that start-up dominates")
     add("--repeats", type=int, metavar="N", help=f"default {repeats}; {quick} if quick")
     add("--scale", type=float, default=1.0, metavar="X", help="multiply the size of each corpus")
@@ -19,7 +19,7 @@ def parse_with_shared_options(
     options = parser.parse_args()
     if options.repeats is None:
         options.repeats = quick if options.quick else repeats
-    if unknown := set(options.recipes) - set(names):
+    if unknown := set(options.names) - set(names):
         parser.error(f"there is no {noun} {min(unknown)!r}; choose from {listed}.")
     if options.repeats < 1 or not 0 < options.scale < math.inf:
         parser.error("--repeats and --scale must be above zero.")

@@ -155,7 +155,7 @@ def _speeds(timings: dict[str, Timing]) -> list[Row]:
 
     def preparing(kind: str, target: Target | None = None) -> Row:
         ratio = timings[f"decode {kind}"].cpu / timings[f"prepare {kind}"].cpu
-        return Row(f"Preparing from {kind} against decoding alone", ratio, target)
+        return Row(f"Preparing from {kind} against soundfile's decoding alone", ratio, target)
 
     return [
         reading("FLAC", _BY_SIZE, Target("at least", 20)),

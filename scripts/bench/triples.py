@@ -4,6 +4,7 @@ import shutil
 from argparse import Namespace
 from collections import deque
 from collections.abc import Iterable
+from itertools import islice
 from pathlib import Path
 
 import torch
@@ -77,7 +78,8 @@ def run(options: Namespace, scratch: Path) -> Results:
 def _check_same_batches(online: Iterable[Batch], dataset: Path) -> None:
     """A ratio means something only if both sides do the same work."""
     loader = shardprep.loader(dataset, batch_size=BATCH, shuffle=False, accumsteps=ACCUMSTEPS)
-    for expected, batch in zip(online, loader, strict=False):
+    batches = list(online)
+    for expected, batch in zip(batches, islice(loader, len(batches)), strict=True):
         torch.testing.assert_close(batch, expected, rtol=0, atol=0)
 
 

@@ -8,13 +8,13 @@ import time
 from importlib import metadata
 from pathlib import Path
 
-from scripts.bench.machine import describe_machine
+from scripts.bench.machine import describe_machine, require_kernels
 from scripts.bench.options import parse_with_shared_options
 from scripts.bench.timing import run_command
 from scripts.peers.report import as_markdown
 
 RECIPES = ("naflex", "docs", "patches", "speech", "triples")
-PARTS = ("reading", "preparing", "training")
+STAGES = ("reading", "preparing", "training")
 PEERS = ("webdataset", "litdata", "mosaicml-streaming", "lhotse")
 REPEATS, QUICK_REPEATS = 3, 1
 QUICK_SHARE = 0.05
@@ -23,7 +23,7 @@ QUICK_SHARE = 0.05
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m scripts.peers", description=__doc__)
     add = parser.add_argument
-    add("--only", choices=PARTS, action="append", help="one part; it can be given twice")
+    add("--only", choices=STAGES, action="append", help="one stage; it can be given twice")
     return parse_with_shared_options(parser, "recipe", RECIPES, REPEATS, QUICK_REPEATS)
 
 
@@ -42,25 +42,22 @@ def measure(recipe: str, options: argparse.Namespace, folder: Path, results: dic
     inputs, start = round(workload.read_share * workload.inputs), time.perf_counter()
     run_command(workload.command(workload.dataset, inputs, "--workers", max(CORE_COUNTS)))
     seconds = time.perf_counter() - start
-    parts, repeats = options.only or PARTS, options.repeats
-    if "reading" in parts:
+    stages, repeats = options.only or STAGES, options.repeats
+    if "reading" in stages:
         results["reading"] |= reading.measure(workload, repeats)
-    if "preparing" in parts:
+    if "preparing" in stages:
         results["preparing"] |= preparing.measure(workload, repeats)
-    if "training" in parts:
+    if "training" in stages:
         steps = training.QUICK_STEPS if options.quick else training.STEPS
         results["training"] |= training.measure(workload, repeats, steps, seconds)
 
 
 def main() -> None:
     options = parse_options()
-    from shardprep import kernels
-
-    if not kernels.native:
-        raise SystemExit("error: shardprep's kernels were not built.\nInstall a C compiler.")
+    require_kernels()
     machine = describe_machine() | {name: metadata.version(name) for name in PEERS}
-    results = {"machine": machine, "corpora": {}} | {part: {} for part in PARTS}
-    for recipe in options.recipes or RECIPES:
+    results = {"machine": machine, "corpora": {}} | {stage: {} for stage in STAGES}
+    for recipe in options.names or RECIPES:
         with tempfile.TemporaryDirectory(prefix="shardprep-peers-") as scratch:
             measure(recipe, options, Path(scratch), results)
         if options.json:

@@ -24,15 +24,15 @@ def bars_in(results: dict) -> dict[str, list[Bar]]:
         rival, ratios = speed_up(case["runs"], "cpu")
         return name, rival, float(np.median(ratios))
 
-    parts = (part for part in _COLOURS if results[part])
-    return {part: [bar(*each) for each in results[part].items()] for part in parts}
+    stages = (stage for stage in _COLOURS if results[stage])
+    return {stage: [bar(*each) for each in results[stage].items()] for stage in stages}
 
 
-def draw(parts: dict[str, list[Bar]]) -> str:
-    unit = _LONGEST / max(1, *(ratio for bars in parts.values() for *_, ratio in bars))
+def draw(stages: dict[str, list[Bar]]) -> str:
+    unit = _LONGEST / max(1, *(ratio for bars in stages.values() for *_, ratio in bars))
     shapes, top = [f'<text x="0" y="14" font-weight="600">{escape(_TITLE)}</text>'], 28
-    for part, bars in parts.items():
-        shapes += _group(part, bars, top, unit)
+    for stage, bars in stages.items():
+        shapes += _group(stage, bars, top, unit)
         top += _ROW * (len(bars) + 1) + 8
     return "\n".join(
         [
@@ -46,9 +46,9 @@ def draw(parts: dict[str, list[Bar]]) -> str:
     )
 
 
-def _group(part: str, bars: list[Bar], top: int, unit: float) -> Iterator[str]:
-    colour, level = _COLOURS[part], _LEFT + unit
-    yield f'<text x="0" y="{top + 15}" font-weight="600" fill="{colour}">{part.title()}</text>'
+def _group(stage: str, bars: list[Bar], top: int, unit: float) -> Iterator[str]:
+    colour, level = _COLOURS[stage], _LEFT + unit
+    yield f'<text x="0" y="{top + 15}" font-weight="600" fill="{colour}">{stage.title()}</text>'
     yield f'<text x="{level:.1f}" y="{top + 15}" text-anchor="middle" font-size="11">1x</text>'
     for number, (name, rival, ratio) in enumerate(bars, 1):
         y = top + _ROW * number
@@ -73,12 +73,12 @@ def main() -> None:
     parser.add_argument("svg", type=Path, help="the file to write")
     options = parser.parse_args()
     try:
-        parts = bars_in(json.loads(options.results.read_text()))
-        if not parts:
+        stages = bars_in(json.loads(options.results.read_text()))
+        if not stages:
             parser.error(f"{options.results} has no results of reading or preparing.")
-        if any(np.isnan(ratio) for bars in parts.values() for *_, ratio in bars):
+        if any(np.isnan(ratio) for bars in stages.values() for *_, ratio in bars):
             parser.error(f"{options.results} has runs too short to measure; raise --scale.")
-        options.svg.write_text(draw(parts))
+        options.svg.write_text(draw(stages))
     except OSError as error:
         parser.error(f"{error.filename}: {error.strerror}.")
     except (KeyError, TypeError, ValueError):

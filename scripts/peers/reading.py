@@ -95,7 +95,7 @@ def _race(title: str, contestants: list[Contestant], repeats: int) -> list[dict]
     with ExitStack() as stack:
         hosts, digests = {}, {}
         for each in contestants:
-            for workers in (count for count in each.worker_counts if count <= max(CORE_COUNTS)):
+            for workers in each.worker_counts:
                 host = hosts[each.name, workers] = stack.enter_context(Host(Reader, each, workers))
                 # This epoch also starts the workers, and is not timed.
                 digests[each.name, workers] = host.call("epoch" if each.name == COPY else "digest")
@@ -104,15 +104,13 @@ def _race(title: str, contestants: list[Contestant], repeats: int) -> list[dict]
                 raise SystemExit(f"error: {title}: {name} with {workers} workers gives other data.")
 
         def runs(cache: str) -> dict[Entry, Callable[[], Seconds]]:
-            # With no disk to wait for, a second process on a single core only adds work.
             return {
                 Entry(each.name, workers, cores, cache): partial(
                     _run, hosts[each.name, workers], each.folder, cores, cache
                 )
                 for cores in CORE_COUNTS
                 for each in contestants
-                for workers in each.worker_counts[: 1 if (cores, cache) == (1, "warm") else None]
-                if workers <= cores
+                for workers in _worth_trying(each.worker_counts, cores, cache)
             }
 
         # How pages entered the cache sets their size, and so how quickly they map and copy.
@@ -123,6 +121,13 @@ def _race(title: str, contestants: list[Contestant], repeats: int) -> list[dict]
         warm = race(f"{title}, warm", runs("warm"), repeats)
         # The disk makes many counts of workers tie, and these runs are long.
         return warm + race(f"{title}, cold", runs("cold"), repeats, tolerance=1)
+
+
+def _worth_trying(counts: tuple[int, ...], cores: int, cache: str) -> tuple[int, ...]:
+    """More workers than cores keep a disk busy. With no disk to wait for, they only add work."""
+    if cache == "cold":
+        return counts
+    return counts[:1] if cores == 1 else tuple(count for count in counts if count <= cores)
 
 
 def _run(host: Host, folder: Path, cores: int, cache: str) -> Seconds:

@@ -19,15 +19,15 @@ def as_markdown(results: dict) -> str:
     blocks = [machine, "\n".join(f"- {name}: {text}." for name, text in results["corpora"].items())]
     if results["reading"] or results["preparing"]:
         blocks += _targets(results)
-    for part, describe in _PARTS.items():
-        blocks += describe(results[part]) if results[part] else []
+    for stage, describe in _STAGES.items():
+        blocks += describe(results[stage]) if results[stage] else []
     return "\n\n".join(blocks)
 
 
 def _targets(results: dict) -> Iterator[str]:
     rows = []
-    for part in ("reading", "preparing"):
-        for name, result in results[part].items():
+    for stage in ("reading", "preparing"):
+        for name, result in results[stage].items():
             bounds = {None: result["target"], COPY: result.get("copy_target")}
             for over, bound in (each for each in bounds.items() if each[1]):
                 rival, ratios = speed_up(result["runs"], "cpu", over=over)
@@ -35,7 +35,7 @@ def _targets(results: dict) -> Iterator[str]:
                 measured = _ratio(ratios)
                 if np.isnan(ratios).any():
                     measured, verdict = "", "too short to measure"
-                rows.append([f"{part.title()} {name}", rival, measured, f"{bound}x", verdict])
+                rows.append([f"{stage.title()} {name}", rival, measured, f"{bound}x", verdict])
     yield "## Targets"
     yield (
         "shardprep's speed over the fastest peer's, by the CPU time of every thread and child, on"
@@ -81,7 +81,7 @@ def _preparing(cases: dict) -> Iterator[str]:
         "For each input, on one core. Every job also runs on one input, and that start-up is taken"
         " off. shardprep's is the real command's, from starting Python; the peers have imported"
         f" and loaded everything before, and do not sync their files. For triples, {DECODING} is"
-        " the `tokenizers` library, and for patches Pillow."
+        " the `tokenizers` library, for patches Pillow, and for speech soundfile."
     )
     rows = [
         [
@@ -119,7 +119,7 @@ def _training(cases: dict) -> Iterator[str]:
     yield markdown_table(["", "Step", *waiting, *times], rows)
 
 
-_PARTS = {"reading": _reading, "preparing": _preparing, "training": _training}
+_STAGES = {"reading": _reading, "preparing": _preparing, "training": _training}
 
 
 def _warm_first(condition: tuple[str, int]) -> tuple[bool, int]:

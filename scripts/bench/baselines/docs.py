@@ -60,9 +60,9 @@ def load_tiles(path: Path) -> list[torch.Tensor]:
     with Image.open(path) as image:
         # Converting an image that is RGB already would copy it.
         page = image if image.mode == "RGB" else image.convert("RGB")
-        tiles = [load_planes(page.resize((SIDE, SIDE), Image.Resampling.BILINEAR))]
+        tiles = [planes_of(page.resize((SIDE, SIDE), Image.Resampling.BILINEAR))]
         if max(page.size) > SIDE:
-            strips = load_planes(_on_canvas(page)).split(SIDE, 1)
+            strips = planes_of(_on_canvas(page)).split(SIDE, 1)
             tiles += [tile for strip in strips for tile in strip.split(SIDE, 2)]
     return tiles
 
@@ -77,7 +77,7 @@ def _on_canvas(page: Image.Image) -> Image.Image:
     return canvas
 
 
-def load_planes(image: Image.Image) -> torch.Tensor:
+def planes_of(image: Image.Image) -> torch.Tensor:
     return torch.from_numpy(np.array(image)).permute(2, 0, 1)
 
 

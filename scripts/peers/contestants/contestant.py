@@ -38,7 +38,7 @@ class Contestant(ABC):
 
 
 class Peer(Contestant):
-    worker_counts = (0, 1, 2)
+    worker_counts = (0, 1, 2, 4)
     # The default of Streaming, and what LitData recommends.
     shard_bytes: ClassVar[int] = 64 << 20
 
