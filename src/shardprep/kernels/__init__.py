@@ -1,7 +1,7 @@
 """The few loops that NumPy cannot do in one pass.
 
 They are in C where a compiler was at hand during installation. Elsewhere the code that uses them
-falls back on NumPy, which gives the same bits more slowly.
+falls back on NumPy, Pillow or libsndfile, which give the same bits more slowly.
 """
 
 import importlib

@@ -7,7 +7,8 @@ typedef uint32_t Wrapping __attribute__((vector_size(4 * LANES), aligned(4)));
 
 enum { ROWS = 256 }; /* They are handed over while they are in the nearest cache. */
 
-/* Whether every sample fits its bits. If a sum overflowed, its sample does not. */
+/* Whether every sample fits its bits. A shift is at most 15, so a sum that wraps around moves its
+   sample by 2^17 or more, and fails this too. */
 INLINED int predict(const Group *group, int start, int stop, int taps) {
     Lanes *values = group->values, last = values[start - 1], row = (Lanes){0} + start;
     Lanes order = group->order, shift = group->shift, size = group->size, bits = group->bits;

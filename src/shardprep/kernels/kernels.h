@@ -1,4 +1,4 @@
-/* Every kernel checks the sizes of its buffers, and runs without the GIL where it can. */
+/* Every kernel checks the sizes of its buffers, and those of the reader release the GIL. */
 
 #define PY_SSIZE_T_CLEAN
 #define Py_LIMITED_API 0x030B0000
@@ -16,7 +16,7 @@
 #define WIDEST_VECTORS
 #endif
 
-/* Also quicker shifts and counts of bits. Not for floats, where fused products round otherwise. */
+/* The same, with quicker shifts and counts of bits. */
 #if defined(__x86_64__) && defined(__GLIBC__) && __GNUC__ >= 12
 #define NEWEST_INSTRUCTIONS __attribute__((target_clones("arch=x86-64-v3", "default")))
 #else

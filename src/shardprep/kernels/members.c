@@ -114,7 +114,7 @@ PyObject *read_members(PyObject *module, PyObject *arguments) {
         reading.streams = streaming_pays && batch.len >= SMALLEST_STREAMED;
         Py_BEGIN_ALLOW_THREADS
         reading.hash = reading.hashing->create();
-        reading.scratch = aligned_alloc(64, PIECE);
+        reading.scratch = malloc(PIECE);
         for (sound = reading.hash && reading.scratch; sound && reading.member < reading.end; reading.member++)
             sound = fits(reading.member, &reading.how, batch.len) && read_member(&reading, batch.buf);
         FINISH_STREAMING();

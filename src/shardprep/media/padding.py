@@ -33,6 +33,8 @@ class TokenTexts:
                 tokens, tokens.itemsize, self._bounds, texts, filler, ids, mask
             )
             return ids, mask
+        if (self._bounds[texts + 1] - self._bounds[texts] > width).any():
+            raise ValueError("a text is longer than its row")
         places = self._bounds[texts, None] + np.arange(width)
         real = places < self._bounds[texts + 1, None]
         mask[:] = real

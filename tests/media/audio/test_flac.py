@@ -12,7 +12,7 @@ from shardprep.media.audio import decode_audio
 from shardprep.media.audio.flac import decode_plain_flac
 from shardprep.media.audio.span import Span
 from shardprep.media.limits import USUAL
-from tests.media.audio.flac_streams import draw_file
+from tests.media.audio.flac_streams import draw_file, sealed
 
 pytestmark = pytest.mark.skipif(kernels.native is None, reason="the C kernels were not compiled")
 
@@ -65,6 +65,26 @@ def test_no_damage_to_a_frame_passes():
         flipped = data[:place] + bytes([data[place] ^ 1 << place % 8]) + data[place + 1 :]
         assert ours(flipped) is None
         assert ours(data[:place]) is None
+
+
+def test_forged_frames_give_libsndfiles_samples_or_are_left_to_it():
+    rng, accepted = np.random.default_rng(0), 0
+    data = written(song(300, 2, 300))
+    first = data.index(b"\xff\xf8", 42)
+    for _ in range(1500):
+        frame = bytearray(data[first:-2])
+        frame[rng.integers(rng.choice([40, len(frame)]))] ^= 1 << rng.integers(8)
+        forged = data[:first] + sealed(bytes(frame), 16, 0x8005)
+        if (samples := ours(forged)) is not None:
+            accepted += 1
+            assert np.array_equal(samples, soundfile.read(io.BytesIO(forged), dtype="int16")[0])
+    assert 100 < accepted < 1400
+
+
+def test_unknown_metadata_is_left_to_libsndfile():
+    data = written(song(5000, 1))
+    assert ours(data[:42] + b"\x01\0\0\0" + data[42:]) is not None
+    assert ours(data[:42] + b"\x7f\0\0\0" + data[42:]) is None
 
 
 def test_a_lost_or_repeated_frame_is_noticed():

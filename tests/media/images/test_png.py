@@ -14,12 +14,12 @@ from shardprep.media.images.raster import Buffer
 SHAPES = [*(((width, 41), 256) for width in range(1, 7)), ((301, 500), 256), ((64, 64), 3)]
 
 
-def png(rows, channels, height=None):
+def png(rows, channels, height=None, between=()):
     """A file of rows that are filtered already, with its data in two chunks."""
     size = (rows.shape[1] - 1) // channels, height or len(rows)
     header = struct.pack(">IIBB3x", *size, 8, 2 if channels == 3 else 0)
     data = zlib.compress(rows.tobytes())
-    chunks = [b"IHDR" + header, b"IDAT" + data[:5], b"IDAT" + data[5:], b"IEND"]
+    chunks = [b"IHDR" + header, b"IDAT" + data[:5], *between, b"IDAT" + data[5:], b"IEND"]
     framed = (struct.pack(">I", len(c) - 4) + c + struct.pack(">I", zlib.crc32(c)) for c in chunks)
     return b"\x89PNG\r\n\x1a\n" + b"".join(framed)
 
@@ -46,8 +46,9 @@ def test_a_doubtful_file_is_left_to_pillow():
     flipped = bytearray(whole)
     flipped[200] ^= 1
     short, long = png(rows, 3, height=31), png(rows, 3, height=29)
+    parted = png(rows, 3, between=[b"tEXta\0b"])
     rows[7, 0] = 5
-    for data in (whole[:-40], bytes(flipped), short, long, png(rows, 3)):
+    for data in (whole[:-40], bytes(flipped), short, long, parted, png(rows, 3)):
         assert decode_plain_png(data, Buffer()) is None
     with pytest.raises(BadInputError):
         ImageReader().open(whole[:1000]).pixels()

@@ -11,6 +11,7 @@ from shardprep.media.limits import Limits
 # Beyond these, a false header or a huge file would cost memory that libsndfile does not take.
 _MOST_SAMPLES_A_BYTE = 64
 _LARGEST_FILE = 1 << 28
+_LAST_KNOWN_BLOCK = 6
 
 
 def decode_plain_flac(span: Span, head: bytes, limits: Limits) -> Audio | None:
@@ -33,9 +34,11 @@ def _is_16_bit(head: bytes) -> bool:
 
 
 def _frames_of(data: memoryview) -> memoryview:
-    """What follows the blocks of metadata."""
-    offset, is_last = 4, False
+    """What follows the blocks of metadata, or nothing if one is of an unknown type."""
+    offset, is_last = 4, 0
     while offset < len(data) and not is_last:
-        is_last = data[offset] >= 128
+        is_last, kind = divmod(data[offset], 128)
+        if kind > _LAST_KNOWN_BLOCK:
+            return data[:0]
         offset += 4 + int.from_bytes(data[offset + 1 : offset + 4], "big")
     return data[offset:]

@@ -4,6 +4,8 @@ import re
 import struct
 import sys
 from collections.abc import Iterator
+from itertools import groupby
+from operator import itemgetter
 
 import numpy as np
 
@@ -62,7 +64,9 @@ def _image_data(data: bytes) -> bytes | None:
     kinds = {kind for kind, _ in chunks}
     if b"IEND" not in kinds or kinds & {b"tRNS", b"acTL", b"IHDR"}:
         return None
-    return b"".join(body for kind, body in chunks if kind == b"IDAT")
+    # Pillow stops at any chunk that comes between two of them.
+    runs = [list(run) for kind, run in groupby(chunks, itemgetter(0)) if kind == b"IDAT"]
+    return b"".join(body for _, body in runs[0]) if len(runs) == 1 else None
 
 
 def _chunks(data: bytes) -> Iterator[tuple[bytes, memoryview]]:
