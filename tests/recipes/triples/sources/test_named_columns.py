@@ -114,7 +114,7 @@ def test_invalid_bytes_in_parquet_cost_their_row(read, kind):
     found = read(parquet(pa.table(dict.fromkeys(GOOD, texts))), 4)
     assert list(found.problems) == [2, 3]
     assert found.problems[2] == "a text is not valid UTF-8"
-    assert found.problems[3].endswith("is missing")
+    assert found.problems[3].startswith("expected 2 passages, found 1")
     assert found.rows == [["a"] * 3, ["b"] * 3]
 
 
