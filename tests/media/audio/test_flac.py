@@ -13,6 +13,7 @@ from shardprep.media.audio.flac import decode_plain_flac
 from shardprep.media.audio.span import Span
 from shardprep.media.limits import USUAL
 from tests.media.audio.flac_streams import draw_file, sealed
+from tests.media.audio.sounds import encode
 
 pytestmark = pytest.mark.skipif(kernels.native is None, reason="the C kernels were not compiled")
 
@@ -23,9 +24,7 @@ def ours(data):
 
 
 def written(samples, subtype="PCM_16", level=0.5):
-    file = io.BytesIO()
-    soundfile.write(file, samples, 16000, subtype, format="FLAC", compression_level=level)
-    return file.getvalue()
+    return encode(samples, "FLAC", subtype, 16000, compression_level=level)
 
 
 def song(frames, channels, loudness=9000):

@@ -176,8 +176,7 @@ class SpeechCollator(Collator):
         floats = field.kind == "turns" or any(map(values.holds_floats, kinds))
         padded, filler = self._blank(field.name, shapes, floats)
         is_audio = padded.dtype == np.float32 and kinds == {np.dtype(np.int16)}
-        widening = Conversion("audio", np.array([filler], np.float32)) if is_audio else None
-        if not (widening and stored.read_converted(field.member, padded, widening)):
+        if not (is_audio and stored.read_converted(field.member, padded, _widening(filler))):
             self._read_each(field, stored, layouts, shapes, padded, filler)
         return self._entries(field.name, padded, shapes)
 
@@ -231,6 +230,10 @@ class SpeechCollator(Collator):
             lengths = np.array([shape[0] for shape in shapes], np.int64)
             entries[f"{name}_lengths"] = torch.from_numpy(lengths)
         return entries
+
+
+def _widening(filler: float) -> Conversion:
+    return Conversion("audio", np.array([filler], np.float32))
 
 
 def _number(option: str, value: Any) -> float:
