@@ -172,4 +172,4 @@ def test_storage_imports_no_fsspec_until_needed_and_names_the_missing_extra():
         "storage.open_folder('s3://bucket', options).read('a')"
     )
     ended = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
-    assert ended.stderr.endswith("pip install 'shardprep[s3]'\n")
+    assert ended.stderr.endswith("pip install s3fs\n")

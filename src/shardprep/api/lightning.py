@@ -17,7 +17,7 @@ def _base_class() -> Any:
             return importlib.import_module(name).LightningDataModule
         except ImportError:
             continue
-    raise OptionError("PatchDataModule needs an extra: pip install 'shardprep[lightning]'")
+    raise OptionError("PatchDataModule needs another package: pip install lightning")
 
 
 class PatchDataModule(_base_class()):  # type: ignore[misc]

@@ -195,7 +195,7 @@ def test_no_more_arks_stay_open_than_allowed(tmp_path):
 def test_without_kaldiio_the_error_says_how_to_install_it(tmp_path, monkeypatch):
     path, _ = write_ark(tmp_path, MATRIX)
     monkeypatch.setitem(sys.modules, "kaldiio.matio", None)
-    with pytest.raises(OptionError, match=r"pip install 'shardprep\[kaldi\]'"):
+    with pytest.raises(OptionError, match=r"pip install kaldiio"):
         ArkReader().read(path, 4, None)
 
 

@@ -124,9 +124,9 @@ def test_without_the_extra_the_error_names_it(tmp_path, monkeypatch):
     assert set(pdf_library_versions()) == {"pypdfium2", "pdfium"}
     monkeypatch.setitem(sys.modules, "pypdfium2", None)
     assert pdf_library_versions() == {}
-    with pytest.raises(OptionError, match=r"pip install 'shardprep\[pdf\]'"):
+    with pytest.raises(OptionError, match=r"pip install pypdfium2"):
         counted(tmp_path, pdf(b""))
-    with pytest.raises(OptionError, match=r"shardprep\[pdf\]"):
+    with pytest.raises(OptionError, match=r"pip install pypdfium2"):
         ImageReader().open_page(pdf(b""), 0, 72)
 
 

@@ -49,7 +49,7 @@ def test_heif_opens_with_its_extra(tmp_path):
 
 def test_heif_without_its_extra_stops_the_job_with_the_install_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "pillow_heif", None)
-    with pytest.raises(OptionError, match=r"pip install 'shardprep\[heif\]'"):
+    with pytest.raises(OptionError, match=r"pip install pillow-heif"):
         ImageReader().open(b"\0\0\0\x18ftypheic\0\0\0\0mif1heic")
 
 

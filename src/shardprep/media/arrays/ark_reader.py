@@ -91,7 +91,7 @@ def _matrix(data: bytes) -> np.ndarray:
         from kaldiio.matio import read_matrix_or_vector
     except ImportError:
         raise OptionError(
-            "Reading Kaldi matrices needs kaldiio.\nInstall it: pip install 'shardprep[kaldi]'"
+            "Reading Kaldi matrices needs kaldiio.\nInstall it: pip install kaldiio"
         ) from None
     try:
         with np.errstate(all="ignore"):

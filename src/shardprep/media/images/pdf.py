@@ -139,7 +139,7 @@ def count_pdf_pages(path: str) -> int:
 def _pdfium() -> Any:
     if pdfium := optional("pypdfium2"):
         return pdfium
-    raise OptionError("PDF files need an extra: pip install 'shardprep[pdf]'")
+    raise OptionError("PDF files need another package: pip install pypdfium2")
 
 
 def _check_ending(tail: bytes) -> None:

@@ -171,7 +171,7 @@ class ImageReader:
         elif pillow_heif := optional("pillow_heif"):
             image = pillow_heif.HeifImageFile(io.BytesIO(data))
         else:
-            raise OptionError("HEIC and HEIF images need an extra: pip install 'shardprep[heif]'")
+            raise OptionError("HEIC and HEIF images need another package: pip install pillow-heif")
         check_size(image.size, self._max_pixels)
         return image
 

@@ -31,7 +31,7 @@ class ParquetRows:
         except ImportError:
             raise SourceError(
                 f"{stamp.path} is a Parquet file, which needs pyarrow. "
-                "Install it with: pip install 'shardprep[parquet]'"
+                "Install it with: pip install pyarrow"
             ) from None
         file = reopen_table(stamp)
         weakref.finalize(self, file.close)

@@ -37,7 +37,7 @@ def connect(url: str, options: RemoteOptions) -> Client:
         files, root = make()
     except ImportError as error:
         if "s3fs" in f"{error} {error.__cause__}":
-            raise StorageError("S3 needs s3fs.\nRun: pip install 'shardprep[s3]'") from error
+            raise StorageError("S3 needs s3fs.\nRun: pip install s3fs") from error
         raise StorageError(str(error)) from error
     except (KeyError, TypeError, ValueError) as error:
         raise StorageError(f"{error}\nCheck the URL and the storage options.") from error

@@ -18,7 +18,7 @@ def run_tasks(
     assignment: Assignment, tasks: Iterator[Task], settings: Settings
 ) -> Generator[Report, None, None]:
     if importlib.util.find_spec("ray") is None:
-        raise OptionError("--engine ray needs an extra: pip install 'shardprep[ray]'")
+        raise OptionError("--engine ray needs another package: pip install ray")
     briefing, packed_tasks = brief(assignment), map(pack_task, tasks)
     most = None if settings.workers is None else settings.worker_count()
     if "ray" in sys.modules and sys.modules["ray"].is_initialized():

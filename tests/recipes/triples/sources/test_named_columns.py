@@ -121,5 +121,5 @@ def test_invalid_bytes_in_parquet_cost_their_row(read, kind):
 def test_parquet_without_pyarrow_names_the_extra(source, monkeypatch):
     content = parquet([GOOD])
     monkeypatch.setitem(sys.modules, "pyarrow.parquet", None)
-    with pytest.raises(SourceError, match=r"pip install 'shardprep\[parquet\]'"):
+    with pytest.raises(SourceError, match=r"pip install pyarrow"):
         source(content)
