@@ -1,9 +1,11 @@
-"""The package as users get it: in an environment of its own, with no extra, far from here."""
+"""The package as users get it: in environments of its own, far from here."""
 
 import json
 import os
+import re
 import subprocess
 import sys
+import tomllib
 import zipfile
 from pathlib import Path
 
@@ -11,11 +13,24 @@ import pytest
 
 import shardprep
 from shardprep.interface.options import flag
+from tests.media.text.test_encoder import AWKWARD, BERT, OTHERS
 from tests.recipes.examples import EXAMPLES
 
 pytestmark = pytest.mark.slow
 
 ROOT = Path(__file__).parents[2]
+PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+# Always the tested torch, not the newest or our lower bound: each other one is gigabytes of CUDA.
+TORCH = re.search(r"^torch==.*", (ROOT / "scripts/requirements-dev.txt").read_text(), re.M)[0]
+DATA_MODULE = "import shardprep; shardprep.PatchDataModule"
+TOKENIZE = """
+import json, sys
+from shardprep.media.text import TextEncoder, load_tokenizer
+texts = [text.encode() for text in json.loads(sys.argv[1])]
+for name in sys.argv[2:]:
+    spec = load_tokenizer(name)
+    print(spec.fingerprint, [each.tolist() for each in TextEncoder(spec).encode(texts, 999)])
+"""
 READ = """
 import json, sys, shardprep, shardprep.kernels
 assert shardprep.__file__.startswith(sys.prefix) and shardprep.kernels.native
@@ -24,10 +39,13 @@ print(json.dumps([sum(len(ids) for ids, _ in shardprep.loader(out, shuffle=True,
 """
 
 
+def environment():
+    return {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+
+
 def run(*command, cwd, status=0):
-    environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
     result = subprocess.run(
-        list(map(str, command)), cwd=cwd, env=environment, capture_output=True, text=True
+        list(map(str, command)), cwd=cwd, env=environment(), capture_output=True, text=True
     )
     assert result.returncode == status, result.stdout + result.stderr
     return result
@@ -36,26 +54,44 @@ def run(*command, cwd, status=0):
 @pytest.fixture(scope="module")
 def home(tmp_path_factory):
     home = tmp_path_factory.mktemp("install")
-    run(sys.executable, "-m", "venv", "env", cwd=home)
+    run("git", "clone", "--quiet", ROOT, "clone", cwd=home)
     return home
 
 
 @pytest.fixture(scope="module")
 def wheel(home):
     """Built from the source distribution of what is committed, so that is checked too."""
-    run("git", "clone", "--quiet", ROOT, "clone", cwd=home)
     run(sys.executable, "-m", "build", "--outdir", "dist", "clone", cwd=home)
     (wheel,) = (home / "dist").glob("*.whl")
     return wheel
 
 
-@pytest.fixture(scope="module", params=["wheel", "git"])
-def installed(request, home, wheel):
-    pip = (home / "env/bin/pip", "--quiet")
-    run(*pip, "uninstall", "--yes", "shardprep", cwd=home)
-    package = wheel if request.param == "wheel" else f"git+{(home / 'clone').as_uri()}"
-    run(*pip, "install", "--constraint", ROOT / "scripts/requirements-dev.txt", package, cwd=home)
-    return home / "env/bin"
+def install(venv, *requirements):
+    run(sys.executable, "-m", "venv", venv, cwd=venv.parent)
+    pip = (venv / "bin/pip", "install", "--quiet", "--no-compile")
+    run(*pip, TORCH, *requirements, cwd=venv.parent)
+    return venv / "bin"
+
+
+@pytest.fixture(scope="module")
+def newest(home):
+    """From a git URL, with no extra, and with whatever pip takes today."""
+    return install(home / "newest", f"git+{(home / 'clone').as_uri()}")
+
+
+@pytest.fixture(scope="module")
+def oldest(home, wheel):
+    """At the lower bounds, of the extras too. Ray's is the version that the other tests use."""
+    extras = PROJECT["optional-dependencies"]
+    wanted = [each for name in extras.keys() - {"all", "ray"} for each in extras[name]]
+    wanted += [each for each in PROJECT["dependencies"] if not each.startswith("torch>")]
+    assert all(">=" in each for each in wanted)
+    return install(home / "oldest", wheel, *(each.replace(">=", "==", 1) for each in wanted))
+
+
+@pytest.fixture(params=["newest", "oldest"])
+def installed(request):
+    return request.getfixturevalue(request.param)
 
 
 def flags_of(recipe):
@@ -86,12 +122,52 @@ def test_every_recipe_runs_and_gives_what_the_checkout_gives(installed, tmp_path
         # Not the whole manifest, which lists the extras' libraries too.
         own, expected = (shardprep.info(root / each)["fingerprint"] for each in ("out", "expected"))
         assert own == expected
+        run(installed / "prep", name, source, "-o", "expected", *flags_of(recipe), cwd=root)
         run(installed / "prep", "show", "out", "-o", "page.html", cwd=root)
     outs = [f"{name}/out" for name in EXAMPLES]
     assert json.loads(run(installed / "python", "-c", READ, *outs, cwd=tmp_path).stdout) == samples
 
 
-def test_a_missing_extra_gives_its_install_command(installed, tmp_path, bucket):
+def test_every_recipe_runs_on_real_data(newest, external, tmp_path):
+    data = external / "data"
+    rows = (data / "documents/manifest.jsonl").read_text()
+    (tmp_path / "rows.jsonl").write_text(re.sub(r"\w+://", "", rows))
+    commands = {
+        "naflex": [data / "photos/coco"],
+        "docs": ["rows.jsonl", "--data-root", data / "documents"],
+        "patches": [data / "frames/keyframes"],
+        "speech": [data / "speech/an4", "--tokenizer", BERT],
+        "triples": [data / "triples/xquad/triples.tsv"],
+    }
+    for name, arguments in commands.items():
+        run(newest / "prep", name, *arguments, "-o", name, "--max-rejects", 0, cwd=tmp_path)
+    samples = [len(shardprep.open(tmp_path / name)) for name in commands]
+    assert all(samples)
+    assert json.loads(run(newest / "python", "-c", READ, *commands, cwd=tmp_path).stdout) == samples
+
+
+def test_help_is_printed(installed, tmp_path):
+    assert "triples" in run(installed / "prep", "--help", cwd=tmp_path).stdout
+    assert "--tokenizer" in run(installed / "prep", "triples", "--help", cwd=tmp_path).stdout
+
+
+def test_tokenizers_have_the_fingerprints_and_ids_of_the_checkout(installed, tmp_path):
+    arguments = ("-c", TOKENIZE, json.dumps(AWKWARD), BERT, *OTHERS)
+    expected = subprocess.check_output([sys.executable, *arguments], text=True)
+    assert run(installed / "python", *arguments, cwd=tmp_path).stdout == expected
+
+
+def test_rows_are_appended_to_a_dataset_of_another_version_of_tokenizers(installed, tmp_path):
+    recipe, source = EXAMPLES["triples"](tmp_path)
+    before = shardprep.prepare(recipe, source, tmp_path / "out").samples
+    (tmp_path / "more.tsv").write_text("a query\ta good passage\ta bad passage\n")
+    run(installed / "prep", "triples", "more.tsv", "-o", "out", "--append", cwd=tmp_path)
+    assert len(shardprep.open(tmp_path / "out")) == before + 1
+
+
+@pytest.fixture
+def needing_extras(tmp_path, bucket):
+    """The arguments of a command, by the package that it needs."""
     import kaldiio
     import numpy as np
     import pillow_heif
@@ -107,22 +183,31 @@ def test_a_missing_extra_gives_its_install_command(installed, tmp_path, bucket):
     columns = {name: ["text"] for name in ("query", "positive", "negative")}
     pyarrow.parquet.write_table(pyarrow.table(columns), tmp_path / "a.parquet")
     _, frames = EXAMPLES["patches"](tmp_path)
-    commands = {
-        "heif": ["naflex", "heif"],
-        "pdf": ["docs", "pdf"],
-        "kaldi": ["speech", "--data", "a.ark,feats,kaldi_ark"],
-        "parquet": ["triples", "a.parquet"],
-        "ray": ["patches", frames, "--engine", "ray"],
-        "s3": ["naflex", bucket],
+    return {
+        "pillow-heif": ["naflex", "heif", "-o", "out-heif"],
+        "pypdfium2": ["docs", "pdf", "-o", "out-pdf"],
+        "kaldiio": ["speech", "--data", "a.ark,feats,kaldi_ark", "-o", "out-kaldi"],
+        "pyarrow": ["triples", "a.parquet", "-o", "out-parquet"],
+        "ray": ["patches", frames, "--engine", "ray", "-o", "out-ray"],
+        "s3fs": ["patches", frames, "-o", bucket],
     }
-    for extra, arguments in commands.items():
-        command = [installed / "prep", *arguments, "-o", f"out-{extra}"]
-        result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+
+
+def test_a_missing_extra_gives_its_install_command(newest, needing_extras, tmp_path):
+    for package, arguments in needing_extras.items():
+        command = [newest / "prep", *arguments]
+        result = subprocess.run(
+            command, cwd=tmp_path, env=environment(), capture_output=True, text=True
+        )
         assert result.returncode in (1, 2)
-        assert f"pip install 'shardprep[{extra}]'" in result.stderr
+        assert f"pip install {package}" in result.stderr
         assert "Traceback" not in result.stderr
-    code = "import shardprep; shardprep.PatchDataModule"
-    assert (
-        "shardprep[lightning]"
-        in run(installed / "python", "-c", code, cwd=tmp_path, status=1).stderr
-    )
+    result = run(newest / "python", "-c", DATA_MODULE, cwd=tmp_path, status=1)
+    assert "pip install lightning" in result.stderr
+
+
+def test_the_extras_work_at_their_lower_bounds(oldest, needing_extras, tmp_path):
+    del needing_extras["ray"]
+    for arguments in needing_extras.values():
+        run(oldest / "prep", *arguments, "--max-rejects", 0, cwd=tmp_path)
+    run(oldest / "python", "-c", DATA_MODULE, cwd=tmp_path)

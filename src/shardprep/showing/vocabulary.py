@@ -2,13 +2,10 @@
 
 import functools
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
 
 from shardprep.errors import DamagedDataError
+from shardprep.media.text.library import Tokenizer, build_tokenizer
 from shardprep.media.text.stored import DEFINITION
-
-if TYPE_CHECKING:
-    from tokenizers import Tokenizer
 
 UNFINISHED = "\ufffd"
 """Ends the text of ids that stop inside a character."""
@@ -20,19 +17,18 @@ class Vocabulary:
         self._label = label
 
     @functools.cached_property
-    def _tokenizer(self) -> "Tokenizer | None":
-        from tokenizers import Tokenizer
-
+    def _tokenizer(self) -> Tokenizer | None:
         if (definition := self._assets.get(DEFINITION)) is None:
             return None
         try:
-            tokenizer: Tokenizer = Tokenizer.from_str(definition.decode())
+            tokenizer = build_tokenizer(definition.decode())
         except KeyboardInterrupt:
             raise
         except BaseException as error:  # A panic in the library is no Exception.
+            cause = error.__cause__ or error
             raise DamagedDataError(
-                f"{self._label} holds a tokenizer that cannot be read: {error}.\n"
-                "Upgrade tokenizers, or prepare the dataset again."
+                f"{self._label} holds a tokenizer that cannot be read: {cause}.\n"
+                "Install the tokenizers that prep info names, or prepare the dataset again."
             ) from error
         return tokenizer
 

@@ -3,12 +3,16 @@ import os
 import pickle
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
+import tokenizers
+from huggingface_hub import hf_hub_download
 from tokenizers import Tokenizer, models
 
 from shardprep.errors import SourceError
-from shardprep.media.text import TextEncoder, load_tokenizer
+from shardprep.media.text import TextEncoder, load_same_tokenizer, load_tokenizer
+from shardprep.media.text.definition import serialize, with_defaults
 
 BERT = "google-bert/bert-base-uncased"
 ROBERTA = "FacebookAI/roberta-base"
@@ -89,6 +93,30 @@ def test_stored_padding_truncation_and_dropout_are_off(tmp_path, assert_encodes)
     spec = load_tokenizer(write(tmp_path, {"mine.json": tokenizer.to_str()}) + "/mine.json")
     assert spec.vocab_size == 70_001
     assert_encodes(TextEncoder(spec), ["ababab"], [[70_000] * 3])
+
+
+@pytest.mark.parametrize("name", [BERT, ROBERTA, T5])
+def test_a_definition_is_read_without_the_library_as_the_library_reads_it(name):
+    text = Path(hf_hub_download(name, "tokenizer.json")).read_text("utf-8")
+    same = serialize(with_defaults(text)) == Tokenizer.from_str(text).to_str()
+    assert same  # A diff of megabytes would take minutes.
+
+
+@pytest.mark.parametrize(
+    ("name", "fingerprint"),
+    [(BERT, "65c38e6f0677f70d"), (ROBERTA, "c02ad895072fff83"), (T5, "f791c3dd297a232f")],
+)
+def test_fingerprints_stay_those_that_datasets_hold(name, fingerprint, spec_of):
+    assert spec_of(name).fingerprint.startswith(fingerprint)
+
+
+@pytest.mark.parametrize("fingerprint", [None, "of a dataset"])
+def test_a_failure_of_the_library_is_not_blamed_on_the_files(fingerprint, tmp_path, monkeypatch):
+    folder = write(tmp_path, {"vocab.txt": VOCABULARY.replace(" ", "\n")})
+    monkeypatch.setattr(tokenizers, "Tokenizer", object)
+    with pytest.raises(SourceError, match=f"tokenizers {tokenizers.__version__} failed") as caught:
+        load_same_tokenizer(folder, fingerprint)
+    assert "its files" not in str(caught.value)
 
 
 def test_a_spec_looks_up_tokens_and_survives_pickling(spec_of):

@@ -1,17 +1,18 @@
 """Many texts to ids, through a cache of texts, then one of words, then the tokenizer."""
 
+import json
 from collections.abc import Sequence
 from functools import partial
 from itertools import chain
 
 import numpy as np
 from numpy.typing import DTypeLike
-from tokenizers import Tokenizer
 
 from shardprep import kernels
 from shardprep.errors import OptionError
 from shardprep.media.padding import token_dtype
 from shardprep.media.text.cache import IdCache
+from shardprep.media.text.library import encode_words
 from shardprep.media.text.ragged import Counts, Ids, Texts, Tokenize, gather_ragged
 from shardprep.media.text.spec import TokenizerSpec
 from shardprep.media.text.splitting import splits_at_spaces
@@ -30,16 +31,16 @@ class TextEncoder:
     def __init__(self, spec: TokenizerSpec, cache_bytes: int = 128_000_000) -> None:
         if cache_bytes < 0:
             raise OptionError(f"The cache cannot hold {cache_bytes} bytes. Pass 0 or more.")
-        tokenizer = spec.build()
+        definition = json.loads(spec.definition)
         self.dtype = token_dtype(spec.vocab_size)
-        self.by_word = splits_at_spaces(tokenizer)
-        tokenize: Tokenize = partial(_tokenize_texts, tokenizer, self.dtype)
+        self.by_word = splits_at_spaces(definition)
+        tokenize: Tokenize = partial(_tokenize_texts, spec, self.dtype)
         word_bytes = 0
         if self.by_word:
             word_bytes = cache_bytes // 2 if cache_bytes else _WORDS_ALONE_BYTES
-            tokenize = partial(_tokenize_words, tokenizer, self.dtype)
-            if kernels.native and is_bert_like(tokenizer):
-                tokenize = AsciiWordPiece(kernels.native, tokenizer, self.dtype, tokenize)
+            tokenize = partial(_tokenize_words, spec, self.dtype)
+            if kernels.native and is_bert_like(definition):
+                tokenize = AsciiWordPiece(kernels.native, definition, self.dtype, tokenize)
             tokenize = IdCache(tokenize, self.dtype, word_bytes, by_word=True)
         if cache_bytes:
             tokenize = IdCache(tokenize, self.dtype, cache_bytes - word_bytes, by_word=False)
@@ -56,16 +57,13 @@ class TextEncoder:
         return ids, lengths
 
 
-def _tokenize_texts(tokenizer: Tokenizer, dtype: DTypeLike, texts: Texts) -> tuple[Ids, Counts]:
-    strings = [text.decode() for text in texts.unpack()]
-    runs = [each.ids for each in tokenizer.encode_batch_fast(strings, add_special_tokens=False)]
+def _tokenize_texts(spec: TokenizerSpec, dtype: DTypeLike, texts: Texts) -> tuple[Ids, Counts]:
+    runs = spec.encode([text.decode() for text in texts.unpack()])
     lengths = np.fromiter(map(len, runs), np.int64, len(runs))
     return np.fromiter(chain.from_iterable(runs), dtype, lengths.sum()), lengths
 
 
-def _tokenize_words(tokenizer: Tokenizer, dtype: DTypeLike, words: Texts) -> tuple[Ids, Counts]:
-    # One encoding for all the words costs less than one each.
+def _tokenize_words(spec: TokenizerSpec, dtype: DTypeLike, words: Texts) -> tuple[Ids, Counts]:
     strings = [word.decode() for word in words.unpack()]
-    encoding = tokenizer.encode(strings, is_pretokenized=True, add_special_tokens=False)
-    lengths = np.bincount(np.array(encoding.word_ids, np.int64), minlength=len(strings))
-    return np.array(encoding.ids, dtype), lengths
+    ids, owners = encode_words(spec.tokenizer, spec.splits_special_tokens, strings)
+    return np.array(ids, dtype), np.bincount(np.array(owners, np.int64), minlength=len(strings))

@@ -1,11 +1,12 @@
 """From a tokenizer's name to its spec."""
 
+import re
 from pathlib import Path
 
-from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors
-
 from shardprep.errors import OptionError, SourceError
+from shardprep.media.text.definition import Definition, serialize
 from shardprep.media.text.files import CURE, TokenizerFiles
+from shardprep.media.text.library import LibraryError, read_definition
 from shardprep.media.text.settings import (
     Settings,
     apply_settings,
@@ -21,6 +22,7 @@ _BERT_FAMILIES = {"bert", "convbert", "distilbert", "electra", "mobilebert", "sq
 _BERT_TOKENS = {
     f"{role}_token": f"[{role.upper()}]" for role in ("unk", "sep", "pad", "cls", "mask")
 }
+_TRAILING_SPACE = re.compile(r"[^\S\x1c-\x1f]+$")  # Those four are spaces to Python alone.
 _CONVERT = "Save it with transformers' save_pretrained(), which writes one, and pass that folder."
 
 
@@ -29,22 +31,24 @@ def load_tokenizer(name: str) -> TokenizerSpec:
     files = TokenizerFiles(name)
     try:
         return _load(files)
+    except LibraryError as error:
+        raise LibraryError(f"Tokenizer {name}: {error}") from error
     except SourceError:
         raise
-    except Exception as error:  # The library raises nothing more specific.
+    except Exception as error:  # JSON of the wrong shape fails in many ways.
         raise SourceError(
             f"Tokenizer {name}: its files do not define a tokenizer: {error}. {CURE}"
         ) from error
 
 
 def _load(files: TokenizerFiles) -> TokenizerSpec:
-    if definition := files.find("tokenizer.json"):
+    if path := files.find("tokenizer.json"):
         settings = read_settings(files)
-        tokenizer = Tokenizer.from_file(str(definition))
+        definition = read_definition(path.read_text("utf-8"))
     elif vocabulary := files.find("vocab.txt"):
         settings = _BERT_TOKENS | read_settings(files)
         _require_bert(files, settings)
-        tokenizer = _bert(vocabulary, settings)
+        definition = read_definition(serialize(_bert(vocabulary, settings)))
     elif files.on_hub and not files.find("config.json"):
         raise SourceError(
             f"Tokenizer {files.name}: not a file or folder, and found neither on the hub nor in "
@@ -52,14 +56,18 @@ def _load(files: TokenizerFiles) -> TokenizerSpec:
         )
     else:
         raise SourceError(f"Tokenizer {files.name}: there is no tokenizer.json. {_CONVERT}")
-    tokenizer.no_padding()
-    tokenizer.no_truncation()
-    if isinstance(tokenizer.model, models.BPE):
-        tokenizer.model.dropout = None
-    apply_settings(tokenizer, settings, configured=bool(files.find("tokenizer_config.json")))
-    return describe(
-        tokenizer, special_ids(tokenizer, settings), settings.get("padding_side") == "left"
+    definition |= {"padding": None, "truncation": None}
+    if "dropout" in definition["model"]:
+        definition["model"]["dropout"] = None
+    apply_settings(definition, settings, configured=bool(files.find("tokenizer_config.json")))
+    spec = describe(
+        definition,
+        special_ids(definition, settings),
+        splits_special_tokens=bool(settings.get("split_special_tokens")),
+        pads_left=settings.get("padding_side") == "left",
     )
+    spec.token_to_id("")  # What the library refuses must fail here, and not in a worker.
+    return spec
 
 
 def _require_bert(files: TokenizerFiles, settings: Settings) -> None:
@@ -71,17 +79,30 @@ def _require_bert(files: TokenizerFiles, settings: Settings) -> None:
         )
 
 
-def _bert(vocabulary: Path, settings: Settings) -> Tokenizer:
+def _bert(vocabulary: Path, settings: Settings) -> Definition:
     unk, sep, cls = (content(settings[f"{role}_token"]) for role in ("unk", "sep", "cls"))
-    tokenizer = Tokenizer(models.WordPiece.from_file(str(vocabulary), unk_token=unk))
-    ids = tokenizer.get_vocab()
+    lines = vocabulary.read_bytes().decode().removesuffix("\n").split("\n")
+    ids = {_TRAILING_SPACE.sub("", line): at for at, line in enumerate(lines)}
     if missing := [token for token in (unk, sep, cls) if token not in ids]:
         raise ValueError(f"vocab.txt lacks {missing[0]}")
-    tokenizer.normalizer = bert_normalizer(settings)
-    tokenizer.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
-    tokenizer.post_processor = processors.BertProcessing((sep, ids[sep]), (cls, ids[cls]))
-    tokenizer.decoder = decoders.WordPiece()
-    return tokenizer
+    return {
+        "version": "1.0",
+        "normalizer": bert_normalizer(settings),
+        "pre_tokenizer": {"type": "BertPreTokenizer"},
+        "post_processor": {
+            "type": "BertProcessing",
+            "sep": [sep, ids[sep]],
+            "cls": [cls, ids[cls]],
+        },
+        "decoder": {"type": "WordPiece", "prefix": "##", "cleanup": True},
+        "model": {
+            "type": "WordPiece",
+            "unk_token": unk,
+            "continuing_subword_prefix": "##",
+            "max_input_chars_per_word": 100,
+            "vocab": ids,
+        },
+    }
 
 
 def load_same_tokenizer(name: str, fingerprint: str | None) -> TokenizerSpec:
@@ -90,7 +111,7 @@ def load_same_tokenizer(name: str, fingerprint: str | None) -> TokenizerSpec:
     try:
         spec = load_tokenizer(name)
     except SourceError as error:
-        if fingerprint is None:
+        if fingerprint is None or isinstance(error, LibraryError):
             raise
         raise SourceError(
             f"{name}, the tokenizer that made this dataset, was not found.\n{cure}"

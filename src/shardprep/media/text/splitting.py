@@ -4,12 +4,7 @@ Every model sees one pre-token at a time, so the answer lies in the steps before
 is not listed here counts as unsafe.
 """
 
-import json
-from typing import Any
-
-from tokenizers import Tokenizer
-
-Step = dict[str, Any]
+from shardprep.media.text.definition import Definition, Step, steps_of
 
 # These keep a space, and never let what is on one side of it change the other. SentencePiece's
 # Precompiled does not qualify: it works on graphemes, and a space can be part of one.
@@ -18,35 +13,17 @@ _SPACE_DROPPERS = {"BertPreTokenizer", "Whitespace", "WhitespaceSplit"}
 _LOCAL_PRE_TOKENIZERS = _SPACE_DROPPERS | {"ByteLevel", "Digits", "Punctuation"}
 
 
-def splits_at_spaces(tokenizer: Tokenizer) -> bool:
-    normalizers = steps_of(tokenizer.normalizer)
-    pre_tokenizers = steps_of(tokenizer.pre_tokenizer)
+def splits_at_spaces(definition: Definition) -> bool:
+    normalizers = steps_of(definition["normalizer"])
+    pre_tokenizers = steps_of(definition["pre_tokenizer"])
     return (
-        all(step["type"] in _LOCAL_NORMALIZERS for step in normalizers)
+        all(step.get("type") in _LOCAL_NORMALIZERS for step in normalizers)
+        and not definition.get("piece_normalizer")
         and bool(pre_tokenizers)
         and pre_tokenizers[0]["type"] in _SPACE_DROPPERS
         and all(map(_ignores_position, pre_tokenizers))
-        and all(_stays_in_word(t, tokenizer) for t in tokenizer.get_added_tokens_decoder().values())
+        and all(_stays_in_word(token, bool(normalizers)) for token in definition["added_tokens"])
     )
-
-
-def steps_of(component: Any) -> list[Step]:
-    """The definitions of a normalizer's or pre-tokenizer's steps, with sequences flattened."""
-    return [] if component is None else _flatten(json.loads(component.__getstate__()))
-
-
-def pattern_of(token: Any, tokenizer: Tokenizer) -> str:
-    """The text that an added token matches."""
-    if token.normalized and tokenizer.normalizer is not None:
-        return str(tokenizer.normalizer.normalize_str(token.content))
-    return str(token.content)
-
-
-def _flatten(step: Step) -> list[Step]:
-    if step["type"] != "Sequence":
-        return [step]
-    children = step.get("normalizers") or step.get("pretokenizers") or []
-    return [leaf for child in children for leaf in _flatten(child)]
 
 
 def _ignores_position(step: Step) -> bool:
@@ -55,7 +32,9 @@ def _ignores_position(step: Step) -> bool:
     return step["type"] in _LOCAL_PRE_TOKENIZERS
 
 
-def _stays_in_word(token: Any, tokenizer: Tokenizer) -> bool:
-    pattern = pattern_of(token, tokenizer)  # BERT's normalizer puts spaces around Chinese.
-    looks_around = token.lstrip or token.rstrip or token.single_word
-    return bool(pattern) and " " not in pattern and not looks_around
+def _stays_in_word(token: Step, normalizes: bool) -> bool:
+    text = token["content"]
+    # Beyond ASCII a normalizer may add spaces, as BERT's does around Chinese.
+    may_change = normalizes and token["normalized"] and not (text.isascii() and text.isprintable())
+    looks_around = token["lstrip"] or token["rstrip"] or token["single_word"]
+    return " " not in text and not may_change and not looks_around

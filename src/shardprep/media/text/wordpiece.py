@@ -8,23 +8,21 @@ from types import ModuleType
 
 import numpy as np
 from numpy.typing import DTypeLike
-from tokenizers import Tokenizer, models, normalizers, pre_tokenizers
 
+from shardprep.media.text.definition import Definition, vocabulary_of
 from shardprep.media.text.numbering import TableNumbering
 from shardprep.media.text.ragged import Counts, Ids, Texts, Tokenize, gather_ragged
-from shardprep.media.text.splitting import pattern_of
 
 _LONGEST_RUN = 100  # The kernel leaves words with longer runs of letters to the library.
 
 
-def is_bert_like(tokenizer: Tokenizer) -> bool:
-    model = tokenizer.model
+def is_bert_like(definition: Definition) -> bool:
+    kinds = [(definition[part] or {}).get("type") for part in ("normalizer", "pre_tokenizer")]
+    model = definition["model"]
     return (
-        isinstance(tokenizer.normalizer, normalizers.BertNormalizer)
-        and isinstance(tokenizer.pre_tokenizer, pre_tokenizers.BertPreTokenizer)
-        and isinstance(model, models.WordPiece)
-        and model.continuing_subword_prefix == "##"
-        and model.max_input_chars_per_word >= _LONGEST_RUN
+        [*kinds, model["type"]] == ["BertNormalizer", "BertPreTokenizer", "WordPiece"]
+        and model["continuing_subword_prefix"] == "##"
+        and (model.get("max_input_chars_per_word") or 0) >= _LONGEST_RUN
     )
 
 
@@ -32,14 +30,14 @@ class AsciiWordPiece:
     """Passes to `library` each word that has other bytes, an unknown piece or an added token."""
 
     def __init__(
-        self, native: ModuleType, tokenizer: Tokenizer, dtype: DTypeLike, library: Tokenize
+        self, native: ModuleType, definition: Definition, dtype: DTypeLike, library: Tokenize
     ) -> None:
-        vocabulary = tokenizer.get_vocab(with_added_tokens=False)
+        vocabulary = vocabulary_of(definition)
         pieces = [piece for piece in vocabulary if piece.isascii()]
         self._pieces = TableNumbering(native, by_word=False)
         self._pieces.number(Texts.pack([piece.encode() for piece in pieces]))
         self._ids: Ids = np.array([vocabulary[piece] for piece in pieces], dtype)
-        self._spelling = _spelling(tokenizer)
+        self._spelling = _spelling(definition)
         self._cut_words = native.cut_words
         self._library = library
 
@@ -58,16 +56,20 @@ class AsciiWordPiece:
         return gather_ragged(np.concatenate([ids, other_ids]), starts, lengths), lengths
 
 
-def _spelling(tokenizer: Tokenizer) -> bytes:
+def _spelling(definition: Definition) -> bytes:
     """Each byte as the normalizer spells it, or 0 where its word needs the library."""
+    normalize = str.lower if definition["normalizer"]["lowercase"] else str
     # A word cannot hold an added token without holding any one character of it, here a rare one.
     signs = {
-        min(pattern_of(token, tokenizer), key=str.isalnum)
-        for token in tokenizer.get_added_tokens_decoder().values()
+        min(
+            normalize(token["content"]) if token["normalized"] else token["content"],
+            key=str.isalnum,
+        )
+        for token in definition["added_tokens"]
     }
     spelling = bytearray(256)
     for byte in range(ord("!"), ord("~") + 1):
-        spelled = tokenizer.normalizer.normalize_str(chr(byte))
+        spelled = normalize(chr(byte))
         if signs.isdisjoint((chr(byte), spelled)):
             spelling[byte] = ord(spelled)
     return bytes(spelling)

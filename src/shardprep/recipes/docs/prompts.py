@@ -22,9 +22,7 @@ class Prompter:
     def __init__(self, recipe: Docs, spec: TokenizerSpec) -> None:
         self._recipe = recipe
         self._spec = spec
-        self._tokenizer = spec.build()
-        self._tokenizer.add_special_tokens([IMAGE_TOKEN])
-        self._tokenizer.encode_special_tokens = False
+        self._tokenizer = spec.with_special_token(IMAGE_TOKEN)
         self._image: int = self._tokenizer.token_to_id(IMAGE_TOKEN)  # type: ignore[assignment]
         self._end = spec.suffix if spec.eos_id is None else (spec.eos_id,)
         if recipe.answer and not self._end:
@@ -90,4 +88,4 @@ class Prompter:
             text.encode()
         except UnicodeEncodeError:
             raise BadInputError("its text holds half of a surrogate pair") from None
-        return list(self._tokenizer.encode(text, add_special_tokens=False).ids)
+        return self._tokenizer.encode([text])[0]
