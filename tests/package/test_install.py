@@ -31,6 +31,13 @@ for name in sys.argv[2:]:
     spec = load_tokenizer(name)
     print(spec.fingerprint, [each.tolist() for each in TextEncoder(spec).encode(texts, 999)])
 """
+INFER = """
+import shardprep
+from PIL import Image
+print(shardprep.open("triples/out").recipe.encode_queries(["who wrote hamlet"])[0].tolist())
+page = Image.new("RGB", (40, 20))
+print(shardprep.open("docs/out").recipe.preprocess(page, "read <image>")["input_ids"].tolist())
+"""
 READ = """
 import json, sys, shardprep, shardprep.kernels
 assert shardprep.__file__.startswith(sys.prefix) and shardprep.kernels.native
@@ -126,6 +133,8 @@ def test_every_recipe_runs_and_gives_what_the_checkout_gives(installed, tmp_path
         run(installed / "prep", "show", "out", "-o", "page.html", cwd=root)
     outs = [f"{name}/out" for name in EXAMPLES]
     assert json.loads(run(installed / "python", "-c", READ, *outs, cwd=tmp_path).stdout) == samples
+    inferred = subprocess.check_output([sys.executable, "-c", INFER], cwd=tmp_path, text=True)
+    assert run(installed / "python", "-c", INFER, cwd=tmp_path).stdout == inferred
 
 
 def test_every_recipe_runs_on_real_data(newest, external, tmp_path):
