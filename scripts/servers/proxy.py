@@ -34,12 +34,14 @@ class Proxy:
         flip_every: int = 0,
         fail_every: int = 0,
         match: str = "",
+        refusal: tuple[int, str] = (503, "SlowDown"),
     ) -> None:
         """Replace all settings. Every request waits `delay` seconds, each on its own.
 
-        From now, every nth request whose path holds `match` is dropped without a reply, cut short
-        in the body, never answered, given a flipped bit in the middle of the body, or refused with
-        a 503. Where two fall on one request, the first of these wins.
+        From now, every nth request whose method and path hold `match` is dropped without a reply,
+        cut short in the body, never answered, given a flipped bit in the middle of the body, or
+        failed with the status and S3 code of `refusal`. Where two fall on one request, the first
+        of these wins.
         """
         periods = {
             "drop": drop_every,
@@ -48,7 +50,7 @@ class Proxy:
             "flip": flip_every,
             "fail": fail_every,
         }
-        self._tell("configure", delay, periods, match)
+        self._tell("configure", delay, periods, match, refusal)
 
     def counts(self) -> Counts:
         """All requests, the bytes in the bodies of their replies, and the faults dealt."""

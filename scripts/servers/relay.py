@@ -10,7 +10,6 @@ from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 PIECE = 1 << 20
-SLOW_DOWN = b"<Error><Code>SlowDown</Code><Message>Slow down.</Message></Error>"
 
 
 class Schedule:
@@ -22,18 +21,19 @@ class Schedule:
 
     def reset(self):
         self.requests = self.body_bytes = self.faults = 0
-        self.configure(0.0, {}, "")
+        self.configure(0.0, {}, "", None)
 
-    def configure(self, delay, periods, match):
+    def configure(self, delay, periods, match, refusal):
+        self.refusal = refusal
         self.delay, self.periods, self.match, self.matched = delay, periods, match, 0
 
     def counts(self):
         return self.requests, self.body_bytes, self.faults
 
-    def admit(self, path):
+    def admit(self, request):
         with self.lock:
             self.requests += 1
-            if self.match not in path:
+            if self.match not in request:
                 return None
             self.matched += 1
             due = (name for name, n in self.periods.items() if n and self.matched % n == 0)
@@ -58,7 +58,7 @@ class Relay(BaseHTTPRequestHandler):
 
     def relay(self):
         schedule = self.server.schedule
-        fault, body = schedule.admit(self.path), self.request_body()
+        fault, body = schedule.admit(f"{self.command} {self.path}"), self.request_body()
         time.sleep(schedule.delay)
         if fault in (None, "truncate", "flip"):
             with self.forward(body) as reply:
@@ -66,8 +66,10 @@ class Relay(BaseHTTPRequestHandler):
             return
         schedule.add(faults=1)
         if fault == "fail":
-            self.start_reply(503, [("Content-Length", len(SLOW_DOWN))])
-            self.wfile.write(b"" if self.command == "HEAD" else SLOW_DOWN)
+            status, code = schedule.refusal
+            error = f"<Error><Code>{code}</Code><Message>{code}.</Message></Error>".encode()
+            self.start_reply(status, [("Content-Length", len(error))])
+            self.wfile.write(b"" if self.command == "HEAD" else error)
             return
         self.close_connection = True
         if fault == "stall":

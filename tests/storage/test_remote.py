@@ -9,11 +9,13 @@ from types import MappingProxyType
 
 import fsspec
 import pytest
+from fsspec.asyn import AsyncFileSystem
 from fsspec.implementations.memory import MemoryFileSystem
 
 import shardprep
 from shardprep.errors import MissingFileError
 from shardprep.storage import RemoteOptions, open_folder, patience
+from shardprep.storage.clients.blocking import BlockingClient
 from tests.corpora import write_photos
 
 
@@ -57,6 +59,50 @@ def test_a_url_behaves_like_a_folder(url):
     assert (folder.names(), folder.names("b")) == (["a"], [])
     with pytest.raises(MissingFileError, match=f"{url}/b does not exist"):
         folder.read("b")
+
+
+class ListingCache(AsyncFileSystem):
+    """It answers from the listing of a file's folder, and forgets one path at a time, as adlfs."""
+
+    protocol = "listingcache"
+    sizes = None
+
+    async def _ls(self, path, detail=True):
+        if (path := path.rstrip("/")) not in self.dircache:
+            self.dircache[path] = [
+                {"name": f"{path}/{name}", "size": size, "type": "file"}
+                for name, size in self.sizes.items()
+            ]
+        return self.dircache[path]
+
+    async def _info(self, path):
+        for info in await self._ls(self._parent(path)):
+            if info["name"] == path:
+                return info
+        raise FileNotFoundError(path)
+
+    def invalidate_cache(self, path=None):
+        self.dircache.pop(path, None) if path else self.dircache.clear()
+
+
+@pytest.mark.parametrize("is_async", [True, False])
+def test_another_writers_changes_show_through_a_listing_cache(monkeypatch, is_async):
+    fsspec.register_implementation("listingcache", ListingCache, clobber=True)
+    monkeypatch.setattr(ListingCache, "sizes", sizes := {"old": 1, "grown": 1})
+    if not is_async:
+        monkeypatch.setattr("shardprep.storage.clients.AsyncClient", blocking_client)
+    folder = open_folder("listingcache://container/out")
+    assert folder.names() == ["grown", "old"]
+    sizes["new"] = 1
+    assert folder.has("new")
+    del sizes["old"]
+    assert not folder.has("old")
+    sizes["grown"] = 2
+    assert folder.size("grown") == 2
+
+
+def blocking_client(files, root):
+    return BlockingClient(files, root, ListingCache)
 
 
 def test_a_passing_fault_is_retried(url, monkeypatch):

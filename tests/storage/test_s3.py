@@ -5,11 +5,14 @@ import random
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime
 
 import pytest
 
+import shardprep
 from shardprep.errors import MissingFileError, StorageError
-from shardprep.storage import RemoteOptions, open_folder
+from shardprep.storage import RemoteOptions, list_source, open_folder, use_options
+from tests.corpora import write_photos
 
 DATA = random.Random(0).randbytes(1_000_000)
 
@@ -112,10 +115,101 @@ def test_the_libraries_add_no_retries_to_ours(connect, proxy, fault, signed):
     folder = connect(timeout=0.4 if fault == "stall_every" else 60, retries=2)
     folder.read_range("a" if signed else "a b+é", 0, 9)
     proxy.reset()
-    proxy.configure(**{fault: 1})
+    proxy.configure(**{fault: 1}, refusal=(500, "InternalError"))
     with pytest.raises(StorageError, match=r"(?s)/a: .*try 3 of 3"):
         folder.read_range("a", 0, 9)
     assert proxy.counts().requests == 3
+
+
+@pytest.mark.parametrize(
+    ("refusal", "tries", "advice"),
+    [
+        ((400, "InvalidArgument"), 1, "the storage options"),
+        ((400, "AuthorizationHeaderMalformed"), 1, "the storage options"),
+        ((411, "MissingContentLength"), 1, "the storage options"),
+        ((501, "NotImplemented"), 1, "the storage options"),
+        ((400, "RequestTimeout"), 2, "try 2 of 2.*the network"),
+        ((400, "IncompleteBody"), 2, "try 2 of 2.*the network"),
+        ((409, "OperationAborted"), 2, "try 2 of 2"),
+        ((503, "SlowDown"), 4, "try 4 of 4.*fewer workers"),
+        ((429, "TooManyRequests"), 4, "try 4 of 4.*fewer workers"),
+        ((400, "KMS.ThrottlingException"), 4, "try 4 of 4.*fewer workers"),
+    ],
+)
+def test_a_refusal_gets_the_tries_and_the_advice_of_its_kind(
+    connect, proxy, refusal, tries, advice
+):
+    folder = connect(retries=1)
+    for ask in (folder.read, folder.names, lambda name: folder.write(name, b"new")):
+        proxy.reset()
+        proxy.configure(fail_every=1, refusal=refusal)
+        with pytest.raises(StorageError, match=advice) as raised:
+            ask("a")
+        assert proxy.counts().requests == tries
+        assert ("network" in str(raised.value)) == (tries == 2)
+
+
+@pytest.mark.parametrize(("status", "tries"), [(501, 1), (500, 2), (503, 4), (429, 4)])
+def test_a_reused_signature_and_a_reply_without_a_body_are_judged_alike(
+    connect, proxy, status, tries
+):
+    folder = connect(retries=1)
+    folder.read_range("a", 0, 9)
+    for ask in (folder.size, lambda name: folder.read_range(name, 0, 9)):
+        proxy.reset()
+        proxy.configure(fail_every=1, refusal=(status, "Any"))
+        with pytest.raises(StorageError):
+            ask("a")
+        assert proxy.counts().requests == tries
+
+
+def test_a_store_that_refuses_checksums_is_told_apart(connect, proxy):
+    proxy.configure(fail_every=1, refusal=(501, "NotImplemented"), match="PUT ")
+    with pytest.raises(StorageError, match="AWS_REQUEST_CHECKSUM_CALCULATION=when_required"):
+        connect().write("b", b"new")
+
+
+@pytest.mark.slow
+def test_a_first_write_and_its_rerun_delete_nothing(s3, bucket, proxy, tmp_path):
+    write_photos(tmp_path, 3)
+    proxy.configure(fail_every=1, refusal=(403, "AccessDenied"), match="DELETE ")
+    options = {"workers": 1, "storage_options": s3.options(proxy.endpoint)}
+    for _ in range(2):
+        shardprep.prepare(shardprep.Naflex(max_patches=4), tmp_path, bucket, **options)
+    assert (shardprep.info(bucket)["samples"], proxy.counts().faults) == (3, 0)
+    with pytest.raises(StorageError, match="what they permit"):
+        shardprep.prepare(shardprep.Naflex(), tmp_path, bucket, overwrite=True, **options)
+
+
+@pytest.mark.usefixtures("bucket")
+def test_a_directory_bucket_is_listed_whole_and_in_order(monkeypatch):
+    names = ["z", "a/y/1", "b", "a.jpg", "c/d", "a/x", "0"]
+    made = datetime(2024, 1, 1, tzinfo=UTC)
+
+    async def answer(files, operation, **asked):
+        assert operation == "list_objects_v2"
+        prefix = asked["Prefix"]
+        if "StartAfter" in asked or not prefix.endswith("/"):
+            raise NotImplementedError("directory buckets do not take this")
+        start = int(asked.get("ContinuationToken", 0))
+        stop = start + asked["MaxKeys"]
+        page = [f"in/{name}" for name in names[start:stop]]
+        nested = [key for key in page if "Delimiter" in asked and key.count("/") > 1]
+        return {
+            "Contents": [
+                {"Key": key, "Size": 1, "LastModified": made} for key in page if key not in nested
+            ],
+            "CommonPrefixes": [{"Prefix": key[: len("in/a/")]} for key in nested],
+            "IsTruncated": stop < len(names),
+            "NextContinuationToken": str(stop),
+        }
+
+    monkeypatch.setattr("s3fs.S3FileSystem._call_s3", answer)
+    monkeypatch.setattr("shardprep.storage.listing.PAGE", 2)
+    url = "s3://photos--use1-az4--x-s3/in"
+    with use_options(None):
+        assert [name for name, _ in list_source(url)] == sorted(names)
+    assert open_folder(url).names() == ["0", "a", "a.jpg", "b", "c", "z"]
 
 
 def test_a_missing_file_and_wrong_credentials_are_not_retried(connect, proxy, s3):

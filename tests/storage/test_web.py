@@ -58,7 +58,9 @@ def test_a_partial_reply_counts_only_if_it_is_the_range_asked_for(server):
     assert folder.read_range("a", 20, 30) == b""
 
 
-@pytest.mark.parametrize(("status", "requests"), [(401, 1), (403, 1), (429, 3), (503, 3)])
+@pytest.mark.parametrize(
+    ("status", "requests"), [(400, 1), (401, 1), (403, 1), (501, 1), (500, 3), (429, 7), (503, 7)]
+)
 def test_a_refusal_is_not_taken_for_absence_and_shows_no_credentials(server, status, requests):
     url = server.url.replace("//", "//me:hunter2@") + "/data?token=sesame"
     server.reply = (status, "", b"")

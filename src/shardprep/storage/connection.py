@@ -14,13 +14,25 @@ from shardprep.storage.patience import (
     CancelledError,
     in_thread,
     is_lasting,
+    is_throttling,
     persist,
+    s3_code_of,
     status_of,
     wait_for,
 )
 
 _TIME_TO_CONNECT = 10.0  # At least, since it includes importing the back end.
 _BYTES_PER_TIMEOUT = 16 * 2**20  # A transfer gets one more time-out for each such amount.
+# What an S3-compatible store answers to the checksums that botocore adds to each upload.
+_CHECKSUM_CODES = (
+    "BadDigest",
+    "InvalidArgument",
+    "InvalidRequest",
+    "MissingContentLength",
+    "NotImplemented",
+    "XAmzContentSHA256Mismatch",
+)
+_CHECKSUM_ADVICE = "If the store is not AWS, set AWS_REQUEST_CHECKSUM_CALCULATION=when_required."
 
 
 class Connection:
@@ -40,7 +52,8 @@ class Connection:
         try:
             return persist(lambda: self._connected(None), self.options.retries, None)
         except Exception as error:
-            raise self._explain(error, "", f"{self.label()} cannot be opened") from None
+            place = f"{self.label()} cannot be opened"
+            raise self._explain(error, "", place, self.options.retries + 1) from None
 
     def ask(
         self,
@@ -52,9 +65,11 @@ class Connection:
     ) -> Any:
         """`size` is the number of bytes that the request moves, if that is known."""
         timeout, connected = self.options.timeout * (1 + size // _BYTES_PER_TIMEOUT), False
+        tries = 0
 
         def attempt() -> Any:
-            nonlocal connected
+            nonlocal connected, tries
+            tries += 1
             client = self._connected(cancelled)
             connected = True
             try:
@@ -68,7 +83,10 @@ class Connection:
             return persist(attempt, self.options.retries, cancelled)
         except Exception as error:
             place = self.label(name) if connected else f"{self.label()} cannot be opened"
-            raise self._explain(error, name, place) from None  # The cause may show credentials.
+            explained = self._explain(error, name, place, tries)
+            if request in ("put", "put_piece") and s3_code_of(error) in _CHECKSUM_CODES:
+                explained = StorageError(f"{explained}\n{_CHECKSUM_ADVICE}")
+            raise explained from None  # The cause may show credentials.
 
     def read_range(
         self, name: str, start: int, stop: int, cancelled: threading.Event | None = None
@@ -92,7 +110,7 @@ class Connection:
                 future = self._clients[process] = in_thread(lambda: connect(url, options))
         return wait_for(future, max(self.options.timeout, _TIME_TO_CONNECT), cancelled)
 
-    def _explain(self, error: Exception, name: str, place: str) -> StorageError:
+    def _explain(self, error: Exception, name: str, place: str, tries: int) -> StorageError:
         if isinstance(error, CancelledError):
             return StorageError(f"reading {self.label(name)} was cancelled.")
         if isinstance(error, FileNotFoundError):
@@ -102,7 +120,11 @@ class Connection:
             return StorageError(f"{place}: {reason}")
         if is_lasting(error):
             cure = "Check the URL, the storage options, the credentials and what they permit."
+        elif is_throttling(error):
+            cure = (
+                f"That was try {tries} of {tries}. The server is overloaded or unavailable: "
+                "use fewer workers, or try again later."
+            )
         else:
-            tries = self.options.retries + 1
             cure = f"That was try {tries} of {tries}. Check the URL, the server and the network."
         return StorageError(f"{place}: {reason}\n{cure}")

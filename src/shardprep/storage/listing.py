@@ -26,7 +26,8 @@ def entries(connection: Connection, folder: str) -> Iterator[Entry]:
 
 def files_under(connection: Connection, folder: str) -> Iterator[Entry]:
     if connection.client().is_s3:
-        found = _sorted_keys(connection, folder, "")
+        unordered = connection.client().in_directory_bucket(folder)
+        found = (_keys_sorted_in_memory if unordered else _sorted_keys)(connection, folder, "")
         return (entry for entry in found if entry[0] and not entry[0].endswith("/"))
     return _walk(connection, folder.rstrip("/") + "/" if folder else "", "")
 
@@ -69,6 +70,10 @@ def _level(connection: Connection, folder: str) -> Iterator[Entry]:
             if name + slash not in seen:
                 seen.add(name + slash)
                 yield name + slash, FOLDER if slash else stat
+
+
+def _keys_sorted_in_memory(connection: Connection, folder: str, prefix: str) -> Iterator[Entry]:
+    yield from sorted(entry for page, _ in _pages(connection, folder, prefix) for entry in page)
 
 
 def _sorted_keys(connection: Connection, folder: str, prefix: str) -> Iterator[Entry]:

@@ -67,6 +67,9 @@ class RemoteFolder(Folder):
         return uploading(self._connection, name)
 
     def remove(self, name: str) -> None:
+        # S3 demands the permission to delete even for a key that does not exist.
+        if self._connection.client().is_s3 and not self.has(name):
+            return
         with suppress(MissingFileError):
             self._connection.ask("remove", name)
 

@@ -67,7 +67,7 @@ def _ask(files: Any, request: Request, path: str, details: tuple[Any, ...]) -> A
         inherited = type(files).cat_file is fsspec.AbstractFileSystem.cat_file
         options = {"cache_type": "none"} if inherited else {}
         return bytes(files.cat_file(path, start=details[0], end=details[1], **options))
-    files.invalidate_cache(path)
+    files.invalidate_cache()  # Given the path, FTP would keep its folder's listing.
     if request == "entries":
         return entries_of(path, files.ls(path, detail=True))
     return int(files.size(path)) if request == "size" else stat_of(files.info(path))

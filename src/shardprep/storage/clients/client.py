@@ -32,6 +32,10 @@ class Client(ABC):
     def submit(self, request: Request, name: str, *details: Any) -> Future[Any]:
         """Start one request, from any thread."""
 
+    def in_directory_bucket(self, name: str) -> bool:
+        """Whether it is in an S3 directory bucket, which lists its keys in no order."""
+        return False
+
 
 class AsyncClient(Client):
     """Runs requests on fsspec's event loop, where cancelling one closes its connection."""
@@ -51,15 +55,15 @@ class AsyncClient(Client):
         return bytes(await self._files._cat_file(path, start=start, end=stop))
 
     async def size(self, path: str) -> int:
-        self._files.invalidate_cache(path)
+        self._files.invalidate_cache()  # Given the path, Azure would keep its folder's listing.
         return int(await self._files._size(path))
 
     async def stat(self, path: str) -> SourceStat:
-        self._files.invalidate_cache(path)
+        self._files.invalidate_cache()
         return stat_of(await self._files._info(path))
 
     async def entries(self, path: str) -> list[tuple[str, SourceStat]]:
-        self._files.invalidate_cache(path)
+        self._files.invalidate_cache()
         return entries_of(path, await self._files._ls(path, detail=True))
 
     async def put(self, path: str, file: IO[bytes], size: int) -> None:

@@ -26,6 +26,12 @@ _NO_CREDENTIALS = (
 )
 
 
+class _StatusError(OSError):
+    def __init__(self, status: int) -> None:
+        super().__init__(f"the server answered {status}")
+        self.status = status
+
+
 @dataclass
 class _RangedGet:
     """A GET whose signature leaves out the range, so that it serves for any range of its file.
@@ -83,7 +89,7 @@ class S3Reader(AsyncClient):
             if status == PAST_THE_END:
                 return b""
             if status >= 500 or status == 429:
-                raise OSError(f"the server answered {status}")
+                raise _StatusError(status)
             self._signed.pop(path, None)  # botocore either renews the signature or explains.
         return await self._sign_and_read(path, start, stop)
 
@@ -93,13 +99,7 @@ class S3Reader(AsyncClient):
         session = getattr(getattr(client, "_endpoint", None), "http_session", None)
         get = _RangedGet(range_header(start, stop), time.monotonic() + SIGNATURE_SECONDS, session)
         _being_signed.set(get)  # Each request is a task with a context of its own.
-        try:
-            reply = await self._call("get_object", path)
-        except OSError as error:
-            details = getattr(error.__cause__, "response", None) or {}
-            if details.get("ResponseMetadata", {}).get("HTTPStatusCode") == PAST_THE_END:
-                return b""
-            raise
+        reply = await self._call("get_object", path)
         data = await _body(reply)
         if reply["ResponseMetadata"]["HTTPStatusCode"] != _PARTIAL:
             return data[start:stop]

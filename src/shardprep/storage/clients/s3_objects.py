@@ -1,18 +1,24 @@
 """Listing, writing and removing on S3. Each method is a request that can be made again."""
 
 import os
+import posixpath
 from contextlib import suppress
 from typing import IO, Any
 
+from shardprep.storage import urls
 from shardprep.storage.clients.s3 import S3Reader
 from shardprep.storage.source_stat import FOLDER, SourceStat, whole_seconds_ns
 
 Cursor = dict[str, str]
 
 _FOLDER_TYPES = ("httpd/unix-directory", "application/x-directory")
+_DIRECTORY_BUCKETS = ("--x-s3", "--xa-s3")  # AWS reserves these for them and their access points.
 
 
 class S3Client(S3Reader):
+    def in_directory_bucket(self, name: str) -> bool:
+        return self._is_directory_bucket(urls.join(self._root, name))
+
     async def stat(self, path: str) -> SourceStat:
         if self._key(path) and not path.endswith("/"):
             with suppress(FileNotFoundError):
@@ -42,7 +48,8 @@ class S3Client(S3Reader):
         if reply.get("IsTruncated"):
             # Under a nested prefix, the tokens of SeaweedFS end a listing after its first page.
             token = {"ContinuationToken": reply.get("NextContinuationToken", "")}
-            following = {"StartAfter": found[-1][0]} if found else token
+            by_key = found and not self._is_directory_bucket(folder)
+            following = {"StartAfter": found[-1][0]} if by_key else token
         return [(key[len(start) :], stat) for key, stat in found], following
 
     async def put(self, path: str, file: IO[bytes], size: int) -> None:
@@ -69,9 +76,14 @@ class S3Client(S3Reader):
             await self._call("abort_multipart_upload", path, UploadId=upload)
 
     async def unfinished_uploads(self, path: str) -> list[str]:
-        key = self._key(path)
-        reply: Any = await self._call("list_multipart_uploads", path, Prefix=key)
+        prefix = key = self._key(path)
+        if self._is_directory_bucket(path):  # Its prefixes must end in a slash.
+            prefix = key.removesuffix(posixpath.basename(key))
+        reply: Any = await self._call("list_multipart_uploads", path, Prefix=prefix)
         return [each["UploadId"] for each in reply.get("Uploads", ()) if each["Key"] == key]
+
+    def _is_directory_bucket(self, path: str) -> bool:
+        return str(self._files.split_path(path)[0]).endswith(_DIRECTORY_BUCKETS)
 
     def _key(self, path: str) -> str:
         return str(self._files.split_path(path)[1])

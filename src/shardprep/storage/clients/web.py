@@ -50,7 +50,7 @@ class WebClient(AsyncClient):
         return (await self.stat(path)).size
 
     async def links(self, path: str) -> list[str]:
-        self._files.invalidate_cache(path)
+        self._files.invalidate_cache()
         return list(await self._files._ls(path, detail=False))
 
     async def entries(self, path: str) -> list[tuple[str, SourceStat]]:
@@ -86,6 +86,10 @@ class WebClient(AsyncClient):
                 if reply.status != PAST_THE_END or not span:
                     reply.raise_for_status()
                 yield reply
+        except aiohttp.ClientResponseError as error:
+            if error.__cause__:  # aiohttp gives a garbled reply the status 400.
+                raise OSError(f"the reply is malformed: {error.message}") from None
+            raise
         except ValueError as error:  # A malformed URL, or a certificate that is not trusted.
             raise StorageError(f"{error}\nCheck the URL and the storage options.") from error
 
