@@ -14,6 +14,8 @@ from shardprep.storage.sources import local_copy
 
 Result = TypeVar("Result")
 
+LARGE_FILE = 16 * 2**20
+"""A larger file's first bytes are checked before the rest is read."""
 ABSENT = "the file does not exist"
 _NO_FILE = "it is a folder or a device, not a file"
 _REASONS = {
@@ -63,16 +65,19 @@ def exists(path: str) -> bool:
     return stat_source(path) is not None if is_url(path) else os.path.exists(path)
 
 
-def read_file(root: str, stamp: FileStamp) -> bytes:
-    """The file that the scan saw. If it has gone or changed the job fails; nothing is rejected."""
+def read_file(root: str, stamp: FileStamp, count: int | None = None) -> bytes:
+    """The file that the scan saw, or its first `count` bytes.
+
+    If it has gone or changed the job fails; nothing is rejected.
+    """
     full = join_source(root, stamp.path)
     if is_url(full):
-        return read_start(full, stamp, None)
+        return read_start(full, stamp, count)
 
     def read() -> bytes:
         with open(full, "rb", buffering=0) as file:
             check_unchanged(full, stamp, os.fstat(file.fileno()))
-            return file.readall()
+            return file.readall() if count is None else file.read(count)
 
     return with_faults_explained(full, read)
 

@@ -115,7 +115,9 @@ def _examine(root: str, search: Search, weight: int, listed: Listed) -> Scanned:
         return scan_archive(read_archive(join_source(root, path), stamp, search), weight)
     measure = None
     if search.measure and is_url(root):
-        measure = search.measured(functools.partial(read_start, join_source(root, path), stamp))
+        measure = search.measured(
+            functools.partial(read_start, join_source(root, path), stamp), stamp.size
+        )
     return Scanned([Found(Input(path, path, weight, (stamp,)), measure)])
 
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from shardprep.errors import BadInputError
 from shardprep.interface import Input
-from shardprep.media.images.formats import HEAD_BYTES, starts_as_input, wanted_by_name
+from shardprep.media.images.formats import HEAD_BYTES, check_start, starts_as_input, wanted_by_name
 
 Read = Callable[[int | None], bytes]
 """Gives so many of a file's first bytes, or all of them."""
@@ -32,10 +32,16 @@ class Search:
         wanted = self.by_name(name)
         return starts_as_input(read(HEAD_BYTES), self.pdfs) if wanted is None else wanted
 
-    def measured(self, read: Read) -> Any:
+    def measured(self, read: Read, size: int) -> Any:
         """A fault of the file is returned, not raised."""
+
+        def checked(count: int | None) -> bytes:
+            if count is None:
+                check_start(read, size, self.pdfs)
+            return read(count)
+
         try:
-            return self.measure and self.measure(read)
+            return self.measure and self.measure(checked)
         except BadInputError as error:
             return BadInputError(str(error))  # The traceback would hold on to the file's bytes.
 

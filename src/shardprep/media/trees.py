@@ -40,7 +40,11 @@ class FolderTree:
         stamp = stamp_listed_file(self._root, path)
         if not is_url(url := join_source(self._root, stamp.path)):
             return File(stamp)
-        return File(stamp, None, self._search.measured(functools.partial(read_start, url, stamp)))
+        return File(
+            stamp,
+            None,
+            self._search.measured(functools.partial(read_start, url, stamp), stamp.size),
+        )
 
 
 class ArchiveTree:
@@ -70,6 +74,8 @@ class ArchiveTree:
         measure = member.measure
         if not member.wanted:  # It is read whatever its name says.
             read = functools.partial(read_source, self._path)
-            measure = self._search.measured(functools.partial(content_of, member.span, read))
+            measure = self._search.measured(
+                functools.partial(content_of, member.span, read), member.span.size
+            )
         stamp = archive.stamp_of(member, posixpath.join(archive.stamp.path, name))
         return File(stamp, archive.place([member]), measure)

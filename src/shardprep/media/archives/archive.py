@@ -120,4 +120,4 @@ def _examined(member: Member, search: Search, read: ReadRange) -> Member:
             return member
     except BadInputError as error:
         return member._replace(problem=str(error), wanted=True)
-    return Member(member.name, span, None, True, search.measured(content))
+    return Member(member.name, span, None, True, search.measured(content, span.size))

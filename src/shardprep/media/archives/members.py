@@ -13,7 +13,7 @@ from shardprep.errors import BadInputError
 ReadRange = Callable[[int, int], bytes]
 
 _LOCAL_HEADER = struct.Struct("<4s22xHH")  # The signature, and the lengths of two fields after it.
-_ENOUGH_FOR_A_HEAD = 16 * 1024
+_ENOUGH_FOR_A_HEAD = (16 * 1024, 2**20)  # bzip2 gives nothing before a block of 900 kB ends.
 _LZMA_MEMORY = 300 * 2**20
 _DAMAGED = "its data in the zip is damaged"
 
@@ -46,9 +46,10 @@ def content_of(span: Span, read: ReadRange, count: int | None = None) -> bytes:
         raise BadInputError(f"its header at byte {span.start:,} of the zip is damaged")
     start = span.start + len(header) + sum(_LOCAL_HEADER.unpack(header)[1:])
     if count and partly:
-        head = _unpack(span, read(start, min(start + _ENOUGH_FOR_A_HEAD, span.stop)), count)
-        if len(head) == count:
-            return head
+        for enough in _ENOUGH_FOR_A_HEAD:
+            head = _unpack(span, read(start, min(start + enough, span.stop)), count)
+            if len(head) == count:
+                return head
     stored = span.method == zipfile.ZIP_STORED
     data = _unpack(span, read(start, span.stop), span.size + (not stored))
     if len(data) > span.size:

@@ -46,7 +46,11 @@ def probe_span(span: Span, path: str | None = None, native: Native = sndfile.pro
     head = span.read(0, _HEAD_BYTES)
     wav = parse_wav(span, head)
     if wav is None:
-        return flac_info(head) or native(span, path)
+        if info := flac_info(head):
+            return info
+        if path and is_url(path):
+            sndfile.check_start(span, path, native)
+        return native(span, path)
     if wav.sample_bytes:
         seekable = wav.is_int16 or not wav.unsized
         return AudioInfo(wav.rate, wav.channels, wav.frames, wav.sample_bytes, seekable)

@@ -2,7 +2,7 @@
 
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 
 import numpy as np
@@ -16,6 +16,7 @@ from shardprep.media.audio.quiet import silenced_stderr
 from shardprep.media.audio.samples import Audio, AudioInfo, shape_of
 from shardprep.media.audio.segments import Segment, bounds, cut, pick_channel
 from shardprep.media.audio.span import Span
+from shardprep.media.files import LARGE_FILE
 from shardprep.media.limits import Limits
 from shardprep.storage.urls import base_name, is_url
 
@@ -27,6 +28,8 @@ _SEEKABLE_FORMATS = {"AIFF", "AU", "CAF", "FLAC", "NIST", "RF64", "W64", "WAV", 
 _SEEKABLE_ENCODINGS = ("PCM_", "FLOAT", "DOUBLE", "ULAW", "ALAW")
 _UNKNOWN_LENGTH = 1 << 62
 _UNRECOGNISED = (1, 7)  # libsndfile says "no such file" when its MP3 decoder finds no frame.
+_NOT_AUDIO = "it is not audio in a known format"
+_ENOUGH_TO_RECOGNISE = 1 << 20  # The MP3 decoder gives up after 64 KiB without a frame.
 # Memory beyond this many samples for each byte of the file is taken only as decoding fills it.
 _TRUSTED_RATIO = 64
 
@@ -35,6 +38,33 @@ class _Sound(soundfile.SoundFile):  # type: ignore[misc]
     def seekable(self) -> bool:
         # Otherwise soundfile seeks after each read, which fails on FLAC of unknown length.
         return False
+
+
+def check_start(span: Span, path: str, native: Callable[[Span, str | None], AudioInfo]) -> None:
+    """Reject a large file whose start `native` does not know, before all of it is fetched."""
+    if span.size <= LARGE_FILE:
+        return
+    if _is_told_by_its_start(_checked_head(span)):
+        try:
+            native(Span.of(span.read(0, _ENOUGH_TO_RECOGNISE)), path)
+        except BadInputError as error:
+            if str(error) == _NOT_AUDIO:  # Any other fault may come of the cut.
+                raise
+
+
+def _checked_head(span: Span) -> bytes:
+    head = span.read(0, 1024)
+    if reason := explain_unreadable(head):
+        raise BadInputError(reason)
+    # The MP3 decoder would search all of any RIFF file, such as an AVI, for a data chunk.
+    if span.size > LARGE_FILE and head[:4] == b"RIFF" and head[8:12] not in (b"WAVE", b"RMP3"):
+        raise BadInputError(_NOT_AUDIO)
+    return head
+
+
+def _is_told_by_its_start(head: bytes) -> bool:
+    """An ID3 tag may be of any length, and libsndfile knows HTK by the file's size."""
+    return not head.startswith(b"ID3") and head[8:12] != b"\0\2\0\0"
 
 
 def probe(span: Span, path: str | None) -> AudioInfo:
@@ -74,9 +104,7 @@ def decode(span: Span, path: str | None, segment: Segment | None, limits: Limits
 
 @contextmanager
 def _opened(span: Span, path: str | None) -> Iterator[_Sound]:
-    head = span.read(0, 1024)
-    if reason := explain_unreadable(head):
-        raise BadInputError(reason)
+    head = _checked_head(span)
     if head.startswith(b"OggS"):
         lengths.check_ogg(span)
     with nullcontext() if head.startswith((b"fLaC", b"OggS", b"NIST")) else silenced_stderr():
@@ -88,9 +116,10 @@ def _opened(span: Span, path: str | None) -> Iterator[_Sound]:
                     lengths.check_log(sound.extra_info)
                 yield sound
         except soundfile.LibsndfileError as error:
-            _raise_any_fault(span)
+            by_start = error.code in _UNRECOGNISED and _is_told_by_its_start(head)
+            _raise_any_fault(span.part(0, _ENOUGH_TO_RECOGNISE) if by_start else span)
             if error.code in _UNRECOGNISED:
-                raise BadInputError("it is not audio in a known format") from None
+                raise BadInputError(_NOT_AUDIO) from None
             detail = error.error_string.removeprefix("Error : ").rstrip(".")
             raise BadInputError(f"the audio cannot be decoded: {detail}") from None
         except lengths.CutShortError:

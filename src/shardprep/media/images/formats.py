@@ -2,8 +2,10 @@
 
 import os
 import re
+from collections.abc import Callable
 
-from shardprep.errors import MissingFileError
+from shardprep.errors import BadInputError, MissingFileError
+from shardprep.media.files import LARGE_FILE
 from shardprep.storage import base_name, is_url, read_source
 
 # Pillow's names. It knows more, but one runs Ghostscript and others mistake text for pixels.
@@ -40,6 +42,8 @@ _SIGNATURES = {
     "QOI": rb"qoif\0",
 }
 _SIGNATURE_BYTES = 64
+# TGA has none, but its kind of palette, kind of image and depth can each have few values.
+_TGA_HEADER = re.compile(rb".[\0\x01][\x01-\x03\x09-\x0b].{13}[\x01\x08\x10\x18\x20]", re.DOTALL)
 # Viewers accept a PDF whose signature starts anywhere in the first 1024 bytes.
 HEAD_BYTES = 1032
 
@@ -71,6 +75,26 @@ def why_unreadable(data: bytes) -> str:
     if head.startswith(b"version https://git-lfs"):
         return "the file is a Git LFS pointer, not an image; run `git lfs pull`"
     return "the file is not an image in a supported format"
+
+
+def check_start(read: Callable[[int], bytes], size: int, pdfs: bool) -> None:
+    """Reject a large file that no decoder would take, by its first bytes and for the same reason.
+
+    A smaller file is left to the decoders, so that it costs no second read.
+    """
+    if size > LARGE_FILE:
+        head = read(HEAD_BYTES)
+        if not starts_as_input(head, pdfs) and not _pillow_may_open(head):
+            raise BadInputError(why_unreadable(head))
+
+
+def _pillow_may_open(head: bytes) -> bool:
+    from PIL import Image  # A scan of ordinary files does without it.
+
+    Image.init()
+    tests = (Image.OPEN[name][1] for name in PILLOW_FORMATS if name in Image.OPEN)
+    lenient = head.startswith(b"\xff\xd8") or _TGA_HEADER.match(head)
+    return bool(lenient) or any(accepts(head) for accepts in tests if accepts)
 
 
 def is_image_file(path: str) -> bool:

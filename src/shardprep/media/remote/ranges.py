@@ -1,8 +1,9 @@
 """Joining the ranges that a shard's inputs need into few requests."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
+from functools import partial
 
 from shardprep.media.remote.prefetcher import Fetch, Prefetcher
 from shardprep.storage import read_source
@@ -22,14 +23,16 @@ class _Request:
     stop: int
     last_step: int
 
-    def run(self) -> bytes:
-        return read_source(self.url, self.start, self.stop)
-
 
 class JoinedRanges:
     """Each step has some ranges, and steps are read in order. Near ranges share a request."""
 
-    def __init__(self, steps: Iterable[Sequence[Range]]) -> None:
+    def __init__(
+        self,
+        steps: Iterable[Sequence[Range]],
+        fetch: Callable[[str, int, int], bytes] = read_source,
+    ) -> None:
+        self._fetch = fetch
         self._requests: list[_Request] = []
         self._numbers: dict[tuple[int, Range], int] = {}
         self._held: dict[int, Future[bytes]] = {}
@@ -39,7 +42,7 @@ class JoinedRanges:
                 self._numbers[step, wanted] = self._plan(step, *wanted)
         self._prefetcher = Prefetcher[bytes]()
         self._prefetcher.expect(
-            Fetch(number, each.stop - each.start, each.run)
+            Fetch(number, each.stop - each.start, partial(fetch, each.url, each.start, each.stop))
             for number, each in enumerate(self._requests)
         )
 
@@ -52,7 +55,7 @@ class JoinedRanges:
                 self._held[at] = future
         self._next = max(self._next, number + 1)
         if number not in self._held:
-            return read_source(*wanted)
+            return self._fetch(*wanted)
         start = requests[number].start
         return self._held[number].result()[wanted[1] - start : wanted[2] - start]
 

@@ -29,7 +29,7 @@ class DocsEncoder:
         self._id_type = token_dtype(survey.facts["vocab_size"])
         self._reader = recipe.image_reader(recipe.scheme.resample)
         self._files = InputFiles(
-            image_source(source, recipe.data_root), recipe.encoding, Limits.of(recipe)
+            image_source(source, recipe.data_root), recipe.encoding, Limits.of(recipe), kind="pages"
         )
         self._last_read: tuple[FileStamp | None, bytes] = (None, b"")
         self._pages = np.sort(np.frombuffer(scanned.pages, np.uint64))

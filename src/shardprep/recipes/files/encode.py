@@ -69,7 +69,7 @@ def _suffixes(recipe: FileRecipe) -> tuple[str, ...]:
 class FileEncoder:
     def __init__(self, recipe: FileRecipe, source: str, facts: Facts) -> None:
         self._recipe = recipe
-        self._files = InputFiles(ImageSource("folder", source, source))
+        self._files = InputFiles(ImageSource("folder", source, source), kind="any")
         self._form: Form = facts.get(FORM, {})
         self._takes_path = len(inspect.signature(recipe.encode).parameters) > 1
 

@@ -76,7 +76,9 @@ class OnDisk(Holder):
         return File(stamp_listed_file(self._root, path))
 
     def measure(self, file: File) -> Any:
-        return self._search.measured(lambda _: read_file(self._root, file.stamp))
+        return self._search.measured(
+            functools.partial(read_file, self._root, file.stamp), file.stamp.size
+        )
 
 
 class _Listed(Holder):
@@ -135,7 +137,9 @@ class AtUrl(_Listed):
 
     def measure(self, file: File) -> Any:
         url = join_source(self._root, file.stamp.path)
-        return self._search.measured(functools.partial(read_start, url, file.stamp))
+        return self._search.measured(
+            functools.partial(read_start, url, file.stamp), file.stamp.size
+        )
 
 
 class InArchive(_Listed):
