@@ -64,8 +64,8 @@ def add_tokens(definition: Definition, tokens: Iterable[Step]) -> None:
 def with_defaults(text: str) -> Definition:
     """Parses a tokenizer.json, and spells out what older files omit, as the library did."""
     found = json.loads(text, parse_float=_parse_float)
-    definition = {"version": "1.0", "truncation": None, "padding": None, "added_tokens": []}
-    definition |= dict.fromkeys(_PARTS) | found
+    definition: Definition = {"version": "1.0", "truncation": None, "padding": None}
+    definition |= {"added_tokens": [], **dict.fromkeys(_PARTS), **found}
     return _fill(definition) if definition["version"] == "1.0" else definition
 
 
