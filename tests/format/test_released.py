@@ -1,17 +1,20 @@
-"""Datasets and checkpoints that a release wrote open in every later one."""
+"""What a release wrote opens, resumes, reruns, repairs and grows in every later one."""
 
 import json
+import os
+import shutil
 
 import pytest
 
 import shardprep
 from shardprep.format.manifest import FORMAT_VERSION
-from tests.format.released.write import HERE, described, loader_of
-from tests.recipes.examples import EXAMPLES
+from tests.commands import contents, flip
+from tests.format.released.write import COMMANDS, HERE, described, loader_of, prepare
+
+pytestmark = pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
 
 
-@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
-@pytest.mark.parametrize("name", EXAMPLES)
+@pytest.mark.parametrize("name", COMMANDS)
 def test_a_released_dataset_opens_whole_and_resumes(version, name):
     out = HERE / str(version) / name
     expected = json.loads(out.with_suffix(".json").read_text())
@@ -21,3 +24,84 @@ def test_a_released_dataset_opens_whole_and_resumes(version, name):
     resumed = loader_of(out)
     resumed.load_state_dict(expected["state after one batch"])
     assert described(list(resumed)) == expected["batches"][1:] != []
+
+
+@pytest.fixture
+def copy(version, name, tmp_path, monkeypatch):
+    """A copy of a released dataset. The working folder holds its sources as they were."""
+    sources = shutil.copytree(HERE / str(version) / "sources", tmp_path / "sources")
+    for path, time in json.loads((HERE / str(version) / "times.json").read_text()).items():
+        os.utime(sources / path, ns=(time, time))
+    monkeypatch.chdir(sources)
+    return shutil.copytree(HERE / str(version) / name, tmp_path / "out")
+
+
+def grow(sources):
+    """Add one input to each source."""
+    shutil.copy(sources / "photos/class-0/0000.jpg", sources / "photos/more.jpg")
+    for folder in (sources / "frames").iterdir():
+        shutil.copy(folder / "0.png", folder / "1.png")
+    row = json.dumps({"image_path": "0.png", "text": "<image> this", "labels": {}})
+    for path, line in {"rows.jsonl": row, "rows.tsv": "who\tshe\tno"}.items():
+        with open(sources / path, "a") as file:
+            file.write(f"\n{line}")
+    for path, value in {"wav.scp": "0.wav", "text": "why", "utt2spk": "s0"}.items():
+        with open(sources / "data" / path, "a") as file:
+            file.write(f"utt03 {value}\n")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", COMMANDS)
+def test_a_released_command_reruns_repairs_and_appends(name, copy, tmp_path):
+    released, samples = contents(copy), described(list(shardprep.open(copy)))
+    assert prepare(name, copy).shards_built == 0
+    assert contents(copy) == released
+    flip(max(copy.glob("index/shard-*.idx")), -9)
+    flip(copy / "shard-000000.tar", 10)
+    assert shardprep.verify(copy, repair=True)
+    prepare(name, copy)
+    assert contents(copy) == released
+    grow(tmp_path / "sources")
+    added = prepare(name, copy, append=True).added
+    grown = described(list(shardprep.open(copy)))
+    assert (grown[: len(samples)], len(grown)) == (samples, len(samples) + added)
+    assert added == (9 if name.startswith("patches") else 1)
+    shardprep.verify(copy)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["patches", "patches-exact"])
+def test_released_patches_are_one_job_whatever_their_resize(name, copy):
+    released = contents(copy)
+    for resize in ("fast", "exact", "draft"):
+        assert prepare(name, copy, resize=resize).shards_built == 0
+        assert prepare(name, copy, resize=resize, append=True).added == 0
+    assert contents(copy) == released
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["patches"])
+def test_resize_changes_no_byte_of_new_patches(name, copy, tmp_path):
+    for resize in ("fast", "exact"):
+        prepare(name, tmp_path / resize, resize=resize)
+    assert contents(tmp_path / "fast") == contents(tmp_path / "exact")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["speech-tokens"])
+def test_a_released_job_resumes_though_it_recorded_no_tokenizer_library(name, copy, monkeypatch):
+    released = contents(copy)
+    libraries = json.loads(released["manifest.json"])["libraries"] | {"tokenizers": "9"}
+    monkeypatch.setattr(shardprep.Speech, "libraries", lambda recipe: libraries)
+    (copy / "manifest.json").unlink()
+    (copy / "index/shard-000000.idx").unlink()
+    assert prepare(name, copy).shards_built == 1
+    assert contents(copy) == released
+
+
+@pytest.mark.parametrize("name", ["docs"])
+def test_a_built_in_recipe_can_gain_an_option(name, copy, monkeypatch):
+    released, options = contents(copy), shardprep.Docs.options
+    monkeypatch.setattr(shardprep.Docs, "options", lambda recipe: {**options(recipe), "new": 1})
+    assert prepare(name, copy).shards_built == 0
+    assert contents(copy) == released

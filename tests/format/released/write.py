@@ -6,7 +6,6 @@ Run it once for each new version of the format. The folders of earlier versions 
 import contextlib
 import itertools
 import json
-import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -16,11 +15,23 @@ import shardprep
 from scripts.demo.wordpiece import write_tokenizer
 from shardprep.format.manifest import FORMAT_VERSION
 from tests.corpora import write_photos
-from tests.recipes.docs.pages import small_recipe, write_manifest
+from tests.recipes.docs import pages
 from tests.recipes.patches.frames import write_frames
 from tests.recipes.speech.corpus import write_kaldi_folder
 
 HERE = Path(__file__).parent
+
+_DOCS = {"tokenizer": "./tokenizer", "tile_size": 8, "image_tokens_per_tile": 1, "answer": "labels"}
+_PATCHES = {"patch_size": 4, "jitter": 2, "live_jitter": True}
+COMMANDS = {
+    "naflex": ("naflex", "photos", {"max_patches": 2, "patch_size": 4, "append": True}),
+    "docs": ("docs", "rows.jsonl", {**_DOCS, "compress": "zstd"}),
+    "patches": ("patches", "frames", _PATCHES),
+    "patches-exact": ("patches", "frames", {**_PATCHES, "resize": "exact"}),
+    "speech": ("speech", "data", {}),
+    "speech-tokens": ("speech", "data", {"tokenizer": "words"}),
+    "triples": ("triples", "rows.tsv", {"tokenizer": "words"}),
+}
 
 
 def described(value):
@@ -39,24 +50,23 @@ def loader_of(out):
     return shardprep.loader(out, batch_size=2, shuffle=True, with_ids=True)
 
 
-def write_datasets(target):
-    root = Path()
+def write_sources(root):
     write_photos(root / "photos", 4)
     (root / "photos/empty.jpg").touch()
-    shardprep.prepare("naflex", "photos", target / "naflex", max_patches=2, patch_size=4, limit=2)
-    shardprep.prepare(
-        "naflex", "photos", target / "naflex", max_patches=2, patch_size=4, append=True
-    )
     rows = [{"text": "read <image>" + " five" * n, "labels": {"total": n}} for n in range(3)]
-    recipe = small_recipe(root, tile_size=8, answer="labels")
-    shardprep.prepare(recipe, write_manifest(root, rows), target / "docs", compress="zstd")
-    recipe = shardprep.Patches(patch_size=4, jitter=2, live_jitter=True)
-    shardprep.prepare(recipe, write_frames(root / "frames", [(20, 20)]), target / "patches")
-    shardprep.prepare("speech", write_kaldi_folder(root / "data", 3), target / "speech")
+    pages.write_tokenizer(root / "tokenizer")
+    pages.write_manifest(root, rows)
+    write_frames(root / "frames", [(20, 20)])
+    write_kaldi_folder(root / "data", 3)
     lines = ["who wrote it\tshe did\tnot this", "one field", *["why\tbecause of it\tno"] * 3]
     (root / "rows.tsv").write_text("\n".join(lines))
     write_tokenizer(root / "words", lines)
-    shardprep.prepare("triples", "rows.tsv", target / "triples", tokenizer="words")
+
+
+def prepare(name, out, **options):
+    """Run the last command that made a dataset. The working folder must hold the sources."""
+    recipe, source, own = COMMANDS[name]
+    return shardprep.prepare(recipe, source, out, **{"workers": 1, **own, **options})
 
 
 def expectations(out):
@@ -72,7 +82,14 @@ def expectations(out):
 if __name__ == "__main__":
     target = HERE.resolve() / str(FORMAT_VERSION)
     target.mkdir()
-    with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
-        write_datasets(target)
-    for out in list(target.iterdir()):
-        out.with_suffix(".json").write_text(json.dumps(expectations(out), indent=1) + "\n")
+    (sources := target / "sources").mkdir()
+    write_sources(sources)
+    # Git keeps no modification times, and a job knows its inputs by them.
+    files = sorted(path for path in sources.rglob("*") if path.is_file())
+    times = {path.relative_to(sources).as_posix(): path.stat().st_mtime_ns for path in files}
+    (target / "times.json").write_text(json.dumps(times, indent=1) + "\n")
+    with contextlib.chdir(sources):
+        prepare("naflex", target / "naflex", limit=2)
+        for name in COMMANDS:
+            prepare(name, out := target / name)
+            out.with_suffix(".json").write_text(json.dumps(expectations(out), indent=1) + "\n")
