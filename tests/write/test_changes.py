@@ -52,7 +52,14 @@ def test_another_recipe_is_named(finished):
 
 def test_shards_of_two_library_versions_are_never_mixed(finished):
     (finished.out / "shard-000001.tar").unlink()
+    (finished.out / "manifest.json").unlink()
     assert_refused(finished, "inkwell was 1.0, and is now 2.0", library="2.0")
+
+
+def test_other_libraries_may_rebuild_a_shard_that_comes_out_the_same(finished, clean):
+    (finished.out / "shard-000001.tar").unlink()
+    assert "inkwell was 1.0, and is now 2.0" in finished.run(library="2.0").warnings[0]
+    assert contents(finished.out) == clean
 
 
 def test_a_finished_dataset_outlives_a_library_upgrade(finished, clean):

@@ -21,6 +21,14 @@ def assert_old_dataset_stands(job, clean):
     assert len(list(job.out.rglob("*.tar*"))) == 3
 
 
+def change_unseen(job):
+    """Make the same job give other bytes, as a change to a module that it imports would."""
+    for path in job.source.iterdir():
+        status = path.stat()
+        path.write_text(path.read_text().upper())
+        os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
+
+
 def cut_swap(job, steps, monkeypatch):
     """Overwrite, but stop dead after some removals and renames. Returns whether it came to that."""
     left = iter(range(steps))
@@ -120,3 +128,15 @@ def test_overwrite_leaves_no_old_shard_even_if_the_indexes_are_lost(finished):
     shutil.rmtree(finished.out / "index")
     finished.run(limit=2, overwrite=True)
     assert [path.name for path in finished.out.glob("*.tar")] == ["shard-000000.tar"]
+
+
+@pytest.mark.parametrize("part", [None, "0/1"])
+def test_overwrite_keeps_no_shard_of_a_job_that_was_begun_without_it(job, part):
+    job.order("bug", "4.txt")
+    with pytest.raises(shardprep.JobError, match="a mistake"):
+        job.run(part=part)
+    job.release()
+    change_unseen(job)
+    job.run(part=part, overwrite=True)
+    assert job.encoded() == NAMES
+    assert not any(b"note" in path.read_bytes() for path in job.out.glob("*.tar"))

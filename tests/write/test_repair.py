@@ -33,6 +33,21 @@ def test_an_append_rebuilds_its_own_marked_shard(finished):
     assert contents(finished.out) == whole
 
 
+@pytest.mark.parametrize("harm", ["damaged", "marked", "deleted"])
+def test_an_append_rebuilds_the_index_of_a_shard_with_a_rejection(finished, harm):
+    grow(finished, "6.txt")
+    finished.spoil("7.txt")
+    assert finished.run(append=True).rejected == 1
+    whole, index = contents(finished.out), finished.out / "index/shard-000003.idx"
+    flip(index, -9)
+    if harm == "marked":
+        shardprep.verify(finished.out, repair=True)
+    elif harm == "deleted":
+        index.unlink()
+    assert finished.run(append=True).added == 0
+    assert (finished.encoded(), contents(finished.out)) == (["6.txt", "7.txt"], whole)
+
+
 def test_repair_leaves_a_surplus_shard_to_its_owner(finished):
     (finished.out / "shard-000009.tar").write_text("mine")
     with pytest.raises(shardprep.DamagedDataError, match="Move away"):

@@ -24,6 +24,8 @@ def checked_recipe(catalog: Catalog, given: type[Recipe] | None) -> Recipe:
         # Such as allow_commands, which a job made from `dataset.recipe` would obey.
         if field.metadata.get("location") and field.name in manifest.options:
             raise damaged(label, f"it sets {field.name!r}, which no manifest records")
+    for name, value in recipe.options().items():
+        manifest.options.setdefault(name, value)  # It was added since, and is at its default.
     if type(recipe) in BUILT_IN.values() or type(recipe).collator is FileRecipe.collator:
         try:
             recipe.collator()(recipe, manifest.facts)  # With no option that could be to blame.

@@ -4,8 +4,10 @@ import dataclasses
 import json
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from typing import Any, ClassVar, Self
 
+from shardprep.errors import OptionError
 from shardprep.interface.collator import Collator
 from shardprep.interface.definition import RecipeType, option_fields
 from shardprep.interface.inputs import Input, Survey
@@ -22,7 +24,10 @@ LOCATION = {"location": True}
 class Recipe(metaclass=RecipeType):
     """One kind of preparation. A subclass is a frozen dataclass whose fields are its options.
 
-    It needs no decorator for that. `scan` and `encoder` must not import torch, which would cost
+    An option that a dataset does not record is taken to be at its default, so the default of a new
+    option must be the old behaviour.
+
+    The class needs no decorator. `scan` and `encoder` must not import torch, which would cost
     every worker seconds, and `collator` must import no decoder.
     """
 
@@ -37,6 +42,8 @@ class Recipe(metaclass=RecipeType):
     """Whether encoders need only the scan's first input, so that a part can skip the rest of it."""
     incidental: ClassVar[tuple[str, ...]] = ()
     """Options and facts that may differ between datasets that are mixed into the same batches."""
+    without_effect: ClassVar[tuple[str, ...]] = ()
+    """Recorded options and libraries that shape no sample. Another value is the same job."""
 
     def __new__(cls, *arguments: Any, **options: Any) -> Self:
         option_fields(cls)  # This gives a class without a decorator its __init__.
@@ -105,3 +112,30 @@ class Recipe(metaclass=RecipeType):
     def settle(self, option: str, value: Any) -> None:
         """Store an option in its one spelling, so that equal jobs look equal. For __post_init__."""
         object.__setattr__(self, option, value)
+
+
+def options_like(recipe: Recipe, recorded: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the recipe's options, equal to an earlier job's `recorded` ones if they mean the same.
+
+    An option that the job lacks is left out while it is at its default.
+    """
+    own = recipe.options()
+    own.update({name: recorded[name] for name in recipe.without_effect if name in recorded})
+    if own.keys() <= recorded.keys():
+        return own
+    defaults, required = {}, set()
+    for field in dataclasses.fields(recipe):
+        if field.name in recorded or field.metadata.get("location") or not field.init:
+            continue
+        if field.default is not dataclasses.MISSING:
+            defaults[field.name] = field.default
+        elif field.default_factory is not dataclasses.MISSING:
+            defaults[field.name] = field.default_factory()
+        else:
+            required.add(field.name)
+    # A default is recorded as __post_init__ spells it. If that refuses it, it is not in use.
+    with suppress(OptionError, ValueError):
+        for name, default in dataclasses.replace(recipe, **defaults).options().items():
+            if name not in recorded and name not in required and own.get(name) == default:
+                own.pop(name, None)
+    return own

@@ -1,12 +1,11 @@
 """`--append`: a further job, whose shards follow the dataset's."""
 
-from collections.abc import Callable, Iterator
+import json
 from contextlib import suppress
 from dataclasses import replace
 
 from shardprep.errors import DatasetError, JobError
 from shardprep.format.layout import plan_name
-from shardprep.interface import Input
 from shardprep.write import changes, output, parts, staging
 from shardprep.write.assets import ensure_assets
 from shardprep.write.build import build
@@ -14,8 +13,9 @@ from shardprep.write.edition import Edition
 from shardprep.write.finish import finish
 from shardprep.write.lost_shards import LostShards
 from shardprep.write.new_inputs import NewInputs
+from shardprep.write.pages import PageWriter, pages_of
 from shardprep.write.plan import Plan, read_plan, write_plan
-from shardprep.write.planning import make_plan, options_in
+from shardprep.write.planning import make_plan, options_in, terms_like
 from shardprep.write.progress import Summary
 from shardprep.write.run import Run
 from shardprep.write.summing_up import summary_of_dataset, summary_of_part
@@ -24,11 +24,8 @@ from shardprep.write.summing_up import summary_of_dataset, summary_of_part
 def append(run: Run) -> Summary:
     out, part = run.site.out, run.settings.own_part()
     edition = Edition(out)
-    lost = LostShards(run, edition)
-    plan, retries = plan_append(run, edition, lost.watching)
+    plan, retries = plan_append(run, edition, LostShards(run, edition))
     run.survey.warnings += staging.unfinished(run.site.staging)
-    ensure_assets(out, plan.terms.assets, run.survey)
-    lost.rebuild()
     if plan.input_count:
         output.refuse_to_replace_added_shards(out, plan.shards)
         plan = _adopt(run, plan)
@@ -48,28 +45,37 @@ def append(run: Run) -> Summary:
     return summary_of_dataset(run, edition.manifest, added=0)
 
 
-def plan_append(
-    run: Run, edition: Edition, watch: Callable[[Iterator[Input]], Iterator[Input]] = iter
-) -> tuple[Plan, int]:
-    """The plan, and how many of its inputs were rejected before and have only been touched."""
+def plan_append(run: Run, edition: Edition, lost: LostShards | None = None) -> tuple[Plan, int]:
+    """The plan, and how many of its inputs were rejected before and have only been touched.
+
+    `lost` is rebuilt on the way, because the old shards' indexes say which inputs are new.
+    """
     recipe, survey, first = run.recipe, run.survey, edition.terms[0]
     # How many inputs a run takes, and how it cuts them, changes no sample.
-    own = {**options_in(recipe, run.settings), "limit": first.limit, "shard_size": first.shard_size}
-    _refuse(run, changes.describe_option_changes(first, replace(first, **own)))
+    own = replace(first, **options_in(recipe, run.settings))
+    own = terms_like(recipe, replace(own, limit=first.limit, shard_size=first.shard_size), first)
+    _refuse(run, changes.describe_option_changes(first, own))
     survey.earlier = [terms.mark for terms in edition.terms]
-    inputs = watch(run.scan())
+    listed = PageWriter()
+    for page in pages_of(lost.watching(run.scan()) if lost else run.scan()):
+        listed.add_page(page)
+    facts = json.loads(json.dumps(survey.facts))
+    _refuse(run, changes.describe_fact_changes(first, replace(first, facts=facts)))
+    if lost:
+        ensure_assets(edition.folder, first.assets, survey)
+        lost.rebuild()
     if recipe.numbered:
-        plan, retries = make_plan(recipe, inputs, run.settings, survey), 0
+        plan, retries = make_plan(recipe, iter(listed.inputs), run.settings, survey), 0
     else:
         new = NewInputs(recipe, edition)
-        plan = make_plan(recipe, new.among(inputs, survey), run.settings, survey, new.taken_ids)
-        retries = new.retries
-    _refuse(run, changes.describe_fact_changes(first, plan.terms))
-    if plan.input_count and first.libraries != plan.terms.libraries:
-        differences = changes.describe_library_changes(first.libraries, plan.terms.libraries)
+        inputs = new.among(listed.inputs, survey)
+        plan, retries = make_plan(recipe, inputs, run.settings, survey, new.taken_ids), new.retries
+    if plan.input_count and first.libraries != own.libraries:
+        differences = changes.describe_library_changes(first.libraries, own.libraries)
         survey.warnings.append(f"the new samples may differ slightly: {'; '.join(differences)}.")
     terms = replace(
         plan.terms,
+        options=own.options,
         assets=first.assets,
         edition=len(edition.jobs),
         first_shard=len(edition.table),
@@ -92,10 +98,11 @@ def _adopt(run: Run, plan: Plan) -> Plan:
     out, part = run.site.out, run.settings.own_part()
     with suppress(DatasetError):
         stored = read_plan(out, plan.terms.edition)
-        if stored.terms == plan.terms:
-            return replace(plan, displaced=stored.displaced)
+        own = terms_like(run.recipe, plan.terms, stored.terms)
+        if stored.terms == own:
+            return replace(plan, terms=own, displaced=stored.displaced)
         if part and set(parts.begun_parts(out)) - {part}:
-            differences = changes.describe_changes(stored, plan)
+            differences = changes.describe_changes(stored, replace(plan, terms=own))
             raise JobError(
                 f"other parts have begun another append to {out.label()}: "
                 f"{'; '.join(differences) or 'its libraries differ'}.\nGive every part the same "

@@ -14,7 +14,7 @@ from shardprep.write.engines import run_tasks
 from shardprep.write.engines.tasks import Advanced, Built, Report, Task
 from shardprep.write.ledger import Ledger
 from shardprep.write.plan import Plan
-from shardprep.write.planning import libraries_of
+from shardprep.write.planning import libraries_like, libraries_of
 from shardprep.write.progress import ProgressInRows
 from shardprep.write.run import Run
 from shardprep.write.shard import Assignment, RejectedInputError
@@ -28,9 +28,8 @@ def build(run: Run, folder: Folder, plan: Plan, owner: Edition | None = None) ->
         # A cure such as chmod changes no file's size or time, so only another try can show it.
         ledger.forget_rejections()
     unfinished = ledger.unfinished()
-    if unfinished and plan.terms.libraries != (libraries := libraries_of(run.recipe, run.settings)):
-        changes = describe_library_changes(plan.terms.libraries, libraries)
-        raise refusal(f"{run.site.out.label()} was begun with other libraries", changes)
+    if unfinished:
+        _check_libraries(run, plan.terms.libraries, rebuilding=owner is not None)
     needed = plan.weight * len(unfinished) // len(plan.shards)
     if isinstance(folder, LocalFolder) and needed and needed > (free := folder.free_bytes()):
         run.survey.warnings.append(
@@ -42,6 +41,15 @@ def build(run: Run, folder: Folder, plan: Plan, owner: Edition | None = None) ->
     repairs.unmark(folder, ledger.damaged)
     run.shards_built += sum(ledger.shards[number].row.totals.samples > 0 for number in unfinished)
     return ledger
+
+
+def _check_libraries(run: Run, stored: dict[str, str], *, rebuilding: bool) -> None:
+    """A rebuilt shard is held to its checksum, so other libraries may try."""
+    own = libraries_like(run.recipe, libraries_of(run.recipe, run.settings), stored)
+    if changes := describe_library_changes(stored, own):
+        if not rebuilding:
+            raise refusal(f"{run.site.out.label()} was begun with other libraries", changes)
+        run.survey.warnings.append(f"shards may not come out as they were: {'; '.join(changes)}.")
 
 
 class _Building:

@@ -43,7 +43,8 @@ def describe_option_changes(old: Terms, new: Terms) -> list[str]:
         return [f"it was made by prep {old.recipe}, not prep {new.recipe}"]
     if old.recipe_version != new.recipe_version:
         return [f"it was made by version {old.recipe_version} of the recipe, which has changed"]
-    return [f"{flag(name)} {change}" for name, change in _differ(_flags(old), _flags(new))]
+    before = {**dict.fromkeys(new.options, "not an option"), **_flags(old)}
+    return [f"{flag(name)} {change}" for name, change in _differ(before, _flags(new))]
 
 
 def describe_fact_changes(old: Terms, new: Terms) -> list[str]:

@@ -44,8 +44,14 @@ class Edition:
             yield from rejections_of(self.folder, self.rows_of(job), self.terms[job].first_line)
 
     def missing(self) -> list[int]:
-        """The shards that lack a file, have the wrong size, or are marked as damaged."""
+        """The shards that lack a file, have the wrong size, or are marked as damaged.
+
+        The indexes that hold rejections are read too, since an append cannot do without them.
+        """
         sizes, damaged = self.folder.sizes(), repairs.marked(self.folder)
+        rejecting = [n for n in range(len(self.table)) if self.table.totals(n).rejected]
+        sound = map_requests(self.folder, self._has_sound_index, rejecting)
+        damaged.update(number for number, each in zip(rejecting, sound, strict=True) if not each)
         indexes = {f"{INDEX_FOLDER}/{name}" for name in self.folder.names(INDEX_FOLDER)}
         return [
             number
@@ -54,6 +60,13 @@ class Edition:
             or index_name(number) not in indexes
             or sizes.get(shard_name(number), 0) != self.table.totals(number).bytes
         ]
+
+    def _has_sound_index(self, number: int) -> bool:
+        try:
+            self.table.index(number).check()
+        except DatasetError:
+            return False
+        return True
 
     def _terms_of(self, job: int) -> Terms:
         try:

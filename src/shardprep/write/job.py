@@ -20,7 +20,7 @@ from shardprep.write.finish import finish
 from shardprep.write.lost_shards import still_missing
 from shardprep.write.parts import Part
 from shardprep.write.plan import Plan, read_plan, read_terms, write_plan
-from shardprep.write.planning import make_plan, options_in
+from shardprep.write.planning import make_plan, options_in, terms_like
 from shardprep.write.progress import Progress, Summary
 from shardprep.write.run import Run
 from shardprep.write.settings import Settings
@@ -41,13 +41,15 @@ def _make(run: Run) -> Summary:
     out, staged, part = run.site.out, run.site.staging, run.settings.own_part()
     plan = _plan(run)
     # If this run began by finishing the swap of this very job, nothing is left to replace.
-    overwrite = run.settings.overwrite and not (run.site.swapped and read_terms(out) == plan.terms)
+    overwrite = run.settings.overwrite and not (run.site.swapped and _holds(run, plan))
+    # Listed first, so that they lack any part which has since begun to replace the dataset.
+    receipts = parts.begun_parts(out)
     finished = out.has(MANIFEST)
     folder = staged if staged and overwrite and finished else out
     begun = not overwrite and output.holds_own_shards(out)
     if not begun:
         output.refuse_to_replace_added_shards(out, plan.shards)
-    plan = _adopt(plan, folder, part, overwrite=overwrite, begun=begun, finished=finished)
+    plan = _adopt(run, plan, folder, receipts, overwrite=overwrite, begun=begun, finished=finished)
     ensure_assets(folder, plan.terms.assets, run.survey)
     if folder is out:
         run.survey.warnings += staging.unfinished(staged)
@@ -73,6 +75,11 @@ def _make(run: Run) -> Summary:
     return summary_of_dataset(run, manifest, ledger)
 
 
+def _holds(run: Run, plan: Plan) -> bool:
+    stored = read_terms(run.site.out)
+    return stored == terms_like(run.recipe, plan.terms, stored)
+
+
 def _plan(run: Run) -> Plan:
     status = storage.stat_source(run.source) if run.recipe.reuses_plan else None
     stamp = f"{status.size} {status.modified_ns}" if status and not status.is_folder else None
@@ -92,6 +99,7 @@ def _plan_of_an_earlier_part(run: Run, stamp: str) -> Plan | None:
     except DatasetError:
         return None
     own_terms = replace(stored.terms, **options_in(run.recipe, run.settings))
+    own_terms = terms_like(run.recipe, own_terms, stored.terms)
     if stored.source_stamp != stamp or own_terms != stored.terms:
         return None
     with closing(run.scan()) as inputs:
@@ -122,17 +130,27 @@ def _edition_in(folder: Folder, *, finished: bool) -> Edition | None:
 
 
 def _adopt(
-    plan: Plan, folder: Folder, part: Part | None, *, overwrite: bool, begun: bool, finished: bool
+    run: Run,
+    plan: Plan,
+    folder: Folder,
+    receipts: list[Part],
+    *,
+    overwrite: bool,
+    begun: bool,
+    finished: bool,
 ) -> Plan:
     """Make `folder` this job's, keeping its shards if it is already.
 
-    `begun` and `finished` say whether the output holds shards, and a manifest.
+    `begun` and `finished` say whether the output holds shards, and a manifest. `receipts` are the
+    parts that had begun in it before this run.
     """
+    part, in_place = run.settings.own_part(), folder is run.site.out
     others = set(parts.begun_parts(folder)) - {part} if part else set()
     # An attempt that got nowhere is not worth making the user ask for its removal.
     replaceable = overwrite or not (begun or finished or others)
     # A bucket has no staging to build in, and an append's shards must go even if the job is alike.
-    anew = overwrite and ((folder.remote and finished) or bool(output.later_plans(folder)))
+    anew = overwrite and in_place and (finished or bool(output.later_plans(folder)))
+    lookalike = None
     try:
         earlier = read_plan(folder)
     except DatasetError as error:
@@ -142,13 +160,23 @@ def _adopt(
                 f"made {folder.label()}.\n{OVERWRITE}"
             ) from error
     else:
-        stored = earlier.terms
-        alike = stored == plan.terms or (same_job(stored, plan.terms) and not replaceable)
-        if alike and not anew:
-            return replace(plan, terms=stored, displaced=earlier.displaced)
-        if not replaceable:
-            changes = describe_changes(earlier, plan)
+        stored, own = earlier.terms, terms_like(run.recipe, plan.terms, earlier.terms)
+        if same_job(stored, own):
+            anew |= overwrite and in_place and not earlier.overwriting
+            if not anew and (stored == own or not replaceable):
+                return replace(
+                    plan, terms=stored, displaced=earlier.displaced, overwriting=earlier.overwriting
+                )
+            lookalike = stored
+        elif not replaceable:
+            changes = describe_changes(earlier, replace(plan, terms=own))
             raise refusal(f"{folder.label()} holds another job", changes, finished)
+    plan = replace(plan, overwriting=overwrite)
+    if anew:
+        parts.remove_receipts(folder, receipts)  # They would vouch for old shards.
+        if lookalike:
+            # Once the manifest is gone, nothing else tells the old shards from the new.
+            write_plan(folder, replace(plan, terms=lookalike, displaced=True))
     if part:  # Others may be at work already. Each replaces its own shards, and merge the rest.
         folder.remove(MANIFEST)
         if not plan.terms.assets:

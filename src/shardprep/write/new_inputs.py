@@ -18,7 +18,7 @@ from xxhash import xxh3_64_intdigest, xxh3_128_digest
 from shardprep.format.shard_index import ShardIndex
 from shardprep.interface import Input, Recipe, Survey
 from shardprep.write.edition import Edition
-from shardprep.write.pages import PageWriter, pages_of
+from shardprep.write.pages import PagedInputs
 from shardprep.write.plan import IN_THE_DATASET, read_plan
 from shardprep.write.planning import Ids
 from shardprep.write.spill import KeyLog
@@ -64,21 +64,17 @@ class NewInputs:
             self._log.add(key, IN_THE_DATASET, content, times)
             self.taken_ids.add(item.id)
 
-    def among(self, scanned: Iterator[Input], survey: Survey) -> Iterator[Input]:
-        listed, verdicts = PageWriter(), bytearray()
-        for page in pages_of(scanned):
-            listed.add_page(page)
-            for item in page:
-                key, content, times = self._describe(item)
-                if before := self._rejected.get((key, content)):
-                    touched = before.pop() != times
-                    self.retries += touched
-                    verdicts.append(_NEW if touched else _SAME)
-                else:
-                    self._log.add(
-                        key, len(verdicts), _UNREADABLE if item.problem else content, times
-                    )
-                    verdicts.append(_NEW)
+    def among(self, listed: PagedInputs, survey: Survey) -> Iterator[Input]:
+        verdicts = bytearray()
+        for item in listed:
+            key, content, times = self._describe(item)
+            if before := self._rejected.get((key, content)):
+                touched = before.pop() != times
+                self.retries += touched
+                verdicts.append(_NEW if touched else _SAME)
+            else:
+                self._log.add(key, len(verdicts), _UNREADABLE if item.problem else content, times)
+                verdicts.append(_NEW)
         judged = np.frombuffer(verdicts, np.uint8)
         for rows in self._log.shares():
             _judge(rows, judged)
@@ -86,10 +82,10 @@ class NewInputs:
             if count := verdicts.count(verdict):
                 survey.warnings.append(
                     f"{count:,} of the inputs {remark}, and were not added; the first is "
-                    f"{listed.inputs[verdicts.index(verdict)].source}.\n"
+                    f"{listed[verdicts.index(verdict)].source}.\n"
                     "If they are other samples, give them other names or ids."
                 )
-        return self._renumbered(itertools.compress(listed.inputs, (v == _NEW for v in verdicts)))
+        return self._renumbered(itertools.compress(listed, (v == _NEW for v in verdicts)))
 
     def _renumbered(self, inputs: Iterator[Input]) -> Iterator[Input]:
         numbers = itertools.count(self._next_row or self._next_id)

@@ -72,8 +72,9 @@ def read_receipts(folder: Folder) -> dict[Part, Receipt]:
     return dict(zip(parts, map_requests(folder, read, parts), strict=True))
 
 
-def remove_receipts(folder: Folder) -> None:
-    list(map_requests(folder, folder.remove, (part.receipt for part in begun_parts(folder))))
+def remove_receipts(folder: Folder, only: list[Part] | None = None) -> None:
+    parts = begun_parts(folder) if only is None else only
+    list(map_requests(folder, folder.remove, (part.receipt for part in parts)))
 
 
 def drop_stale_shards(folder: Folder, plan: Plan, part: Part | None) -> None:

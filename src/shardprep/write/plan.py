@@ -20,6 +20,7 @@ from shardprep.write.pages import PagedInputs
 IN_THE_DATASET = -1
 """In place of an input's position: its id came with an earlier job."""
 _MOST_SHARDS = 10**8
+_ALWAYS_IN_THE_DIGEST = ("mark", "edition", "first_shard", "first_line")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,9 +49,15 @@ class Terms:
 
     @property
     def job(self) -> str:
-        """A digest that is the same for a copy of the source, and on any machine."""
+        """A digest that is the same for a copy of the source, and on any machine.
+
+        A field that is added later counts only away from its default, so stored digests hold.
+        """
         lasting = {**vars(self), "times_digest": None, "libraries": None, "mark": None}
-        del lasting["assets"]
+        for field in dataclasses.fields(self):
+            if lasting[field.name] == field.default and field.name not in _ALWAYS_IN_THE_DIGEST:
+                del lasting[field.name]
+        lasting.pop("assets", None)
         return xxh3_64_hexdigest(json.dumps(lasting, sort_keys=True).encode())
 
 
@@ -66,7 +73,9 @@ class Plan:
     source_stamp: str | None = None
     """If the source is one file, its size and time, by which a later part can trust this plan."""
     displaced: bool = False
-    """Whether a part wrote it over another plan, whose shards may look like this one's."""
+    """Whether the folder may hold shards from before it, which look like its own."""
+    overwriting: bool = False
+    """Whether an --overwrite wrote it. Only then does another --overwrite resume it."""
 
     @property
     def shards(self) -> range:
@@ -104,6 +113,7 @@ def write_plan(folder: Folder, plan: Plan) -> None:
         "weight": plan.weight,
         "table": plan.source_stamp,
         "displaced": plan.displaced,
+        "overwriting": plan.overwriting,
     }
     page_bounds = np.array(plan.paged.bounds) - plan.paged.bounds[0]
     columns = {"bounds": plan.bounds, "duplicates": plan.duplicates, "page_bounds": page_bounds}
@@ -140,5 +150,5 @@ def read_plan(folder: Folder, edition: int = 0) -> Plan:
         raise damaged(file.label, "it does not describe a job")
     bounds = (file["page_bounds"] + file.end).tolist()
     paged = PagedInputs(folder.open(plan_name(edition)), bounds, file.label)
-    rest = header.get("table"), bool(header.get("displaced"))
+    rest = header.get("table"), bool(header.get("displaced")), bool(header.get("overwriting"))
     return Plan(terms, header["weight"], file["bounds"], file["duplicates"], paged, *rest)

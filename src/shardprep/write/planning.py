@@ -4,6 +4,7 @@ import itertools
 import json
 import sys
 from collections.abc import Callable, Generator, Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from shardprep.format import compression
 from shardprep.format.assets import assets_checksum
 from shardprep.format.ids import encode_id
 from shardprep.interface import Input, Recipe, Survey
+from shardprep.interface.recipe import options_like
 from shardprep.write.cuts import cut_shards
 from shardprep.write.pages import PageWriter, pages_of
 from shardprep.write.plan import IN_THE_DATASET, Plan, Terms
@@ -22,6 +24,7 @@ from shardprep.write.settings import Settings
 from shardprep.write.spill import KeyLog, Spill
 
 _WEIGHT_BYTES_AT_ONCE = 1 << 19
+_NOT_ALWAYS_RECORDED = ("tokenizers",)  # The first release left it out for speech.
 
 
 def scan_inputs(
@@ -109,3 +112,18 @@ def options_in(recipe: Recipe, settings: Settings) -> dict[str, Any]:
 def libraries_of(recipe: Recipe, settings: Settings) -> dict[str, str]:
     compressor = compression.library_versions() if settings.compress == "zstd" else {}
     return recipe.libraries() | compressor
+
+
+def terms_like(recipe: Recipe, own: Terms, stored: Terms) -> Terms:
+    """Return this run's terms, spelled like `stored` wherever they mean the same."""
+    if own.recipe != stored.recipe:
+        return own
+    libraries = libraries_like(recipe, own.libraries, stored.libraries)
+    return replace(own, options=options_like(recipe, stored.options), libraries=libraries)
+
+
+def libraries_like(recipe: Recipe, own: dict[str, str], stored: dict[str, str]) -> dict[str, str]:
+    """Return `own`, but as `stored` has it for the libraries that cannot be compared."""
+    ignored = {*recipe.without_effect, *(set(_NOT_ALWAYS_RECORDED) - stored.keys())}
+    compared = {name: version for name, version in own.items() if name not in ignored}
+    return compared | {name: version for name, version in stored.items() if name in ignored}

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from shardprep.errors import OptionError
 from shardprep.interface import Collator, Encoder, Facts, Input, Sample, Survey
@@ -34,6 +34,7 @@ class Patches(ImageRecipe):
         *ImageRecipe.incidental,
         *("threshold", "draws", "seed", "target_folder", "input_folder", "mask_folder"),
     )
+    without_effect = ("resize", "cykooz.resizer")  # Frames are never resized.
 
     patch_size: int = 32
     jitter: int = 8
@@ -86,6 +87,12 @@ class Patches(ImageRecipe):
         """A field's name in the tar, which is narrower about names than folders are."""
         plain = re.fullmatch(r"(?!extra_[0-9]+$)[a-z][a-z0-9_]{0,40}", field)
         return field if plain else f"extra_{self.extra.index(field)}"
+
+    def options(self) -> dict[str, Any]:
+        return {**super().options(), "resize": Patches.resize}
+
+    def libraries(self) -> dict[str, str]:
+        return ImageRecipe.libraries(replace(self, resize=Patches.resize))
 
     def scan(self, source: str, survey: Survey) -> Iterator[Input]:
         from shardprep.recipes.patches.scan import scan
