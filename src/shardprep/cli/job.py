@@ -52,7 +52,8 @@ def _run(
         str, typer.Option("-o", "--out", metavar="OUT", help="The dataset's folder or URL.")
     ],
     workers: Annotated[
-        int | None, typer.Option(metavar="N", help="Processes.  [default: the usable cores]")
+        int | None,
+        typer.Option(metavar="N", help="Processes.  [default: the usable cores, if memory allows]"),
     ] = None,
     shard_size: Annotated[
         str | None,

@@ -7,7 +7,6 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from fractions import Fraction
-from pathlib import Path
 from typing import Any, Literal, get_args
 
 from shardprep.errors import OptionError
@@ -16,6 +15,7 @@ from shardprep.interface import Recipe
 from shardprep.interface.options import one_of, parse_size, whole_number
 from shardprep.storage import RemoteOptions
 from shardprep.storage.options import is_number
+from shardprep.write import cgroups
 from shardprep.write.parts import Part, parse_part
 
 OnError = Literal["skip", "fail"]
@@ -25,6 +25,7 @@ INPUT_TIMEOUT = 600.0
 
 _REJECTS = re.compile(r"([0-9]{1,15})|([0-9]{1,3}(?:\.[0-9]+)?)\s*%")
 _FEWEST_INPUTS_TO_JUDGE = 100
+_BYTES_PER_PROCESS = 500 * 10**6
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -77,7 +78,7 @@ class Settings:
 
     def worker_count(self) -> int:
         if self.workers is None:
-            return usable_cores()
+            return _default_workers()
         return whole_number("--workers", self.workers, 1)
 
     def shard_bytes(self) -> int | None:
@@ -94,12 +95,11 @@ class Settings:
         return int(match[1]) if match[1] else inputs * Fraction(match[2]) // 100
 
 
-def usable_cores() -> int:
-    """The cores that this process may use, within its affinity mask and its container's quota."""
+def _default_workers() -> int:
+    """Return one for each core that this process may use, or as many as its memory limit fits."""
     cores = os.cpu_count() or 1
     with suppress(AttributeError):
         cores = len(os.sched_getaffinity(0))
-    with suppress(OSError, ValueError):
-        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
-        cores = min(cores, math.ceil(int(quota) / int(period)))
-    return cores
+    cores = math.ceil(min(cores, cgroups.cpu_limit()))
+    fitting = cgroups.memory_limit() / _BYTES_PER_PROCESS - 1  # The driver takes one share.
+    return max(1, int(min(cores, fitting)))
