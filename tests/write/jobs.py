@@ -39,8 +39,11 @@ def is_running(pid):
 
 
 def stamps(folder):
-    """What changes when anything in a folder is written, even with the same bytes."""
-    found = {path: path.stat() for path in [folder, *folder.rglob("*")]}
+    """What changes when anything in a folder is written, even with the same bytes.
+
+    The folder's own time is left out, as every job's lock file comes and goes.
+    """
+    found = {path: path.stat() for path in folder.rglob("*")}
     return {path: (status.st_ino, status.st_mtime_ns) for path, status in found.items()}
 
 

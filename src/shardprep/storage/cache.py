@@ -1,5 +1,6 @@
 """A bounded cache of remote bytes on a local disk."""
 
+import errno
 import itertools
 import math
 import os
@@ -130,9 +131,12 @@ class DiskCache:
         except OSError as error:
             self._resting_until = time.monotonic() + REST
             if next(self._refusals) == 0:
+                cure = "Make room there, or choose another folder."
+                if error.errno in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP):
+                    cure = "Choose a folder on a file system that has flock, such as a local disk."
                 warnings.warn(
                     f"the cache in {self.path} cannot be written: {error.strerror or error}. "
-                    "Reading goes on without it. Make room there, or choose another folder.",
+                    f"Reading goes on without it. {cure}",
                     stacklevel=1,
                 )
 

@@ -18,11 +18,13 @@ from shardprep.storage import links
 from shardprep.storage.folder import Folder, OpenFile, Sink
 
 WORK = ".work"
+LOCK = f"{WORK}/shardprep.lock"
 
 # Hex digits cannot spell "tar", by which other libraries would take a leftover for a shard.
 _TEMPORARY_NAME = re.compile(r"[0-9a-f]{32}\.part")
 # The workers of a killed job hold the lock until they notice, which is late if they are starting.
 _LOCK_PATIENCE = 3.0
+_READ_ONLY = (errno.EACCES, errno.EPERM, errno.EROFS)
 _ABSENT = (FileNotFoundError, NotADirectoryError)
 
 
@@ -31,7 +33,7 @@ def _explain(label: str, error: OSError) -> StorageError:
         return MissingFileError(f"{label} does not exist.")
     if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
         cure = "Make room and run the same command again; finished shards are kept."
-    elif error.errno in (errno.EACCES, errno.EPERM, errno.EROFS):
+    elif error.errno in _READ_ONLY:
         cure = "Change its permissions, or use another folder."
     else:
         cure = "Check the path and the disk, then try again."
@@ -103,9 +105,6 @@ class LocalFolder(Folder):
 
     def address(self, name: str) -> str:
         return os.path.join(self.path, name)
-
-    def subfolder(self, name: str) -> "LocalFolder":
-        return LocalFolder(self.address(name), self.label(name))
 
     def open(self, name: str) -> OpenFile:
         with _explained(label := self.label(name)):
@@ -189,30 +188,63 @@ class LocalFolder(Folder):
             links.refuse_irregular_entries(self.path, self.label())
 
     @contextmanager
-    def lock(self, *, shared: bool = False) -> Iterator[int]:
+    def lock(self, name: str = LOCK, *, shared: bool = False) -> Iterator[int]:
         """Make the folder, and keep other writers out. Children that inherit the result do too.
 
         The kernel drops the lock with the last process that holds it, so it is never stale.
+        It is on a file, as NFS shows a lock on a folder to no other host. The last holder to
+        leave removes the file.
         """
         for path in (Path(self._label), *Path(self._label).parents):
             if os.path.exists(path) and not os.path.isdir(path):
                 raise JobError(f"{path} is a file.\nGive a new or empty folder as the output.")
+        links.refuse_linked_parent(self.path, name, self.label(name))
+        file, deadline = self.address(name), time.monotonic() + _LOCK_PATIENCE
         with _explained(self.label()):
             os.makedirs(self.path, exist_ok=True)
-            self.refuse_links()
-            descriptor = os.open(self.path, os.O_RDONLY)
-        try:
-            deadline = time.monotonic() + _LOCK_PATIENCE
-            while not _try_to_lock(descriptor, fcntl.LOCK_SH if shared else fcntl.LOCK_EX):
+            while (descriptor := _acquire(file, fcntl.LOCK_SH if shared else fcntl.LOCK_EX)) < 0:
                 if time.monotonic() > deadline:
                     raise JobError(
                         f"another process is writing {self.label()}.\n"
                         "Wait for it to finish, or stop it."
                     )
                 time.sleep(0.02)
+        try:
             yield descriptor
         finally:
+            with suppress(OSError):
+                if _try_to_lock(descriptor, fcntl.LOCK_EX) and _is_at(file, descriptor):
+                    os.unlink(file)
             os.close(descriptor)
+            self.remove_if_empty(os.path.dirname(name))
+
+
+def _acquire(path: str, kind: int) -> int:
+    """Return a descriptor that holds the lock, or -1 if it is worth another try."""
+    try:
+        with suppress(FileExistsError):
+            os.mkdir(os.path.dirname(path))
+        descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666)
+    except OSError as error:
+        if error.errno in (errno.ENOENT, errno.ESTALE):  # The last holder has just left.
+            return -1
+        if error.errno not in _READ_ONLY:
+            raise
+        # The file is another user's, or this is a read-only dataset, which a rerun only checks.
+        if not os.path.exists(path):
+            return os.open(os.devnull, os.O_RDONLY)
+        descriptor = os.open(path, os.O_RDONLY)
+    if _try_to_lock(descriptor, kind) and _is_at(path, descriptor):
+        return descriptor
+    os.close(descriptor)
+    return -1
+
+
+def _is_at(path: str, descriptor: int) -> bool:
+    """A lock on a file that its last holder has removed keeps nobody out."""
+    with suppress(OSError):
+        return os.path.samestat(os.stat(path), os.fstat(descriptor))
+    return False
 
 
 def _try_to_lock(descriptor: int, kind: int) -> bool:

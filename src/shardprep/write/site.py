@@ -14,6 +14,7 @@ from shardprep.write.parts import Part
 from shardprep.write.staging import Staging
 
 _PART_FOLDER = re.compile(r"part-[0-9]+-of-[0-9]+")
+_PART_LOCK = re.compile(rf"{_PART_FOLDER.pattern}\.lock")
 
 
 @dataclass(frozen=True)
@@ -39,15 +40,20 @@ def occupy(out: Folder, part: Part | None) -> Iterator[Site]:
     existed = os.path.lexists(out.path)
     out = LocalFolder(out.path, out.label(), part.work if part else WORK)
     staged = Staging(out)
+    out.refuse_links()
+    if not staging.swap_has_begun(staged, out):
+        output.refuse_foreign_folder(out)  # Before a lock file is put in it.
     with ExitStack() as stack:
+        if not existed and not part:
+            stack.callback(out.remove_if_empty)
         locks = [stack.enter_context(out.lock(shared=part is not None))]
         if swapped := staging.swap_has_begun(staged, out):
             if part:
                 raise JobError(f"a merge of {out.label()} was cut short.\nRun prep merge again.")
             staging.swap_in(staged, out)
-        output.refuse_foreign_folder(out)
+            output.refuse_foreign_folder(out)
         if part:
-            locks.append(stack.enter_context(out.subfolder(part.work).lock()))
+            locks.append(stack.enter_context(out.lock(f"{part.work}.lock")))
         try:
             out.remove_scratch()
             for folder in (out, staged):
@@ -57,14 +63,14 @@ def occupy(out: Folder, part: Part | None) -> Iterator[Site]:
             with suppress(StorageError):
                 for folder in (staged, out):
                     _tidy(folder, whole=part is None)
-            if not existed and not part:
-                out.remove_if_empty()
 
 
 def _tidy(folder: LocalFolder, *, whole: bool) -> None:
     for name in folder.names(WORK) if whole else ():
         if _PART_FOLDER.fullmatch(name):  # A part that was killed left it.
             _tidy(LocalFolder(folder.path, work=f"{WORK}/{name}"), whole=False)
+        elif _PART_LOCK.fullmatch(name):
+            folder.remove(f"{WORK}/{name}")
     folder.remove_scratch()
     folder.remove_temporary_files()
     folder.remove_if_empty(folder.work)

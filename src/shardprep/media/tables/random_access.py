@@ -45,9 +45,10 @@ class RandomAccess:
     def _copy(self) -> BinaryIO:
         key = ascii((self._file.stamp, self._file.encoding, type(self._file))).encode()
         path = os.path.join(self.scratch, f"text-{xxh3_128_hexdigest(key)}")
-        with locked(f"{path}.lock"):
+        with locked(f"{path}.lock") as lock:
             if not os.path.exists(path):
-                with open(f"{path}.unfinished", "wb") as copy:
+                # Named after the lock, so that no other process writes it even without flock.
+                with open(f"{lock.name}.unfinished", "wb") as copy:
                     copy.writelines(self._file.chunks())
                 check_stamp(self._file.stamp.path, self._file.stamp)
                 os.replace(copy.name, path)
