@@ -16,10 +16,11 @@ BUILT_IN: dict[str, type[Recipe]] = {
 }
 
 _NAME = re.compile(r"\w[\w.-]*")
+# Datasets exist whose recipe has an option `input_timeout`, so only an ambiguous call is refused.
 _OF_EVERY_JOB = {
     *("source", "out", "recipe", "progress", "dry_run", "help", "storage_options"),
     *("workers", "shard_size", "compress", "on_error", "overwrite", "limit", "max_rejects"),
-    *("append", "part", "engine", "ray_address"),
+    *("append", "part", "engine", "ray_address", "cls"),
 }
 
 

@@ -1,7 +1,7 @@
 """From a name to its recipe. A manifest only picks among defined classes; it imports nothing."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from shardprep.api.own_recipes import BUILT_IN, check_class, check_values
@@ -57,6 +57,19 @@ def make_recipe(recipe: Recipe | type[Recipe] | str, options: Mapping[str, Any])
         made = kind(**options)
     check_values(made)
     return made
+
+
+def refuse_ambiguous(recipe: Recipe | type[Recipe] | str, settings: Collection[str]) -> None:
+    """Raise if one of the job settings that a caller gave is also an option of the recipe."""
+    kind = _class_of(recipe)
+    check_class(kind)
+    for field in option_fields(kind):
+        if field.init and field.name in settings:
+            raise OptionError(
+                f"{field.name}= could be the option of {kind.__name__}, or the setting that every "
+                f"job has.\nGive the option another name, or pass it only to the class: "
+                f"{kind.__name__}({field.name}=...)."
+            )
 
 
 def _known() -> dict[str, type[Recipe]]:

@@ -3,19 +3,23 @@
 import os
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
-from shardprep.api.recipes import make_recipe, recipe_of
+from shardprep.api.recipes import make_recipe, recipe_of, refuse_ambiguous
 from shardprep.api.sources import Source, located
 from shardprep.errors import DatasetError, OptionError
 from shardprep.format.compression import Compression
 from shardprep.interface import Recipe
+from shardprep.recipes import Speech
 from shardprep.storage import Folder, Location, RemoteOptions, open_folder, use_options
 from shardprep.write.estimate import Estimate, estimate_job
 from shardprep.write.job import run_job
 from shardprep.write.merge import merge_parts
+from shardprep.write.plan import read_terms
 from shardprep.write.progress import Progress, Summary
 from shardprep.write.settings import INPUT_TIMEOUT, Engine, OnError, Settings
+from shardprep.write.termination import unwind_on_termination
 
 __all__ = ["Estimate", "Progress", "Summary", "estimate", "merge", "prepare"]
 
@@ -47,6 +51,8 @@ def prepare(
     recipe that takes manifests, a list of their rows. `storage_options` go to fsspec, and
     `progress` hears how the job is going. The other arguments are the options of `prep`.
     """
+    # By identity, as a caller's own 600.0 is given too. No option can have another setting's name.
+    refuse_ambiguous(recipe, [] if input_timeout is INPUT_TIMEOUT else ["input_timeout"])
     settings = Settings(
         workers=workers,
         shard_size=shard_size,
@@ -63,8 +69,14 @@ def prepare(
         storage_options=storage_options,
     )
     remote = settings.remote_options()
-    with use_options(remote), located(make_recipe(recipe, options), source) as job:
-        return run_job(*job, _output(out, remote), settings, progress or Progress())
+    with (
+        unwind_on_termination(),
+        use_options(remote),
+        located(make_recipe(recipe, options), source) as job,
+    ):
+        folder = _output(out, remote)
+        made = _as_begun(job[0], folder, settings)
+        return run_job(made, job[1], folder, settings, progress or Progress())
 
 
 def merge(
@@ -78,7 +90,8 @@ def merge(
     `max_rejects` is by default what the parts were given.
     """
     folder = _output(out, RemoteOptions(storage_options))
-    manifest = merge_parts(folder, max_rejects)
+    with unwind_on_termination():
+        manifest = merge_parts(folder, max_rejects)
     warnings, report = [], []
     with suppress(DatasetError):  # A user's own recipe need not be there to merge.
         recipe = recipe_of(manifest, folder.label())
@@ -97,11 +110,27 @@ def estimate(
 ) -> Estimate:
     """The size and time of what `prepare` would do with these arguments. Nothing is written."""
     shared = {name: options.pop(name) for name in Settings.__annotations__ if name in options}
+    refuse_ambiguous(recipe, shared)
     settings = Settings(**shared)
     remote = settings.remote_options()
-    with use_options(remote), located(make_recipe(recipe, options), source) as job:
+    with (
+        unwind_on_termination(),
+        use_options(remote),
+        located(make_recipe(recipe, options), source) as job,
+    ):
         folder = None if out is None else _output(out, remote)
-        return estimate_job(*job, folder, settings, progress or Progress())
+        made = job[0] if folder is None else _as_begun(job[0], folder, settings)
+        return estimate_job(made, job[1], folder, settings, progress or Progress())
+
+
+def _as_begun(recipe: Recipe, out: Folder, settings: Settings) -> Recipe:
+    """A speech dataset may lack the version of `tokenizers`, which is no change of library."""
+    if isinstance(recipe, Speech) and recipe.tokenizer and not settings.overwrite:
+        with suppress(DatasetError):
+            begun = read_terms(out)
+            if begun.options.get("tokenizer") and "tokenizers" not in begun.libraries:
+                return replace(recipe, records_tokenizers=False)
+    return recipe
 
 
 def _output(out: Location, remote: RemoteOptions) -> Folder:

@@ -63,6 +63,16 @@ def _application(recipe: type[Recipe]) -> typer.Typer:
     app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
     settings = {"help_option_names": ["-h", "--help"], "max_content_width": 100}
     app.command(no_args_is_help=True, context_settings=settings)(recipe_command(describe))
+    # A bool `cache` also takes --no-cache, and only one owner of a flag would get its value.
+    taken = {"--help"}
+    for parameter in typer.main.get_command(app).params:
+        spellings = {*parameter.opts, *parameter.secondary_opts}
+        if clashes := taken & spellings:
+            raise OptionError(
+                f"{recipe.__name__} has an option whose flag {min(clashes)} is also another's.\n"
+                "Give the option another name."
+            )
+        taken |= spellings
     return app
 
 

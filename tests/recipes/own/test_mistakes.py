@@ -1,5 +1,6 @@
 """Each mistake in a user's class gets one message that says what to do."""
 
+import inspect
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import torch
 
 import shardprep
 from shardprep import DatasetError, JobError, OptionError
+from shardprep.write.settings import Settings
 
 ABSENT = object()
 
@@ -42,6 +44,41 @@ def test_a_mistake_in_the_class_is_named_every_time(texts, tmp_path, members, me
     for _ in range(2):
         with pytest.raises(OptionError, match=message):
             shardprep.prepare(recipe, texts, tmp_path / "out")
+
+
+SHARED = {
+    name
+    for function in (shardprep.prepare, shardprep.estimate, Settings)
+    for name, parameter in inspect.signature(function).parameters.items()
+    if parameter.kind is parameter.KEYWORD_ONLY
+}
+
+
+@pytest.mark.parametrize("name", [*sorted(SHARED), "cls", "dry_run"])
+def test_an_option_named_as_a_job_setting_is_never_swallowed(texts, tmp_path, capsys, name):
+    recipe, out = define({name: float}, **{name: 1.0}), tmp_path / "out"
+    for act in (shardprep.prepare, shardprep.estimate):
+        with pytest.raises(OptionError, match="Give the option another name"):
+            act(recipe, texts, out, **{name: 600.0})
+    with pytest.raises(SystemExit, match="2"):
+        shardprep.command(recipe, [str(texts), "-o", str(out)])
+    assert "Give the option another name" in capsys.readouterr().err
+    assert not out.exists()
+
+
+def test_an_option_named_input_timeout_works_when_it_is_given_to_the_class(texts, tmp_path):
+    recipe = define({"input_timeout": int}, encode=lambda self, data: {"n": self.input_timeout})
+    with pytest.raises(OptionError, match=r"Mine\(input_timeout=\.\.\.\)"):
+        shardprep.prepare(recipe(input_timeout=7), texts, tmp_path / "out", input_timeout=9)
+    shardprep.prepare(recipe(input_timeout=7), texts, tmp_path / "out", workers=1)
+    assert shardprep.open(tmp_path / "out", recipe=recipe)[0]["n"] == 7
+
+
+def test_two_options_cannot_share_a_flag(texts, tmp_path, capsys):
+    recipe = define({"cache": bool, "no_cache": bool}, cache=True, no_cache=False)
+    with pytest.raises(SystemExit, match="2"):
+        shardprep.command(recipe, [str(texts), "-o", str(tmp_path / "out"), "--no-cache"])
+    assert "flag --no-cache is also another's" in capsys.readouterr().err
 
 
 def test_a_source_that_is_one_file_is_refused(texts, tmp_path):

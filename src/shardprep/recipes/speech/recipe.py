@@ -62,6 +62,8 @@ class Speech(TokenizerRecipe):
         default_factory=dict, metadata=LOCATION, repr=False, compare=False
     )
     """The rate of each audio field of the dataset that this recipe came from, for inference."""
+    records_tokenizers: bool = field(default=True, metadata=LOCATION, repr=False, compare=False)
+    """False while working on a dataset that was begun without the version of `tokenizers`."""
 
     def __post_init__(self) -> None:
         settle_limits(self)
@@ -124,9 +126,14 @@ class Speech(TokenizerRecipe):
         return partial(preview, facts)
 
     def libraries(self) -> dict[str, str]:
+        from importlib.metadata import version
+
         from shardprep.media.audio import library_versions
 
-        return library_versions(self.resample is not None)
+        versions = library_versions(self.resample is not None)
+        if self.tokenizer and self.records_tokenizers:
+            return {**versions, "tokenizers": version("tokenizers")}
+        return versions
 
     def remarks(self, counts: Mapping[str, int]) -> list[str]:
         count = counts.get("doubly_encoded")
