@@ -10,9 +10,10 @@ from shardprep.api.recipes import make_recipe, recipe_of, refuse_ambiguous
 from shardprep.api.sources import Source, located
 from shardprep.errors import DatasetError, OptionError
 from shardprep.format.compression import Compression
+from shardprep.format.manifest import read_manifest
 from shardprep.interface import Recipe
 from shardprep.recipes import Speech
-from shardprep.storage import Folder, Location, RemoteOptions, open_folder, use_options
+from shardprep.storage import WORK, Folder, Location, RemoteOptions, open_folder, use_options
 from shardprep.write.estimate import Estimate, estimate_job
 from shardprep.write.job import run_job
 from shardprep.write.merge import merge_parts
@@ -90,6 +91,8 @@ def merge(
     `max_rejects` is by default what the parts were given.
     """
     folder = _output(out, RemoteOptions(storage_options))
+    if all(name.startswith(".") and name != WORK for name in folder.names()):
+        read_manifest(folder)  # It raises. Later, the lock's folder would look like a job's.
     with unwind_on_termination():
         manifest = merge_parts(folder, max_rejects)
     warnings, report = [], []
