@@ -111,3 +111,11 @@ def test_batches_that_need_no_download_are_not_all_planned_before_the_first():
         next(Downloads().ahead_of((number, []) for number in itertools.islice(numbers, 10**5))) == 0
     )
     assert next(numbers) < 10**4
+
+
+def test_an_overwritten_bucket_is_not_skipped_as_damage(url, tmp_path):
+    dataset = shardprep.open(url)
+    epoch(dataset)
+    shardprep.prepare(*EXAMPLES["naflex"](tmp_path), url, overwrite=True, workers=1)
+    with pytest.raises(shardprep.DatasetError, match="was replaced"):
+        epoch(dataset, on_error="skip")

@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 
 import pytest
 
@@ -83,3 +84,42 @@ def test_a_dataset_overwritten_while_open_never_gives_the_new_samples(copy, tmp_
     shardprep.prepare(dataset.recipe, tmp_path / "photos", copy, overwrite=True, workers=1)
     with pytest.raises(shardprep.DatasetError, match="open it again"):
         dataset[0]
+
+
+@pytest.mark.parametrize("indexed", [False, True])
+@pytest.mark.parametrize("finished", [False, True])
+def test_an_overwrite_under_a_reader_is_neither_called_damage_nor_skipped(
+    copy, ids, tmp_path, indexed, finished
+):
+    dataset = shardprep.open(copy)
+    if indexed:
+        list(shardprep.loader(dataset, with_ids=True))
+    if finished:
+        write_photos(tmp_path / "photos", 3, (40, 40))
+        shardprep.prepare(dataset.recipe, tmp_path / "photos", copy, overwrite=True, workers=1)
+    else:
+        (copy / "manifest.json").unlink()
+        (copy / "shard-000001.tar").unlink()
+        if not indexed:
+            shutil.rmtree(copy / "index")
+    reads = [
+        lambda: list(dataset),
+        lambda: list(shardprep.loader(dataset)),
+        lambda: list(shardprep.loader(shardprep.mix([dataset]), on_error="skip")),
+        *([] if indexed else [lambda: list(dataset.ids()), lambda: dataset[ids[0]]]),
+    ]
+    for read in reads:
+        with pytest.raises(shardprep.DatasetError, match="was replaced") as raised:
+            read()
+        assert not isinstance(raised.value, shardprep.DamagedDataError)
+
+
+def test_damage_after_an_append_is_still_damage(out, copy, tmp_path):
+    dataset = shardprep.open(copy)
+    photos = shutil.copytree(out.parent / "photos", tmp_path / "photos")
+    write_photos(photos / "more", 2)
+    shardprep.prepare(dataset.recipe, photos, copy, append=True, workers=1)
+    assert len(shardprep.open(copy)) == 52
+    flip(copy / "shard-000000.tar", 2000)
+    with pytest.raises(shardprep.DamagedDataError, match="checksum"):
+        list(shardprep.loader(dataset))

@@ -1,6 +1,8 @@
 import gc
 import os
 import pickle
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -64,3 +66,31 @@ def test_no_more_shards_stay_open_than_asked(out, ids):
     dataset = shardprep.open(out, max_open_files=2)
     assert [sample["__id__"] for sample in dataset] == list(dataset.ids()) == ids
     assert len(os.listdir("/dev/fd")) - before == 2 < dataset.manifest.shards
+
+
+@pytest.mark.slow
+def test_all_loaders_of_a_process_share_one_budget_of_open_files(out, tmp_path):
+    recipe = shardprep.Naflex(max_patches=32)
+    shardprep.prepare(recipe, out.parent / "photos", tmp_path, workers=1, shard_size="10kB")
+    assert shardprep.open(tmp_path).manifest.shards == 50
+    script = """
+import resource, sys, shardprep
+resource.setrlimit(resource.RLIMIT_NOFILE, (96, 96))
+loaders = [shardprep.loader(sys.argv[1], 10, "full", seed, num_workers=2) for seed in range(6)]
+datasets = [shardprep.open(sys.argv[1]) for _ in range(6)]
+print(sum(len(list(dataset)) for dataset in datasets))
+print(sum(len(batch["patches"]) for step in zip(*loaders) for batch in step))
+"""
+    command = [sys.executable, "-c", script, tmp_path]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=120)
+    assert (result.stdout.split(), result.stderr) == (["300", "300"], "")
+
+
+def test_a_dataset_that_is_closed_or_dropped_closes_its_own_shards_alone(out):
+    gc.collect()
+    before = len(os.listdir("/dev/fd"))
+    datasets = [shardprep.open(out) for _ in range(3)]
+    assert len([dataset[0] for dataset in datasets]) == len(os.listdir("/dev/fd")) - before
+    datasets[0].close()
+    del datasets[1]
+    assert len(os.listdir("/dev/fd")) - before == 1

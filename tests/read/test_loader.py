@@ -219,3 +219,35 @@ def test_skipping_to_a_step_of_the_tail_equals_having_taken_the_steps(out, shuff
         )
         skipping.skip_to_batch(3, 16)
         assert ids_of(skipping) == ids_of(whole)[3:]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("holder", ["loops", "shardprep.loops", "sys.loops"])
+def test_a_script_that_ends_while_holding_loops_prints_nothing(out, holder):
+    script = f"""
+import sys, shardprep
+class Model:
+    def step(self): pass
+loader = shardprep.loader(sys.argv[1], 2, on_error="skip")
+sys.kept = Model, sys.modules["shardprep.read.prefetch"], sys.modules["contextlib"]
+{holder} = [iter(loader), iter(loader)]
+list(map(next, {holder}))
+"""
+    command = [sys.executable, "-c", script, out]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=120)
+    assert (result.stderr, result.returncode) == ("", 0)
+
+
+@pytest.mark.parametrize("count", ["SLURM_STEP_NUM_TASKS", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE"])
+@pytest.mark.filterwarnings("error")
+def test_tasks_with_no_process_group_are_warned_that_each_reads_all(out, ids, monkeypatch, count):
+    monkeypatch.setenv("SLURM_NTASKS", "4")
+    monkeypatch.setenv(count, "1")
+    assert take(loader(out), None) == ids
+    monkeypatch.setenv(count, "4")
+    batches = loader(out)
+    with pytest.warns(UserWarning, match=f"{count} is 4.*rank 0 of 1"):
+        assert take(batches, None) == ids
+    assert take(loader(out, world_size=1), None) == ids
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    assert take(loader(out, rank=1), None) == ids[1::2]

@@ -46,7 +46,8 @@ def open(
         retries: Further tries of a request that fails, with growing pauses.
         cache_dir: Keeps what is fetched from a URL. Processes on one machine can share it.
         cache_size: That folder's limit, by default 50GB.
-        max_open_files: By default 512, or a quarter of what the process may have if that is less.
+        max_open_files: A limit of this dataset's own. By default, all datasets in the process share
+            512, or a quarter of what the process may have if that is less.
         follow_links: Read through symbolic links wherever they lead.
         options: These shape samples and batches, and depend on the recipe: `normalize` is one.
     """

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import traceback
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
+
+from shardprep.errors import OptionError
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -78,6 +81,32 @@ class Collator(ABC):
         """
         return lambda slots: self([self.sample(blocks, slot) for slot in slots.tolist()])
 
+    def sort_keys(self, blocks: Members) -> NDArray[Any] | None:
+        """If `gatherer` sorts a batch's rows, stably, each slot's key. The ids are sorted alike."""
+        return None
+
+    def require_fields(
+        self,
+        samples: Sequence[Sample],
+        names: Iterable[str],
+        *,
+        unless_inference: Iterable[str] = (),
+    ) -> None:
+        """Raise an OptionError if a sample has lost a field that the batch is made from.
+
+        `unless_inference` names those that the dataset has, but `recipe.preprocess` cannot give.
+        """
+        missing = [name for name in names if not all(name in each for each in samples)]
+        absent = [name for name in unless_inference if not all(name in each for each in samples)]
+        if absent and (any("__id__" in each for each in samples) or _trainer_removes_columns()):
+            missing += absent
+        if missing:
+            raise OptionError(
+                f"a sample lacks {', '.join(map(repr, missing))}, which this dataset's batches "
+                "are made from.\nPass samples on whole. With transformers' Trainer, set "
+                "remove_unused_columns=False in its TrainingArguments."
+            )
+
     def names(self) -> tuple[str, ...] | None:
         """A sample's fields, if they are known without reading one."""
         return None
@@ -92,3 +121,9 @@ class Collator(ABC):
     def normalize(self, batch: Any) -> Any:
         """What a batch read with `normalize=False` would have been, on the device where it lies."""
         return batch
+
+
+def _trainer_removes_columns() -> bool:
+    # It removes the id too, so only the stack tells its samples from those made for inference.
+    callers = (frame.f_code.co_qualname for frame, _ in traceback.walk_stack(None))
+    return "RemoveColumnsCollator.__call__" in callers

@@ -68,6 +68,8 @@ class Assembly:
         """The batches in order. Closing this ends its threads and closes its files."""
         with ExitStack() as stack:
             stage = functools.partial(_stage, stack)
+            for dataset in self._view.datasets:
+                stack.enter_context(dataset.catalog.noticing_replacement())
             stack.callback(self._shards.close)
             downloads = Downloads() if self._view.catalog.remote else None
             plan = functools.partial(self._plan, downloads)
@@ -115,27 +117,29 @@ class Assembly:
         stretch, located, pieces, _ = planned
         reader = reader_of(pieces, self._shards)
         try:
-            gather, slots = self._gatherer(reader, located)
+            gather, slots, keys = self._gatherer(reader, located)
         except DamagedDataError as error:
             stretch = self._mend(error, stretch, reader)
             located = self._locate(stretch)
-            gather, slots = self._gatherer(reader, located)
+            gather, slots, keys = self._gatherer(reader, located)
 
         def batch_at(start: int, stop: int) -> Any:
             try:
                 batch = gather(slots[start:stop])
             except InconsistentError as error:
                 raise located.blame(start, error) from error
-            return self._deliver(batch, located, start, stop)
+            rows = None if keys is None else keys[slots[start:stop]].argsort(kind="stable")
+            return self._deliver(batch, located, start, stop, rows)
 
         return (functools.partial(batch_at, *span) for span in itertools.pairwise(stretch.bounds))
 
     def _gatherer(
         self, reader: ShardReader, located: Located
-    ) -> tuple[Callable[[Positions], Any], Positions]:
+    ) -> tuple[Callable[[Positions], Any], Positions, Positions | None]:
         try:
             blocks, slots = load_blocks(reader, located, self._dataset.block_memory)
-            return self._collator.gatherer({**blocks, EPOCH_KEY: self._epoch_key}), slots
+            gather = self._collator.gatherer({**blocks, EPOCH_KEY: self._epoch_key})
+            return gather, slots, self._collator.sort_keys(blocks) if self._with_ids else None
         except InconsistentError as error:
             raise located.blame(0, error) from error
 
@@ -173,11 +177,14 @@ class Assembly:
         except InconsistentError as error:
             raise located.blame(start, error) from error
 
-    def _deliver(self, batch: Any, located: Located, start: int, stop: int) -> Any:
+    def _deliver(
+        self, batch: Any, located: Located, start: int, stop: int, rows: Positions | None = None
+    ) -> Any:
         batch = self._finish(batch) if self._finish else batch
         if not self._with_ids:
             return batch
-        return self._view.qualified(located.ids(start, stop), located.shards[start:stop]), batch
+        ids = self._view.qualified(located.ids(start, stop), located.shards[start:stop])
+        return ids if rows is None else [ids[row] for row in rows.tolist()], batch
 
     def _mend(self, error: Exception, stretch: Stretch, reader: ShardReader | None) -> Stretch:
         if self._salvage is None:

@@ -3,14 +3,15 @@
 import copy
 import functools
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
-from shardprep.errors import OptionError
+from shardprep.errors import DamagedDataError, DatasetError, OptionError
 from shardprep.format.damage import damaged, missing
 from shardprep.format.ids import encode_id
 from shardprep.format.layout import shard_name
@@ -71,6 +72,33 @@ class Catalog:
         earlier.table, earlier.manifest = found
         return earlier
 
+    def refuse_if_replaced(self) -> None:
+        """After a failed read, raise if the folder holds another dataset, which is no damage."""
+        with suppress(DamagedDataError):
+            if not self._is_still_there():
+                raise DatasetError(
+                    f"the dataset at {self.folder.label()} was replaced or removed after it was "
+                    "opened.\nOnce the job that overwrites it has finished, open it again."
+                ) from None
+
+    def _is_still_there(self) -> bool:
+        try:
+            manifest = read_manifest(self.folder)
+        except DamagedDataError:
+            raise
+        except DatasetError:  # An overwrite removes the manifest first, and writes it last.
+            return False
+        own = self.manifest.fingerprint
+        return manifest.fingerprint == own or own in dict(ShardTable(self.folder, manifest).earlier)
+
+    @contextmanager
+    def noticing_replacement(self) -> Iterator[None]:
+        try:
+            yield
+        except DatasetError:
+            self.refuse_if_replaced()
+            raise
+
     def index(self, shard: int, /) -> ShardIndex:
         return self._kept(shard)
 
@@ -85,9 +113,10 @@ class Catalog:
 
     def lengths(self) -> Positions:
         """Every sample's length, from one pass over the indexes."""
-        if "length" not in self.index(self.table.with_samples()[0]).column_names:
-            raise OptionError(f"{self.folder.label()} has no lengths, so pass only batch_size.")
-        return np.concatenate(self._from_every_index(ShardIndex.lengths)).astype(np.int64)
+        with self.noticing_replacement():
+            if "length" not in self.index(self.table.with_samples()[0]).column_names:
+                raise OptionError(f"{self.folder.label()} has no lengths, so pass only batch_size.")
+            return np.concatenate(self._from_every_index(ShardIndex.lengths)).astype(np.int64)
 
     def _from_every_index(self, take: Callable[[ShardIndex], NDArray[Any]]) -> list[NDArray[Any]]:
         threads = _INDEXES_IN_FLIGHT if self.remote else 1
@@ -96,7 +125,8 @@ class Catalog:
 
     def find(self, sample_id: str) -> int | None:
         """The sample with this id."""
-        return self._find_row(sample_id) if self.index(0).numbered else self._find_name(sample_id)
+        with self.noticing_replacement():
+            return (self._find_row if self.index(0).numbered else self._find_name)(sample_id)
 
     def _find_row(self, sample_id: str) -> int | None:
         if not _ROW_NUMBER.fullmatch(sample_id) or int(sample_id) >= self.table.first_rows[-1]:

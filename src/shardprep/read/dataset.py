@@ -66,11 +66,13 @@ class Dataset(torch.utils.data.Dataset[Sample]):
     def __getitem__(self, key: int | str) -> Sample:
         """The sample at a position, or with an id."""
         position = self.positions(np.array([self._number(key)]))
-        located = Located(self.catalog, position, self.catalog.index)
-        try:
-            return self._sample(*Selection(self._shards, located, 0, 1).record(0), located.id_of(0))
-        except InconsistentError as error:
-            raise located.blame(0, error) from error
+        with self.catalog.noticing_replacement():
+            located = Located(self.catalog, position, self.catalog.index)
+            try:
+                members, slot = Selection(self._shards, located, 0, 1).record(0)
+                return self._sample(members, slot, located.id_of(0))
+            except InconsistentError as error:
+                raise located.blame(0, error) from error
 
     def __iter__(self) -> Iterator[Sample]:
         return map(self.__getitem__, range(len(self)))
@@ -82,7 +84,9 @@ class Dataset(torch.utils.data.Dataset[Sample]):
         """Every id in order, from the indexes alone."""
         for start in range(0, len(self), _IDS_AT_ONCE):
             positions = self.positions(np.arange(start, min(start + _IDS_AT_ONCE, len(self))))
-            yield from Located(self.catalog, positions, self.catalog.index).ids(0, len(positions))
+            with self.catalog.noticing_replacement():
+                ids = Located(self.catalog, positions, self.catalog.index).ids(0, len(positions))
+            yield from ids
 
     def split(self, validation: float | int = 0.1, seed: int = 0) -> tuple["Dataset", "Dataset"]:
         """Datasets for training and validation, the second with this share or count of samples.

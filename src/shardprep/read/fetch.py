@@ -1,9 +1,12 @@
 """Getting samples' bytes out of shards, checked."""
 
-import functools
 import resource
-from collections.abc import Callable, Iterable
-from typing import Any
+import sys
+import weakref
+from collections import OrderedDict
+from collections.abc import Callable, Collection, Iterable
+from contextlib import suppress
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -76,16 +79,67 @@ class ShardReader:
         return "it ends too early" if count < len(stored) else "the checksum fails"
 
 
+class _KeptFiles:
+    """One reader's open shards. Readers with no limit of their own share the process's budget.
+
+    There is no lock, which a fork could leave held: each step on the OrderedDict is atomic.
+    """
+
+    _shared: ClassVar[OrderedDict[tuple[object, int], OpenFile]] = OrderedDict()
+    _still_open: ClassVar[weakref.WeakSet[OpenFile]] = weakref.WeakSet()
+
+    def __init__(self, catalog: Locator, most: int | None) -> None:
+        self._catalog = catalog
+        self._files = OrderedDict() if most else self._shared
+        self._owner = object()
+        self._opened: set[int] = set()
+        allowed = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+        allowed = sys.maxsize if allowed < 0 else allowed
+        self._most = most or min(_MOST_OPEN_SHARDS, allowed // 4)
+        self._most_still_open = sys.maxsize if most else allowed // 2
+
+    def open(self, number: int) -> OpenFile:
+        key = self._owner, number
+        try:
+            self._files.move_to_end(key)
+            return self._files[key]
+        except KeyError:
+            pass
+        file = self._catalog.shard_file(number).open()
+        if file.descriptor is not None:
+            self._still_open.add(file)
+            self._opened.add(number)
+            file = self._files.setdefault(key, file)
+            with suppress(KeyError):  # Another thread may have emptied it.
+                while len(self._files) > self._most:
+                    self._files.popitem(last=False)
+        return file
+
+    def open_together(self, numbers: Collection[int]) -> dict[int, OpenFile] | None:
+        """None if there is no room. A file that a thread holds stays open when it is dropped."""
+        if len(numbers) > self._most:
+            return None
+        files = {}
+        for number in numbers:
+            files[number] = self.open(number)
+            if len(self._still_open) > self._most_still_open:
+                return None
+        return files
+
+    def close(self) -> None:
+        for number in self._opened.copy():
+            self._files.pop((self._owner, number), None)
+
+    __del__ = close
+
+
 class OpenShards(ShardReader):
     """A bounded set of open shards. One that is dropped closes once no thread is reading it."""
 
     def __init__(self, catalog: Locator, most: int | None) -> None:
         self._most = most
-        allowed = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-        kept = _MOST_OPEN_SHARDS if allowed < 0 else min(_MOST_OPEN_SHARDS, allowed // 4)
-        self._kept = functools.lru_cache(most or kept)(functools.partial(_open_shard, catalog))
-        self._most_at_once = most or kept
-        super().__init__(catalog, self._kept)
+        self._kept = _KeptFiles(catalog, most)
+        super().__init__(catalog, self._kept.open)
 
     def __reduce__(self) -> tuple[type["OpenShards"], tuple[Locator, int | None]]:
         return OpenShards, (self.catalog, self._most)
@@ -98,21 +152,17 @@ class OpenShards(ShardReader):
         batch: memoryview,
         conversion: Conversion | None = None,
     ) -> bool:
-        numbers = shards.tolist()
-        files: dict[int, Any] = dict.fromkeys(numbers)
-        possible = direct.is_available() and not self.catalog.remote and not spans[:, 3].any()
-        if not possible or len(files) > self._most_at_once:
+        if not direct.is_available() or self.catalog.remote or spans[:, 3].any():
             return False
+        numbers = shards.tolist()
         try:
-            files = {number: self.open(number) for number in files}
+            files = self._kept.open_together(dict.fromkeys(numbers))
         except MissingFileError:
+            return False
+        if files is None:
             return False
         descriptors = np.array([files[number].descriptor for number in numbers])
         return direct.read_members(descriptors, spans, bounds, batch, conversion)
 
     def close(self) -> None:
-        self._kept.cache_clear()
-
-
-def _open_shard(catalog: Locator, number: int) -> OpenFile:
-    return catalog.shard_file(number).open()
+        self._kept.close()

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Iterator, Mapping
-from contextlib import closing
+from dataclasses import dataclass
 from typing import Any, Literal, get_args
 
 import torch.utils.data
@@ -13,6 +13,7 @@ from shardprep.read import wrappers
 from shardprep.read.dataset import Dataset
 from shardprep.read.delivery import Delivery
 from shardprep.read.devices import Device, find_device
+from shardprep.read.prefetch import closing_by_exit
 from shardprep.read.ranks import Ranks
 from shardprep.read.schedule import Schedule
 from shardprep.read.shares import Batching
@@ -23,17 +24,35 @@ from shardprep.read.worker_link import WorkerLink
 OnError = Literal["fail", "skip"]
 
 _BATCH_SIZE = 64
+_ONE_LOOP_AT_A_TIME = (
+    "Give the inner loop a loader of its own. If the earlier loop is over, delete or close its "
+    "iterator before the next begins."
+)
+
+
+@dataclass(eq=False)
+class _Loop:
+    """How far one loop over a loader has come."""
+
+    schedule: Schedule
+    start: State
+    batching: Batching
+    steps: int
+    delivered: int = 0
+    misreported: bool = False
+    """Whether `state_dict` has given another loop's place while this one waited."""
 
 
 class Loader(torch.utils.data.IterableDataset[Any]):
     """In an epoch the ranks together get every sample once, each in `len(loader)` steps.
 
     After an epoch's last batch, the next loop is the next epoch. After leaving early, it starts
-    where this one did.
+    where this one did. A loop inside another leaves the outer one's place as it was.
     """
 
     batch_sampler = None  # Lightning asks whatever has a `sampler` for this too.
     _all_delivered: bool
+    _place_unknown: bool
     _turn: object
 
     def __init__(
@@ -72,6 +91,8 @@ class Loader(torch.utils.data.IterableDataset[Any]):
         self._ranks = Ranks(rank, world_size)
         self._link = WorkerLink()
         self._read_ahead = False
+        self._open_loops: list[_Loop] = []  # The outermost is first.
+        self._newest_loop: _Loop | None = None
         threads = max(1, whole_number("num_workers", num_workers, 0))
         self._delivery = Delivery(threads, with_ids, find_device(device), on_error == "skip")
         seed = whole_number("seed", seed, -(2**63))
@@ -82,6 +103,9 @@ class Loader(torch.utils.data.IterableDataset[Any]):
                 f"fill one on each of {self.world_size} ranks.",
                 stacklevel=3,
             )
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_open_loops": []}
 
     def __len__(self) -> int:
         """The steps of a whole epoch, which are the same on every rank."""
@@ -125,6 +149,7 @@ class Loader(torch.utils.data.IterableDataset[Any]):
             self._refuse_lossy_sharing()
             self._read_ahead = True
             return
+        self._open_loops, self._place_unknown = [], False
         self._follow_link()
         if epoch != self._start.epoch or self._all_delivered:
             self._begin(epoch)
@@ -138,9 +163,17 @@ class Loader(torch.utils.data.IterableDataset[Any]):
                 "a DataLoader reads this loader ahead of your loop, so its place is unknown.\n"
                 "Loop over the loader itself, or save the state of a StatefulDataLoader around it."
             )
+        if self._place_unknown:
+            raise OptionError(
+                "two loops over this loader overlap, so its place is unknown.\n"
+                + _ONE_LOOP_AT_A_TIME
+            )
         self._follow_link()
         state = self._start
-        return (state.after(self._batching, self._delivered) if self._batching else state).as_dict()
+        state = state.after(self._batching, self._delivered) if self._batching else state
+        for loop in self._open_loops:
+            loop.misreported |= state != loop.start.after(loop.batching, loop.delivered)
+        return state.as_dict()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Go on with exactly the unseen samples, even at another world size or batch size."""
@@ -182,14 +215,20 @@ class Loader(torch.utils.data.IterableDataset[Any]):
         self._refuse_lossy_sharing()
         if wrappers.is_spare_worker():
             return
+        self._ranks.warn_if_tasks_repeat()
         self._read_ahead = wrappers.in_accelerate()
+        if wrappers.in_worker():
+            self._open_loops = []  # A fork has copied them.
+        outer = next((loop for loop in self._open_loops if loop is self._turn), None)
         self._follow_link()
         # A caller that counts `len(loader)` steps never asks for the one that would end the loop.
         if self._all_delivered:
             self._begin(self._start.epoch + 1)
         self._move_to(self._start, batching := self._schedule.batching(self._start, world_size))
         earlier, first_step = self._start.split_at(batching)
-        turn, order = self._turn, self._schedule.order(self._start, earlier, batching)
+        order = self._schedule.order(self._start, earlier, batching)
+        loop = _Loop(self._schedule, self._start, batching, order.steps - first_step)
+        self._turn = self._newest_loop = loop
         self._link.announce(self._start)
         self._link.report(self._start.epoch + (first_step == order.steps))
         if order.repeats:
@@ -200,17 +239,56 @@ class Loader(torch.utils.data.IterableDataset[Any]):
                 stacklevel=2,
             )
         view, stretches = self._schedule.view, order.stretches(rank, first_step)
-        with closing(self._delivery.batches(view, stretches, batching, self._start.key)) as batches:
-            for batch in batches:
-                if turn is self._turn:
-                    self._delivered += 1
-                    self._all_delivered = first_step + self._delivered == order.steps
-                    if self._all_delivered:
+        batches = self._delivery.batches(view, stretches, batching, self._start.key)
+        try:
+            with closing_by_exit(batches):
+                for batch in batches:
+                    loop.delivered += 1
+                    if self._follow_loop(loop) and self._all_delivered:
                         self._link.report(self._start.epoch + 1)
-                yield batch
-        if turn is self._turn:
-            self._begin(self._start.epoch + 1)
-            self._link.announce(self._start)
+                    yield batch
+            if loop.delivered < loop.steps:
+                raise OptionError("this loop was closed.")
+            if self._follow_loop(loop):
+                self._begin(self._start.epoch + 1)
+                self._link.announce(self._start)
+                self._doubt_place(loop)
+        finally:
+            self._open_loops = [each for each in self._open_loops if each is not loop]
+            if loop is self._turn:
+                if loop.delivered <= 1 and outer in self._open_loops:  # It was only a peek.
+                    self._take_place(outer)
+                else:
+                    self._doubt_place(loop)
+
+    def _follow_loop(self, loop: _Loop) -> bool:
+        """Take the place of a loop that has gone on, unless it was left behind for good."""
+        if loop.misreported:
+            raise OptionError(
+                "state_dict() was called after another loop over this loader had begun inside this "
+                f"one, and gave that loop's place. Do not resume from it.\n{_ONE_LOOP_AT_A_TIME}"
+            )
+        if loop in self._open_loops:
+            del self._open_loops[self._open_loops.index(loop) + 1 :]
+        elif loop is self._turn:
+            self._open_loops.append(loop)
+        else:
+            self._place_unknown |= loop is not self._newest_loop
+            return False
+        if loop is not self._turn:
+            self._link.announce(loop.start)
+        self._take_place(loop)
+        return True
+
+    def _take_place(self, loop: _Loop) -> None:
+        self._schedule, self._start, self._batching = loop.schedule, loop.start, loop.batching
+        self._delivered, self._all_delivered = loop.delivered, loop.delivered == loop.steps
+        self._turn, self._place_unknown = loop, False
+
+    def _doubt_place(self, ended: _Loop) -> None:
+        """A loop that waits may be around this one, or abandoned. With one batch, it is a peek."""
+        for loop in self._open_loops:
+            self._place_unknown |= loop is not ended and loop.delivered > 1
 
     def _refuse_lossy_sharing(self) -> None:
         uneven = self._schedule.by_length or self._delivery.skips
@@ -223,6 +301,7 @@ class Loader(torch.utils.data.IterableDataset[Any]):
 
     def _restore(self, state: State) -> None:
         self._move_to(state)
+        self._open_loops = []
         self._read_ahead = False
         self._link.announce(state, restored=True)
         if wrappers.in_worker():
@@ -248,7 +327,8 @@ class Loader(torch.utils.data.IterableDataset[Any]):
         self._batching = batching
         self._delivered = 0
         self._all_delivered = False
-        self._turn = object()  # A loop that began earlier no longer moves the state.
+        self._place_unknown = False
+        self._turn = object()  # The place is no loop's until one takes it.
 
 
 def _optional(name: str, value: int | None) -> int | None:

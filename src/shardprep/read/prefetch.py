@@ -12,6 +12,7 @@ import time
 import weakref
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
+from contextlib import closing, suppress
 from queue import SimpleQueue
 from typing import Any, Generic, TypeVar
 
@@ -82,6 +83,13 @@ class Crew(Generic[Item]):
 
 
 _crews: weakref.WeakSet[Crew[Any]] = weakref.WeakSet()
+_loops: weakref.WeakSet[Generator[Any, None, None]] = weakref.WeakSet()
+
+
+def closing_by_exit(loop: Generator[Item, None, None]) -> "closing[Generator[Item, None, None]]":
+    """Like `closing`, but a loop that is still held at exit is closed while modules are whole."""
+    _loops.add(loop)
+    return closing(loop)
 
 
 @atexit.register
@@ -89,6 +97,9 @@ def _stop_all() -> None:
     # A daemon thread that the interpreter cuts off inside torch aborts the process.
     for crew in list(_crews):
         crew.stop(wait=True)
+    for loop in list(_loops):
+        with suppress(ValueError):  # Another thread is in it, and ends it on finding no crew.
+            loop.close()
 
 
 def prefetched(

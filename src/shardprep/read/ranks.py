@@ -1,11 +1,19 @@
 """Which rank this process is."""
 
 import os
+import warnings
 
 import torch.distributed
 
 from shardprep.errors import OptionError
 from shardprep.interface.options import whole_number
+
+# From srun, Open MPI, and MPICH's kin. SLURM_NTASKS is also set in a batch script's one process.
+_TASK_COUNTS = {
+    "SLURM_STEP_NUM_TASKS": "SLURM_PROCID",
+    "OMPI_COMM_WORLD_SIZE": "OMPI_COMM_WORLD_RANK",
+    "PMI_SIZE": "PMI_RANK",
+}
 
 
 class Ranks:
@@ -28,6 +36,20 @@ class Ranks:
 
     def find(self) -> tuple[int, int]:
         return find_rank(*self._given)
+
+    def warn_if_tasks_repeat(self) -> None:
+        """Call it as a loop starts, since a trainer may form its group after the loader is made."""
+        if self._given[1] is not None or _in_a_group() or _from_environment("WORLD_SIZE"):
+            return
+        for count, rank in _TASK_COUNTS.items():
+            if (tasks := os.environ.get(count, "")).isdecimal() and int(tasks) > 1:
+                warnings.warn(
+                    f"{count} is {tasks}, but there is no process group, so every task reads all "
+                    "samples as rank 0 of 1. Initialise torch.distributed first, or pass rank= "
+                    f"and world_size= from {rank} and {count}. If it is meant, pass world_size=1.",
+                    stacklevel=3,
+                )
+                return
 
 
 def _in_a_group() -> bool:

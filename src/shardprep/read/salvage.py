@@ -71,6 +71,9 @@ class Salvage:
                 tried = within[rows[firsts]].tolist()
                 reads = [self._reads(reader, shard, index, sample) for sample in tried]
                 sound[rows] = np.array(reads)[of_row]
+        if not sound.all():
+            for dataset in self._view.datasets:
+                dataset.catalog.refuse_if_replaced()
         return sound
 
     def _reads(self, reader: ShardReader, shard: int, index: ShardIndex, sample: int) -> bool:

@@ -66,9 +66,9 @@ def test_ids_and_sub_batches_equal_those_recorded_from_colbert(external, tmp_pat
 
 @pytest.mark.parametrize("skipped", [0, 5, 64, 400, 403, 9999])
 def test_skip_to_batch_skips_that_many_rows(out, skipped):
-    loader = shardprep.loader(out, 16, with_ids=True)
+    loader = shardprep.loader(out, 16, with_ids=True, layout="flat")
     loader.skip_to_batch(skipped, 1)
-    resumed = shardprep.loader(out, 16, with_ids=True)
+    resumed = shardprep.loader(out, 16, with_ids=True, layout="flat")
     resumed.load_state_dict(loader.state_dict())
     for each in (loader, resumed):
         assert [int(row) for ids in ids_of(each) for row in ids] == list(range(skipped, 403))
@@ -96,6 +96,30 @@ def test_flat_batches_keep_the_order_of_their_ids(out):
         both = [batch.pop(f"positive_{kind}"), batch.pop(f"negative_{kind}")]
         assert_same(torch.cat(both), expected)
     assert not batch
+
+
+@pytest.mark.parametrize("layout", ["colbert", "colbertv2"])
+@pytest.mark.parametrize("options", [{}, {"shuffle": True}, {"max_batch_length": 5000}])
+@pytest.mark.parametrize("mixed", [False, True])
+def test_every_row_of_every_sub_batch_has_its_own_id(out, layout, options, mixed):
+    dataset = shardprep.open(out, layout=layout, accumsteps=4)
+    source = shardprep.mix(dataset.split(0.3)) if mixed else dataset
+    for ids, batch in shardprep.loader(source, 28, with_ids=True, **options):
+        samples = [dataset[each.rpartition(":")[2]] for each in ids]
+        assert_same(dataset.collate(samples), batch)
+        rows = []
+        for queries, passages, *_ in batch:
+            queries, passages = (
+                [text[mask == 1].tolist() for text, mask in zip(*each, strict=True)]
+                for each in (queries, passages)
+            )
+            half = len(passages) // 2
+            if layout == "colbert":
+                rows += zip(queries[:half], passages[:half], passages[half:], strict=True)
+            else:
+                rows += zip(queries, passages[::2], passages[1::2], strict=True)
+        names = "query", "positive", "negative"
+        assert rows == [tuple(sample[name].tolist() for name in names) for sample in samples]
 
 
 def test_mask_tokens_can_be_attended_to(out):

@@ -76,6 +76,9 @@ class DocsCollator(Collator):
         return sample
 
     def __call__(self, samples: Sequence[Sample]) -> Batch:
+        answer = ["answer_start"] if self._recipe.answer else []
+        extras = [_EXTRAS[name] for name in self._extras]
+        self.require_fields(samples, ["pixel_values", "input_ids", *answer, *extras])
         arrays = [sample["pixel_values"].numpy() for sample in samples]
         if len({array.dtype for array in arrays}) != 1:
             raise OptionError("a batch needs samples, of which all or none are normalised.")
@@ -84,6 +87,7 @@ class DocsCollator(Collator):
         for row, array in zip(tiles, arrays, strict=True):
             row[: len(array)] = array
         ids = [sample["input_ids"].numpy() for sample in samples]
+        # Without an answer the loss is on the whole text, and the dataset has no such field.
         starts = [sample.get("answer_start", 0) for sample in samples]
         return self._batch(tiles, counts, ids, starts, samples)
 

@@ -40,6 +40,9 @@ class FileCollator(Collator):
         }
 
     def __call__(self, samples: Sequence[Sample]) -> Any:
+        # The default passes on what it gets, but a user's `collate` might make up what is missing.
+        if not (self._recipe.collates_by_default and all(each.keys() - {ID} for each in samples)):
+            self.require_fields(samples, self._form)
         # Only `dataset[i]` has the id, and `collate` must see the same under every loader.
         bare = [{key: value for key, value in each.items() if key != ID} for each in samples]
         return self._recipe.collate(bare)

@@ -59,6 +59,7 @@ class NaflexCollator(Collator):
         self._recipe = recipe
         self._layout = layout
         self._stored_scores = bool(facts.get("scores"))
+        self._stored_metadata = bool(facts.get("metadata"))
         self._mean, self._std = per_channel("mean", recipe.mean), per_channel("std", recipe.std)
         self._to_floats = (
             Normalizer(self._mean, self._std, recipe.patch_values) if normalize else None
@@ -83,6 +84,9 @@ class NaflexCollator(Collator):
         return sample
 
     def __call__(self, samples: Sequence[Sample]) -> Batch:
+        stored = ["score"] if self._stored_scores and self._wants_scores else []
+        stored += ["metadata"] if self._stored_metadata and "metadata" in self._extras else []
+        self.require_fields(samples, ["patches", "grid"], unless_inference=stored)
         scores = [sample["score"] for sample in samples if "score" in sample]
         if not samples or 0 < len(scores) < len(samples):
             raise OptionError("a batch needs samples, of which all or none have a score.")

@@ -55,6 +55,7 @@ class PatchesCollator(Collator):
         return {**sample, "frame": members["json"]["frame"], "position": tuple(position)}
 
     def __call__(self, samples: Sequence[Sample]) -> Batch:
+        self.require_fields(samples, ["input", *self._extras])
         shapes = sorted({tuple(sample["input"].shape[1:]) for sample in samples})
         if len(shapes) != 1:
             raise OptionError(

@@ -111,6 +111,8 @@ class SpeechCollator(Collator):
             )
 
     def __call__(self, samples: Sequence[Sample]) -> Batch:
+        if not all(sample.keys() - {"__id__"} for sample in samples):
+            self.require_fields(samples, self.names())
         if len({frozenset(sample.keys() - {"__id__"}) for sample in samples}) != 1:
             raise OptionError("a batch needs samples, all with the same fields.")
         batch: Batch = {}

@@ -50,6 +50,7 @@ class TriplesCollator(Collator):
             )
         if self._layout == "flat" and self.accumsteps != 1:
             raise OptionError('layout="flat" has no sub-batches, so it takes no accumsteps.')
+        self._scored = bool(facts.get("scores")) and self._layout != "colbert"
         self.query_width = recipe.query_maxlen
         self.query_filler = whole_number("query_filler_id", facts["query_filler_id"], 0, 2**32)
         self.pad_id = whole_number("pad_id", facts["pad_id"], 0, 2**32)
@@ -65,6 +66,8 @@ class TriplesCollator(Collator):
         return unpack_sample(members, slot)
 
     def __call__(self, samples: Sequence[Sample]) -> Any:
+        texts = ["query", "positive", "negative", *(["negatives"] if self.nway > 2 else [])]
+        self.require_fields(samples, texts, unless_inference=["scores"] if self._scored else [])
         rows = [
             [sample["query"], sample["positive"], *sample.get("negatives", [sample["negative"]])]
             for sample in samples
@@ -84,6 +87,9 @@ class TriplesCollator(Collator):
         self._check(blocks)
         require(blocks["lengths"].sum() == len(blocks["tokens"]), "it has not the tokens it counts")
         return blames_data(self._gatherer(blocks))
+
+    def sort_keys(self, blocks: Members) -> Numbers | None:
+        return _longest_passages(blocks) if self._layout == "colbert" else None
 
     def _check(self, block: Members) -> None:
         tokens, lengths = block["tokens"], block["lengths"]
@@ -121,7 +127,7 @@ class _Gatherer:
     def __init__(self, options: TriplesCollator, block: Members) -> None:
         self._options = options
         self._texts = TokenTexts(block["tokens"], block["lengths"])
-        self._longest = functools.reduce(np.maximum, block["lengths"].T[1:])
+        self._longest = _longest_passages(block)
         self._scores = block.get("scores")
         self._stride = 1 + options.nway
 
@@ -176,6 +182,11 @@ class _Gatherer:
 
     def _passages(self, texts: Numbers, width: int) -> Padded:
         return self._texts.padded(texts, width, self._options.pad_id)
+
+
+def _longest_passages(block: Members) -> Numbers:
+    longest: Numbers = functools.reduce(np.maximum, block["lengths"].T[1:])
+    return longest
 
 
 def _tensors(padded: Padded, rows: slice) -> tuple[torch.Tensor, torch.Tensor]:
