@@ -42,7 +42,7 @@ def test_rows_and_lines_are_numbered_through_the_whole_file(flawed, tmp_path, sh
     assert [each["source"] for each in rejected] == [f"rows.tsv line {n}" for n in (2, 20, 21, 66)]
     ids = [str(row) for row in range(60) if row not in (0, 17, 18, 59)]
     assert [sample["__id__"] for sample in dataset] == ids
-    assert ids_of(shardprep.loader(dataset, with_ids=True)) == [ids]
+    assert ids_of(shardprep.loader(tmp_path / "out", with_ids=True, layout="flat")) == [ids]
     stock = webdataset.WebDataset(dataset.shard_urls, shardshuffle=False).compose(dataset.decode)
     assert [sample["__id__"] for sample in stock] == ids
     assert [key for key in [*map(str, range(-1, 62)), "01", "x"] if key in dataset] == ids
