@@ -3,7 +3,6 @@
 import os
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import replace
 from typing import Any
 
 from shardprep.api.recipes import make_recipe, recipe_of, refuse_ambiguous
@@ -12,12 +11,10 @@ from shardprep.errors import DatasetError, OptionError
 from shardprep.format.compression import Compression
 from shardprep.format.manifest import read_manifest
 from shardprep.interface import Recipe
-from shardprep.recipes import Speech
 from shardprep.storage import WORK, Folder, Location, RemoteOptions, open_folder, use_options
 from shardprep.write.estimate import Estimate, estimate_job
 from shardprep.write.job import run_job
 from shardprep.write.merge import merge_parts
-from shardprep.write.plan import read_terms
 from shardprep.write.progress import Progress, Summary
 from shardprep.write.settings import INPUT_TIMEOUT, Engine, OnError, Settings
 from shardprep.write.termination import unwind_on_termination
@@ -75,9 +72,7 @@ def prepare(
         use_options(remote),
         located(make_recipe(recipe, options), source) as job,
     ):
-        folder = _output(out, remote)
-        made = _as_begun(job[0], folder, settings)
-        return run_job(made, job[1], folder, settings, progress or Progress())
+        return run_job(*job, _output(out, remote), settings, progress or Progress())
 
 
 def merge(
@@ -122,18 +117,7 @@ def estimate(
         located(make_recipe(recipe, options), source) as job,
     ):
         folder = None if out is None else _output(out, remote)
-        made = job[0] if folder is None else _as_begun(job[0], folder, settings)
-        return estimate_job(made, job[1], folder, settings, progress or Progress())
-
-
-def _as_begun(recipe: Recipe, out: Folder, settings: Settings) -> Recipe:
-    """A speech dataset may lack the version of `tokenizers`, which is no change of library."""
-    if isinstance(recipe, Speech) and recipe.tokenizer and not settings.overwrite:
-        with suppress(DatasetError):
-            begun = read_terms(out)
-            if begun.options.get("tokenizer") and "tokenizers" not in begun.libraries:
-                return replace(recipe, records_tokenizers=False)
-    return recipe
+        return estimate_job(*job, folder, settings, progress or Progress())
 
 
 def _output(out: Location, remote: RemoteOptions) -> Folder:

@@ -62,8 +62,6 @@ class Speech(TokenizerRecipe):
         default_factory=dict, metadata=LOCATION, repr=False, compare=False
     )
     """The rate of each audio field of the dataset that this recipe came from, for inference."""
-    records_tokenizers: bool = field(default=True, metadata=LOCATION, repr=False, compare=False)
-    """False while working on a dataset that was begun without the version of `tokenizers`."""
 
     def __post_init__(self) -> None:
         settle_limits(self)
@@ -131,7 +129,7 @@ class Speech(TokenizerRecipe):
         from shardprep.media.audio import library_versions
 
         versions = library_versions(self.resample is not None)
-        if self.tokenizer and self.records_tokenizers:
+        if self.tokenizer:
             return {**versions, "tokenizers": version("tokenizers")}
         return versions
 
