@@ -117,9 +117,8 @@ def test_a_worker_reads_ahead_within_its_budget(monkeypatch):
         together.wait()  # Passes only if four requests are in flight.
         return url.encode().ljust(stop)
 
-    monkeypatch.setattr(ranges, "read_source", read)
     monkeypatch.setattr(prefetcher, "BUDGET", 300)
-    ahead = ranges.JoinedRanges([[(name, 0, 100)] for name in "abcdefgh"])
+    ahead = ranges.JoinedRanges([[(name, 0, 100)] for name in "abcdefgh"], read)
     assert ahead.read(0, ("a", 0, 100)).strip() == b"a"
     assert sorted(asked) == list("abcd")
     assert ahead.read(4, ("e", 0, 100)).strip() == b"e"
