@@ -1,18 +1,12 @@
 """Preparing into a real S3 server."""
 
-import itertools
 import signal
-from pathlib import Path
-from unittest.mock import Mock
 
 import pytest
 
 import shardprep
-from shardprep.storage import open_folder
-from shardprep.storage.remote import RemoteFolder
 from tests.commands import contents
 from tests.write.jobs import MORE, NAMES, contents_at, ending, grow, ids_in
-from tests.write.test_overwrite import PowerCut, change_unseen
 
 pytestmark = pytest.mark.slow
 
@@ -50,59 +44,6 @@ def test_an_overwrite_that_fails_never_opens_as_a_blend_of_two_datasets(job, cle
     job.release()
     job.run(copies=2, overwrite=True)
     assert (job.encoded(), contents_at(job.out)) == (NAMES[4:], clean_doubled)
-
-
-def cut_overwrite(job, steps, monkeypatch, **settings):
-    """Overwrite, but stop dead after some writes and removals, or else when encoding begins.
-
-    Returns whether it was the former.
-    """
-    left = iter(range(steps))
-
-    def counting(step):
-        def counted(folder, name):
-            if next(left, None) is None:
-                raise PowerCut
-            return step(folder, name)
-
-        return counted
-
-    with monkeypatch.context() as patch:
-        patch.setattr(RemoteFolder, "create", counting(RemoteFolder.create))
-        patch.setattr(RemoteFolder, "remove", counting(RemoteFolder.remove))
-        patch.setattr("shardprep.write.job.build", Mock(side_effect=KeyboardInterrupt))
-        with pytest.raises((PowerCut, KeyboardInterrupt)) as caught:
-            job.run(overwrite=True, **settings)
-    return caught.type is PowerCut
-
-
-@pytest.mark.parametrize(("part", "again"), [(None, True), (None, False), ("0/1", True)])
-def test_an_overwrite_cut_short_at_any_step_keeps_no_old_shard(
-    job, s3, tmp_path, monkeypatch, part, again
-):
-    job.out = old = tmp_path / "old"
-    job.run(part="0/1", overwrite=True, limit=2)
-    receipt = (old / ".work/part-0-of-1.idx").read_bytes()
-    shardprep.merge(old)
-    (old / ".work").mkdir(exist_ok=True)
-    (old / ".work/part-0-of-1.idx").write_bytes(receipt)  # As a merge that was cut short leaves it.
-    change_unseen(job)
-    for steps in itertools.count():
-        job.out = s3.new_bucket()
-        for path in filter(Path.is_file, old.rglob("*")):
-            open_folder(job.out).write(path.relative_to(old).as_posix(), path.read_bytes())
-        cut = cut_overwrite(job, steps, monkeypatch, part=part, limit=2)
-        if open_folder(job.out).has("manifest.json"):
-            assert shardprep.verify(job.out) == []
-            if not again:
-                continue
-        job.run(part=part, overwrite=again, limit=2)
-        assert (steps, job.encoded()) == (steps, NAMES[:2])
-        assert shardprep.merge(job.out).samples == 2
-        assert b"NOTE 1.TXT" in contents_at(job.out)["shard-000000.tar"]
-        if not cut:
-            break
-    assert steps > 5
 
 
 def test_parts_overwrite_merge_and_append_in_a_bucket(job, clean):

@@ -2,11 +2,14 @@ import itertools
 import os
 import shutil
 import signal
+from pathlib import Path
 
 import pytest
 
 import shardprep
-from shardprep.storage import LocalFolder
+from shardprep.storage import LocalFolder, open_folder
+from shardprep.storage.remote import RemoteFolder
+from shardprep.write.ledger import Ledger
 from tests.commands import contents
 from tests.write.jobs import NAMES, ending
 
@@ -140,3 +143,56 @@ def test_overwrite_keeps_no_shard_of_a_job_that_was_begun_without_it(job, part):
     job.run(part=part, overwrite=True)
     assert job.encoded() == NAMES
     assert not any(b"note" in path.read_bytes() for path in job.out.glob("*.tar"))
+
+
+def shards_kept(job, monkeypatch, steps=1000, **settings):
+    """The shards that count as done when encoding is to begin, which is where this run stops.
+
+    It is None if the run needs more writes and removals than `steps`, after which it stops dead.
+    """
+    left, kept = iter(range(steps)), []
+
+    def counting(step):
+        def counted(folder, name):
+            if next(left, None) is None:
+                raise PowerCut
+            return step(folder, name)
+
+        return counted
+
+    def build(run, folder, plan, owner):
+        kept.append(list(Ledger(folder, plan, plan.shards).shards))
+        raise PowerCut
+
+    with monkeypatch.context() as patch:
+        patch.setattr(RemoteFolder, "create", counting(RemoteFolder.create))
+        patch.setattr(RemoteFolder, "remove", counting(RemoteFolder.remove))
+        patch.setattr("shardprep.write.job.build", build)
+        with pytest.raises(PowerCut):
+            job.run(**settings)
+    return kept[0] if kept else None
+
+
+@pytest.mark.parametrize(("part", "again"), [(None, True), (None, False), ("0/1", True)])
+def test_an_overwrite_of_a_bucket_cut_short_at_any_step_keeps_no_old_shard(
+    job, tmp_path, monkeypatch, part, again
+):
+    old = job.out
+    job.run(part="0/1", overwrite=True)
+    receipt = (old / ".work/part-0-of-1.idx").read_bytes()
+    shardprep.merge(old)
+    (old / ".work").mkdir(exist_ok=True)
+    (old / ".work/part-0-of-1.idx").write_bytes(receipt)  # As a merge that was cut short leaves it.
+    for steps in itertools.count():
+        job.out = f"memory://{tmp_path.name}/{steps}"
+        bucket = open_folder(job.out)
+        for path in filter(Path.is_file, old.rglob("*")):
+            bucket.write(path.relative_to(old).as_posix(), path.read_bytes())
+        uncut = shards_kept(job, monkeypatch, steps, part=part, overwrite=True)
+        if whole := bucket.has("manifest.json"):
+            assert shardprep.verify(job.out) == []
+        kept = shards_kept(job, monkeypatch, part=part, overwrite=again)
+        assert kept == ([0, 1, 2] if whole and not again else []), steps
+        if uncut is not None:
+            break
+    assert steps > 5
