@@ -105,12 +105,16 @@ def local_copy(path: str, scratch: str) -> str:
     try:
         os.makedirs(scratch, exist_ok=True)
         with open(f"{copy}.lock", "ab") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
+            part = f"{copy}.part"
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX)
+            except OSError:  # Without locks, each process downloads into a file of its own.
+                part += os.urandom(8).hex()
             if not os.path.exists(copy):
-                with open_source(path) as source, open(f"{copy}.part", "wb") as file:
+                with open_source(path) as source, open(part, "wb") as file:
                     while piece := source.read(MOST_AHEAD):
                         file.write(piece)
-                os.replace(f"{copy}.part", copy)
+                os.replace(part, copy)
     except OSError as error:
         raise StorageError(
             f"{urls.redact(path)} cannot be copied to {scratch}: {error.strerror or error}.\n"
