@@ -54,9 +54,9 @@ def _fetched_rows(store: Store, kind: Kind, dataset: Path) -> list[Row]:
     ]
 
 
-def _fetched(store: Store, open_source: Callable[[], object], batch_size: int) -> int:
+def _fetched(store: Store, open_file: Callable[[], object], batch_size: int) -> int:
     """The bodies of all replies. The order ignores timing, so the ranks can take turns."""
     store.proxy.reset()
     for rank in range(RANKS):
-        deque(shardprep.loader(open_source(), batch_size, True, rank=rank, world_size=RANKS), 0)
+        deque(shardprep.loader(open_file(), batch_size, True, rank=rank, world_size=RANKS), 0)
     return store.proxy.counts().body_bytes

@@ -12,7 +12,7 @@ from unittest import mock
 import shardprep
 from scripts.servers.proxy import Proxy, faulty_proxy
 from scripts.servers.s3 import S3Server, s3_server
-from shardprep.api.recipes import recipe_of
+from shardprep.api.registry import recipe_of
 from shardprep.read.catalog import Catalog
 from shardprep.storage import RemoteOptions
 from shardprep.storage.remote import RemoteFolder

@@ -23,10 +23,10 @@ if TYPE_CHECKING:
     from shardprep.api.images import write_image
     from shardprep.api.inspecting import info, verify, write_shape_files
     from shardprep.api.lightning import PatchDataModule as PatchDataModule
-    from shardprep.api.reading import Dataset, Loader, Mix, loader, mix, open
+    from shardprep.api.reading import loader, mix, open
     from shardprep.api.show import show
-    from shardprep.api.writing import Estimate, Progress, Summary, estimate, merge, prepare
-    from shardprep.cli.own_recipe import command
+    from shardprep.api.writing import estimate, merge, prepare
+    from shardprep.cli.flags import command
     from shardprep.interface import (
         LOCATION,
         Collator,
@@ -37,8 +37,13 @@ if TYPE_CHECKING:
         Survey,
         Tally,
     )
+    from shardprep.read.dataset import Dataset
+    from shardprep.read.loader import Loader
+    from shardprep.read.view import Mix
     from shardprep.recipes import Docs, Naflex, Patches, Speech, Triples
     from shardprep.recipes.files import FileRecipe
+    from shardprep.write.estimate import Estimate
+    from shardprep.write.progress import Progress, Summary
 
 __version__ = "0.1.0"
 
@@ -95,7 +100,7 @@ _LAZY = {
     "shardprep.api.reading": ("Dataset", "Loader", "Mix", "loader", "mix", "open"),
     "shardprep.api.show": ("show",),
     "shardprep.api.writing": ("Estimate", "Progress", "Summary", "estimate", "merge", "prepare"),
-    "shardprep.cli.own_recipe": ("command",),
+    "shardprep.cli.flags": ("command",),
     "shardprep.interface": (
         "Collator",
         "Input",

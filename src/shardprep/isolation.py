@@ -10,12 +10,15 @@ import sys
 import threading
 import traceback
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
+from functools import partial
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Generic, Protocol, Self, TypeVar
 
+from shardprep import storage
 from shardprep.errors import BadInputError, JobError, ShardprepError, StorageError
+from shardprep.storage.sources import options_in_use
 
 _START = (
     "import importlib, json, sys; sys.path[:] = json.loads(sys.argv[3]); "
@@ -167,3 +170,50 @@ def _end_with(parent: int) -> None:
     while os.getppid() == parent:
         threading.Event().wait(0.5)
     os._exit(0)
+
+
+Result = TypeVar("Result")
+
+_for_good = ExitStack()
+
+
+class ScanLimits(Protocol):
+    input_timeout: float
+
+
+class Guarded(Generic[Result]):
+    """A scan's decoder, which runs in one further process that starts when it is first needed.
+
+    Any thread may call it. A call that crashes or outlasts `--input-timeout` is a BadInputError.
+    """
+
+    def __init__(self, function: Callable[..., Result], survey: ScanLimits) -> None:
+        self._isolated = Isolated(partial(_ready, function, options_in_use()), survey.input_timeout)
+        self._lock = threading.Lock()
+        self._closed = False
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._closed = True
+        if self._lock.acquire(blocking=False):  # Otherwise the thread that has it does this.
+            self._isolated.__exit__()
+            self._lock.release()
+
+    def __call__(self, label: str, *arguments: Any) -> Result:
+        """`label` names the input in errors that are not its fault."""
+        try:
+            with self._lock:
+                if self._closed:
+                    raise JobError(f"the scan has ended before {label}.")
+                result: Result = self._isolated(label, *arguments)
+                return result
+        finally:
+            if self._closed:
+                self.__exit__()
+
+
+def _ready(function: Callable[..., Any], options: storage.RemoteOptions | None) -> Any:
+    _for_good.enter_context(storage.use_options(options))
+    return function

@@ -5,7 +5,7 @@ import termios
 from contextlib import suppress
 
 import shardprep
-from shardprep.cli import progress
+from shardprep.cli import terminal
 from tests.commands import PREP, prep
 
 
@@ -50,8 +50,8 @@ def test_a_terminal_gets_a_bar_that_makes_way_for_the_summary(home, tmp_path):
 
 
 def test_a_log_gets_plain_lines(monkeypatch, capsys):
-    monkeypatch.setattr(progress, "_SECONDS_BETWEEN_LINES", 0)
-    with progress.progress_for_stderr() as log:
+    monkeypatch.setattr(terminal, "_SECONDS_BETWEEN_LINES", 0)
+    with terminal.progress_for_stderr() as log:
         log.started(2000, 500)
         log.advanced(1500, 3)
     resuming, line = capsys.readouterr().err.splitlines()

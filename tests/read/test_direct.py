@@ -8,8 +8,8 @@ from xxhash import xxh3_64_intdigest
 
 import shardprep
 from shardprep import kernels
+from shardprep.fields.pixels import Normalizer, PlaneNormalizer
 from shardprep.interface import Conversion
-from shardprep.media.pixels import Normalizer, PlaneNormalizer
 from shardprep.read import direct
 from tests.batches import assert_same
 from tests.recipes.examples import EXAMPLES

@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 
 import shardprep
-from shardprep.interface import Survey, definition
+from shardprep.interface import Survey
+from shardprep.interface import recipe as definition
 from shardprep.media.arrays import list_hdf5
 from tests.archives import write_zip
 from tests.corpora import picture
@@ -33,7 +34,7 @@ def crashed(inputs):
 
 @pytest.mark.parametrize("zipped", [False, True])
 def test_counting_pages_outlives_a_crash(tmp_path, monkeypatch, zipped):
-    monkeypatch.setattr("shardprep.recipes.docs.scan.count_pdf", crashing.count_pdf)
+    monkeypatch.setattr("shardprep.recipes.docs.encode.count_pdf", crashing.count_pdf)
     files = {"CRASH.pdf": pdf(b"/CRASH 1"), "good.pdf": pdf(b"", b"")}
     (folder := tmp_path / "in").mkdir()
     for name, data in files.items():
@@ -44,7 +45,9 @@ def test_counting_pages_outlives_a_crash(tmp_path, monkeypatch, zipped):
 
 
 def test_a_look_at_a_frame_outlives_a_crash(tmp_path, monkeypatch):
-    monkeypatch.setattr("shardprep.recipes.patches.scan.size_by_decoder", crashing.size_by_decoder)
+    monkeypatch.setattr(
+        "shardprep.recipes.patches.encode.size_by_decoder", crashing.size_by_decoder
+    )
     (tmp_path / "a.webp").write_bytes(crashing.MARK)
     picture(0, (10, 20)).save(tmp_path / "b.webp")
     inputs = scanned(shardprep.Patches(whole_frames=True), tmp_path)

@@ -16,8 +16,8 @@ from shardprep.storage import (
     join_source,
     list_source,
     local_copy,
+    open_file,
     open_folder,
-    open_source,
     parent_source,
     read_source,
     stat_source,
@@ -109,7 +109,7 @@ def test_a_listing_asks_for_a_page_only_when_it_is_needed(large, s3, bucket, pro
 
 
 def test_reading_ahead_grows_in_sequence_and_stays_small_at_random(large, proxy):
-    with open_source(large) as file:
+    with open_file(large) as file:
         assert b"".join(iter(lambda: file.read(1000), b"")) == DATA
         assert proxy.counts().requests <= 6
         proxy.reset()
@@ -129,7 +129,7 @@ def test_a_copy_is_downloaded_once(large, proxy, tmp_path):
 
 
 def test_a_fault_is_not_taken_for_absence(large, proxy):
-    for reach in (read_source, open_source):
+    for reach in (read_source, open_file):
         with pytest.raises(MissingFileError):
             reach(large + "2")
     proxy.configure(drop_every=1)

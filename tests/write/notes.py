@@ -13,8 +13,8 @@ import numpy as np
 
 from shardprep.errors import BadInputError
 from shardprep.interface import LOCATION, Recipe, Record
-from shardprep.media.files import read_file
-from shardprep.media.folders import scan_folder
+from shardprep.sources.stamps import read_file
+from tests.sources.listing import scan_folder
 
 WEIGHT = 1000
 

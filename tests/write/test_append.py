@@ -10,7 +10,7 @@ import pytest
 
 import shardprep
 from shardprep.interface import Record
-from shardprep.media.files import read_file
+from shardprep.sources.stamps import read_file
 from tests.batches import assert_same, ids_of
 from tests.commands import contents
 from tests.corpora import write_photos

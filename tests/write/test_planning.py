@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import shardprep
+from shardprep.interface.options import parse_size
 from shardprep.write.cuts import cut_shards, default_shard_size
 from shardprep.write.planning import Ids
-from shardprep.write.settings import parse_size
 from tests.commands import contents
 from tests.corpora import write_photos
 from tests.write.jobs import NAMES, SHARD_SIZE

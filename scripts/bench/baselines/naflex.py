@@ -8,7 +8,7 @@ import torch
 from PIL import Image
 from torch.nn.utils.rnn import pad_sequence
 
-from shardprep.recipes.naflex.grids import Grid, aspect_grid
+from shardprep.recipes.naflex import Grid, aspect_grid
 
 PATCH = 16
 BUDGET = 256

@@ -15,7 +15,7 @@ from scripts.peers.batches import blank, normalize_into
 from scripts.peers.digests import unpadded
 from scripts.peers.records import HEADER, pack, sizes_in
 from scripts.peers.workloads.workload import Workload
-from shardprep.recipes.naflex.grids import aspect_grid
+from shardprep.recipes.naflex import aspect_grid
 
 _VALUES = 3 * PATCH**2
 

@@ -3,44 +3,44 @@
 import dataclasses
 import urllib.parse
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 from shardprep.errors import DamagedDataError, DatasetError, OptionError
 from shardprep.format.ids import encode_id
 from shardprep.format.manifest import FORMAT_VERSION, read_manifest
 from shardprep.format.shard_table import ShardTable
-from shardprep.format.values import is_count
+from shardprep.interface.recipe import Recipe, Statistic, Totals
 from shardprep.read.opening import open_for_reading
 from shardprep.read.reasons import group_rejections
-from shardprep.read.statistics import grid_counts, length_histogram, shaped_names, shapes_of
+from shardprep.read.statistics import count_values, length_histogram, shaped_names, shapes_of
 from shardprep.read.verify import find_faults
-from shardprep.storage import WORK, LocalFolder, Location, RemoteOptions, disk_path
+from shardprep.recipes import BUILT_IN
+from shardprep.storage import WORK, Folder, LocalFolder, Location, RemoteOptions, disk_path
 from shardprep.write import repairs
 
 
 def info(
     path: Location, *, storage_options: Mapping[str, Any] | None = None, follow_links: bool = False
 ) -> dict[str, Any]:
-    """A dataset's recipe, options, counts, size, lengths and rejections, as JSON values."""
+    """Return a dataset's recipe, options, counts, size, lengths and rejections, as JSON values."""
     folder = open_for_reading(path, RemoteOptions(storage_options), follow_links=follow_links)
+    return describe(folder)[0]
+
+
+def describe(folder: Folder) -> tuple[dict[str, Any], list[Statistic]]:
+    """Return what `info` does, and which of its entries are the recipe's own statistics."""
     manifest = read_manifest(folder)
     described = {**dataclasses.asdict(manifest), "format_version": FORMAT_VERSION}
-    if "audio_microseconds" in manifest.counts:
-        described["hours"] = manifest.counts["audio_microseconds"] / 3.6e9
     table = ShardTable(folder, manifest)
     if histogram := length_histogram(table):
         described["lengths"] = histogram
-    if grids := grid_counts(table):
-        described["grids"] = grids
-    nway = manifest.facts.get("nway")  # A user's recipe can mean anything by it.
-    texts = {"passages": manifest.samples * nway} if nway and is_count(nway) else {}
-    described["truncated"] = {
-        kind: count / texts.get(kind, manifest.samples)
-        for name, count in manifest.counts.items()
-        if (kind := name.removeprefix("truncated_")) != name
-    }
+    totals = Totals(manifest.samples, manifest.counts, manifest.facts, partial(count_values, table))
+    described["truncated"] = totals.truncated()
+    statistics = BUILT_IN.get(manifest.recipe, Recipe).statistics(totals)
+    described.update((each.key, each.value) for each in statistics)
     described["rejections"] = group_rejections(folder, table)
-    return described
+    return described, statistics
 
 
 def write_shape_files(path: Location, out: Location, *, follow_links: bool = False) -> list[str]:

@@ -4,8 +4,9 @@ import importlib
 import sys
 from typing import Any
 
-from shardprep.api.reading import Loader, loader
+from shardprep.api.reading import loader
 from shardprep.errors import OptionError
+from shardprep.read.loader import Loader
 from shardprep.storage import Location
 
 

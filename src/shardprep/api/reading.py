@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from fractions import Fraction
 from typing import Any
 
-from shardprep.api.stored_recipe import checked_recipe
+from shardprep.api.registry import checked_recipe
 from shardprep.errors import OptionError
 from shardprep.format.assets import StoredAssets
 from shardprep.interface import Recipe

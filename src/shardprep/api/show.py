@@ -4,17 +4,17 @@ import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from shardprep.api.own_recipes import BUILT_IN
-from shardprep.api.recipes import recipe_of
+from shardprep.api.registry import recipe_of
 from shardprep.errors import DatasetError, OptionError
 from shardprep.format.assets import StoredAssets
 from shardprep.format.layout import ASSETS
 from shardprep.interface import Recipe
-from shardprep.interface.definition import defined_recipes
 from shardprep.interface.options import whole_number
 from shardprep.interface.preview import HeatMap, Numbers, Panel, Picture, Previewer, Sound
+from shardprep.interface.recipe import defined_recipes
 from shardprep.read.catalog import Catalog
 from shardprep.read.opening import open_for_reading
+from shardprep.recipes import BUILT_IN
 from shardprep.showing import destination, samples, unknown
 from shardprep.showing.page import draw_card, draw_page
 from shardprep.showing.sheet import draw_sheet, draw_strip

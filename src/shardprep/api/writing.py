@@ -1,17 +1,31 @@
 """`shardprep.prepare`, `shardprep.merge` and `shardprep.estimate`."""
 
+import dataclasses
+import json
 import os
-from collections.abc import Mapping
-from contextlib import suppress
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from typing import Any
 
-from shardprep.api.recipes import make_recipe, recipe_of, refuse_ambiguous
-from shardprep.api.sources import Source, located
-from shardprep.errors import DatasetError, OptionError
+from shardprep.api.registry import make_recipe, recipe_of, refuse_ambiguous
+from shardprep.errors import DatasetError, OptionError, SourceError
 from shardprep.format.compression import Compression
 from shardprep.format.manifest import read_manifest
 from shardprep.interface import Recipe
-from shardprep.storage import WORK, Folder, Location, RemoteOptions, open_folder, use_options
+from shardprep.storage import (
+    WORK,
+    Folder,
+    Location,
+    RemoteOptions,
+    is_url,
+    local_path,
+    open_folder,
+    redact,
+    stat_source,
+    use_options,
+)
+from shardprep.storage.urls import is_web
 from shardprep.write.estimate import Estimate, estimate_job
 from shardprep.write.job import run_job
 from shardprep.write.merge import merge_parts
@@ -22,9 +36,12 @@ from shardprep.write.termination import unwind_on_termination
 __all__ = ["Estimate", "Progress", "Summary", "estimate", "merge", "prepare"]
 
 
+GivenSource = Location | Iterable[Mapping[str, Any]] | None
+
+
 def prepare(
     recipe: Recipe | type[Recipe] | str,
-    source: Source,
+    source: GivenSource,
     out: Location,
     *,
     workers: int | None = None,
@@ -100,13 +117,13 @@ def merge(
 
 def estimate(
     recipe: Recipe | type[Recipe] | str,
-    source: Source,
+    source: GivenSource,
     out: Location | None = None,
     *,
     progress: Progress | None = None,
     **options: Any,
 ) -> Estimate:
-    """The size and time of what `prepare` would do with these arguments. Nothing is written."""
+    """Estimate the size and time of what `prepare` would do with these arguments."""
     shared = {name: options.pop(name) for name in Settings.__annotations__ if name in options}
     refuse_ambiguous(recipe, shared)
     settings = Settings(**shared)
@@ -124,3 +141,60 @@ def _output(out: Location, remote: RemoteOptions) -> Folder:
     if not os.fspath(out):
         raise OptionError("the output's name is empty.")
     return open_folder(out, remote)
+
+
+@contextmanager
+def located(recipe: Recipe, source: GivenSource) -> Iterator[tuple[Recipe, str]]:
+    """Turn what a caller gave as a source into a path or a URL that the recipe can scan."""
+    empty = isinstance(source, str) and not source
+    if (source is None or empty) and not recipe.needs_source:
+        yield recipe, ""
+    elif empty:
+        raise SourceError(f"the source's name is empty.\nGive prep {recipe.name} a path.")
+    elif isinstance(source, str | os.PathLike):
+        yield recipe, _existing(recipe, local_path(os.path.expanduser(source)))
+    elif isinstance(source, Iterable) and hasattr(recipe, "data_root"):
+        with tempfile.TemporaryDirectory() as folder:
+            # Their paths start where the caller is, not where the manifest happens to lie.
+            options: dict[str, Any] = {"data_root": recipe.data_root or "."}
+            yield dataclasses.replace(recipe, **options), _write_manifest(folder, source)
+    else:
+        raise OptionError(f"the source of prep {recipe.name} must be a path.")
+
+
+def _existing(recipe: Recipe, path: str) -> str:
+    if getattr(recipe, "takes_patterns", False):
+        from shardprep.sources.folders import split_pattern
+
+        if split := split_pattern(path):
+            if not is_web(path):  # A web server has no folders to ask for.
+                _check_exists(split[0])
+            return path
+    _check_exists(path)
+    return path
+
+
+def _check_exists(path: str) -> None:
+    if is_url(path) and not stat_source(path):
+        raise SourceError(f"{redact(path)} does not exist.\nCheck the URL.")
+    if not is_url(path) and not os.path.exists(path):
+        raise SourceError(f"{path} does not exist.\nCheck the path.")
+
+
+def _write_manifest(folder: str, rows: Iterable[Mapping[str, Any]]) -> str:
+    path = os.path.join(folder, "samples")
+    with open(path, "w", encoding="ascii") as file:
+        for number, row in enumerate(rows):
+            try:
+                print(json.dumps(dict(row), default=_plain), file=file)
+            except (TypeError, ValueError) as error:
+                raise SourceError(
+                    f"sample {number} of the list cannot be used: {error}.\n"
+                    "Give dicts of JSON values, with each image's path as image_path."
+                ) from error
+    return path
+
+
+def _plain(value: Any) -> Any:
+    """Paths and NumPy's numbers as JSON has them."""
+    return value.tolist() if hasattr(value, "tolist") else os.fsdecode(value)

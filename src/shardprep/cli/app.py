@@ -6,26 +6,22 @@ from typing import Annotated
 import typer
 
 import shardprep
-from shardprep.cli import docs, inspecting, merge, naflex, patches, show, speech, triples
-from shardprep.cli.job import recipe_command
-from shardprep.cli.messages import exit_with
+from shardprep import recipes
+from shardprep.cli import inspecting
+from shardprep.cli.flags import HELP_SETTINGS, add_command
+from shardprep.cli.terminal import exit_with
 
 app = typer.Typer(
     help="Decode, resize and tokenize a corpus once, into shards that stream into torch.",
     no_args_is_help=True,
     rich_markup_mode=None,  # Importing rich would double the time that --help takes.
     pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    context_settings=HELP_SETTINGS,
 )
-app.command()(recipe_command(naflex.naflex))
-app.command()(recipe_command(docs.docs))
-app.command()(recipe_command(patches.patches))
-app.command()(recipe_command(speech.speech))
-app.command()(recipe_command(triples.triples))
-app.command()(merge.merge)
-app.command()(inspecting.info)
-app.command()(inspecting.verify)
-app.command()(show.show)
+for recipe in recipes.BUILT_IN.values():
+    add_command(app, recipe)
+for command in (inspecting.merge, inspecting.info, inspecting.verify, inspecting.show):
+    app.command()(command)
 
 
 def _show_version(asked: bool) -> None:

@@ -1,16 +1,18 @@
-"""`prep info` and `prep verify`."""
+"""The commands that take a dataset: `prep info`, `verify`, `show` and `merge`."""
 
 import itertools
 import json
 import math
+import os
 from collections.abc import Iterator
 from typing import Annotated, Any
 
 from typer import Argument, Option
 
 import shardprep
-from shardprep.cli.messages import counted, inert, readable_size, say
+from shardprep.cli.terminal import counted, inert, readable_size, say, show_summary, show_warning
 from shardprep.interface.options import flag
+from shardprep.interface.recipe import Statistic
 
 _WIDEST_BAR = 24
 _MOST_ROWS = 8
@@ -30,10 +32,13 @@ def info(
     follow_links: FollowLinks = False,
 ) -> None:
     """Show a dataset's recipe, options, size, lengths and rejections."""
+    from shardprep.api.inspecting import describe
+    from shardprep.read.opening import open_for_reading
+
     if shape_files:
         for path in shardprep.write_shape_files(out, shape_files, follow_links=follow_links):
             say(f"Wrote {path}.")
-    described = shardprep.info(out, follow_links=follow_links)
+    described, statistics = describe(open_for_reading(out, follow_links=follow_links))
     if as_json:
         print(json.dumps(described, indent=2))
         return
@@ -44,23 +49,26 @@ def info(
     table = Table(show_header=False, box=None, pad_edge=False)
     table.add_column(style="bold")
     table.add_column(overflow="fold")
-    for name, value in _rows(described):
+    for name, value in _rows(described, statistics):
         table.add_row(Text(inert(name)), Text(inert(value)))
     Console().print(table)
 
 
-def _rows(described: dict[str, Any]) -> list[tuple[str, str]]:
+def _rows(described: dict[str, Any], statistics: list[Statistic]) -> list[tuple[str, str]]:
+    titled = {each.title: each.value for each in statistics if each.title}
+    bars = {title: counts for title, counts in titled.items() if isinstance(counts, dict)}
+    replaced = {each.replaces for each in statistics}
     libraries = ", ".join(f"{name} {version}" for name, version in described["libraries"].items())
     return [
         ("recipe", described["recipe"]),
         *((name, f"{described[name]:,}") for name in ("samples", "rejected", "shards")),
         ("size", readable_size(described["bytes"])),
         ("--compress", described["compress"]),
-        *([("hours", f"{described['hours']:,.2f}")] if "hours" in described else []),
+        *((title, f"{value:,.2f}") for title, value in titled.items() if title not in bars),
         *(
             (name.replace("_", " "), f"{count:,}")
             for name, count in described["counts"].items()
-            if count and name != "audio_microseconds" and not name.startswith("truncated_")
+            if count and name not in replaced and not name.startswith("truncated_")
         ),
         *(
             (f"truncated {kind}", f"{share:.1%} ({described['counts'][f'truncated_{kind}']:,})")
@@ -69,7 +77,7 @@ def _rows(described: dict[str, Any]) -> list[tuple[str, str]]:
         *((flag(name), _spelled(value)) for name, value in described["options"].items()),
         ("made with", libraries),
         *(_histogram_rows(**described["lengths"]) if "lengths" in described else []),
-        *_grid_rows(described.get("grids", {})),
+        *(row for title, counts in bars.items() for row in _commonest_rows(title, counts)),
         *_rejection_rows(described["rejections"]),
     ]
 
@@ -82,11 +90,11 @@ def _histogram_rows(edges: list[int], counts: list[int]) -> Iterator[tuple[str, 
     return _bars("lengths", dict(zip(spans, counts, strict=True)))
 
 
-def _grid_rows(grids: dict[str, int]) -> Iterator[tuple[str, str]]:
-    shown = dict(itertools.islice(grids.items(), _MOST_ROWS))
-    if rest := sum(grids.values()) - sum(shown.values()):
+def _commonest_rows(title: str, counts: dict[str, int]) -> Iterator[tuple[str, str]]:
+    shown = dict(itertools.islice(counts.items(), _MOST_ROWS))
+    if rest := sum(counts.values()) - sum(shown.values()):
         shown["other"] = rest
-    return _bars("grids" if "x" in "".join(grids) else "tiles", shown)
+    return _bars(title, shown)
 
 
 def _bars(title: str, counts: dict[str, int]) -> Iterator[tuple[str, str]]:
@@ -140,3 +148,44 @@ def verify(
         return
     samples, shards = counted(manifest.samples, "sample"), counted(manifest.shards, "shard")
     say(f"{folder.label()} is whole: {samples} in {shards}.")
+
+
+def show(
+    out: Out,
+    file: Annotated[
+        str | None,
+        Option(
+            "--output",
+            "-o",
+            metavar="FILE",
+            help="A .html page, or a .png contact sheet. By default NAME.html, here.",
+        ),
+    ] = None,
+    count: Annotated[
+        int | None,
+        Option("--count", "-n", help="How many samples, spread over the dataset. By default 24."),
+    ] = None,
+    ids: Annotated[
+        list[str] | None, Option("--id", metavar="ID", help="This sample. It can be repeated.")
+    ] = None,
+    seed: Annotated[int, Option(help="Picks other samples.")] = 0,
+    follow_links: FollowLinks = False,
+) -> None:
+    """Write a page of samples as a model will see them, rebuilt from the shards."""
+    written = shardprep.show(
+        out, file, count=count, ids=ids or (), seed=seed, follow_links=follow_links
+    )
+    say(f"Wrote {written} ({readable_size(os.path.getsize(written))}).")
+
+
+def merge(
+    out: Annotated[str, Argument(help="The folder or URL that the parts were given.")],
+    max_rejects: Annotated[
+        str | None, Option(metavar="N|N%", help="[default: what the parts were given]")
+    ] = None,
+) -> None:
+    """Finish a dataset that was prepared in parts. No shard is copied."""
+    summary = shardprep.merge(out, max_rejects=max_rejects)
+    for warning in summary.warnings:
+        show_warning(warning)
+    show_summary(summary, out, merged=True)

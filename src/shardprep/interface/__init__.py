@@ -8,9 +8,8 @@ from shardprep.interface.collator import (
     Sample,
     StoredSamples,
 )
-from shardprep.interface.inputs import FileStamp, Input, Survey
 from shardprep.interface.recipe import LOCATION, Facts, Recipe
-from shardprep.interface.records import Encoder, Record, Rejection, Tally
+from shardprep.interface.records import Encoder, FileStamp, Input, Record, Rejection, Survey, Tally
 
 __all__ = [
     "EPOCH_KEY",

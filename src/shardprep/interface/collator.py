@@ -2,21 +2,26 @@
 
 from __future__ import annotations
 
-import traceback
+import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, ParamSpec, Protocol, TypeVar
 
-from shardprep.errors import OptionError
+from shardprep.errors import DamagedDataError, OptionError, ShardprepError
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
+
 
 Sample = dict[str, Any]
 Members = Mapping[str, Any]
 """A stored record: its arrays by name, and its fields under `json`."""
 EPOCH_KEY = "epoch key"
 """Also among a block's members: a number that follows from the seed and the epoch."""
+
+
+class InferenceSample(dict[str, Any]):
+    """A sample from `recipe.preprocess`, which rightly lacks such fields as a score."""
 
 
 class Conversion(NamedTuple):
@@ -35,7 +40,7 @@ class StoredSamples(Protocol):
     def __len__(self) -> int: ...
 
     def column(self, name: str) -> NDArray[Any]:
-        """An index column, with a row for each sample. This reads no shard."""
+        """Return an index column, with a row for each sample. This reads no shard."""
 
     def expect_sizes(self, name: str, sizes: Sequence[int]) -> None:
         """Refuse samples whose arrays have other counts of bytes. Call it before allocating."""
@@ -53,10 +58,10 @@ class StoredSamples(Protocol):
         """Try to convert each sample's array into its row of `out`. If not, use `read_into`."""
 
     def fields(self) -> list[dict[str, Any]]:
-        """The member `json` of each sample."""
+        """Return the member `json` of each sample."""
 
     def record(self, row: int) -> tuple[Members, int]:
-        """The whole record that holds a sample, and the sample's place in it."""
+        """Return the whole record that holds a sample, and the sample's place in it."""
 
 
 class Collator(ABC):
@@ -64,18 +69,18 @@ class Collator(ABC):
 
     @abstractmethod
     def sample(self, members: Members, slot: int) -> Sample:
-        """Sample number `slot` of a record, as `dataset[i]` returns it."""
+        """Return sample number `slot` of a record, as `dataset[i]` returns it."""
 
     @abstractmethod
     def __call__(self, samples: Sequence[Sample]) -> Any:
-        """The batch of these samples."""
+        """Return the batch of these samples."""
 
     def assemble(self, stored: StoredSamples) -> Any:
-        """The same batch from storage. Override it to skip the copy that each sample costs."""
+        """Return the same batch from storage. Override it to skip each sample's copy."""
         return self([self.sample(*stored.record(row)) for row in range(len(stored))])
 
     def gatherer(self, blocks: Members) -> Callable[[NDArray[Any]], Any]:
-        """With blocks, in place of `assemble`: a function from slots to their batch.
+        """Return a function from slots to their batch. With blocks, it replaces `assemble`.
 
         `blocks` is many blocks' arrays joined into one block, which serves many batches.
         """
@@ -97,9 +102,8 @@ class Collator(ABC):
         `unless_inference` names those that the dataset has, but `recipe.preprocess` cannot give.
         """
         missing = [name for name in names if not all(name in each for each in samples)]
-        absent = [name for name in unless_inference if not all(name in each for each in samples)]
-        if absent and (any("__id__" in each for each in samples) or _trainer_removes_columns()):
-            missing += absent
+        trained_on = [each for each in samples if not isinstance(each, InferenceSample)]
+        missing += [name for name in unless_inference if not all(name in s for s in trained_on)]
         if missing:
             raise OptionError(
                 f"a sample lacks {', '.join(map(repr, missing))}, which this dataset's batches "
@@ -108,22 +112,49 @@ class Collator(ABC):
             )
 
     def names(self) -> tuple[str, ...] | None:
-        """A sample's fields, if they are known without reading one."""
+        """Return a sample's fields, if they are known without reading one."""
         return None
 
     def traits(self, first: Callable[[], Sample]) -> dict[str, Any]:
-        """What mixed datasets must agree on, but only a sample, such as the `first`, shows."""
+        """Return what mixed datasets must agree on, but only a sample, such as `first`, shows."""
         return {}
 
     def check_batch_size(self, batch_size: int) -> None:  # noqa: B027
         """Raise an OptionError if this collator's options do not suit the size."""
 
     def normalize(self, batch: Any) -> Any:
-        """What a batch read with `normalize=False` would have been, on the device where it lies."""
+        """Finish a batch that was read with `normalize=False`, on the device where it lies."""
         return batch
 
 
-def _trainer_removes_columns() -> bool:
-    # It removes the id too, so only the stack tells its samples from those made for inference.
-    callers = (frame.f_code.co_qualname for frame, _ in traceback.walk_stack(None))
-    return "RemoveColumnsCollator.__call__" in callers
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+
+TRIPS = (ArithmeticError, AttributeError, LookupError, RuntimeError, TypeError, ValueError)
+
+
+class InconsistentError(DamagedDataError):
+    """Stored values pass their checksums, but do not fit together.
+
+    The message is the fault alone: whoever catches it knows the dataset and the sample.
+    """
+
+
+def require(holds: object, fault: str) -> None:
+    if not holds:
+        raise InconsistentError(fault)
+
+
+def blames_data(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """Decorate code that only stored values can trip. It must call none of a user's."""
+
+    @functools.wraps(function)
+    def blaming(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> Result:
+        try:
+            return function(*arguments, **keywords)
+        except ShardprepError:
+            raise
+        except TRIPS as error:
+            raise InconsistentError(f"{type(error).__name__}: {error!s:.200}") from error
+
+    return blaming

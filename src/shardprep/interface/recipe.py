@@ -1,23 +1,104 @@
-"""The base class of recipes."""
+"""The base class of recipes, and what defining a subclass does."""
 
 import dataclasses
 import json
-from abc import abstractmethod
+from abc import ABCMeta, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
-from typing import Any, ClassVar, Self
+from contextlib import nullcontext, suppress
+from functools import cached_property
+from typing import Any, ClassVar, NamedTuple, Self
 
-from shardprep.errors import OptionError
+from shardprep.errors import JobError, OptionError
 from shardprep.interface.collator import Collator
-from shardprep.interface.definition import RecipeType, option_fields
-from shardprep.interface.inputs import Input, Survey
+from shardprep.interface.options import check_options, declaration_of
 from shardprep.interface.preview import Previewer
-from shardprep.interface.records import Encoder
+from shardprep.interface.records import Encoder, Input, Survey
+
+_DEFINED: list["RecipeType"] = []
+
+
+class RecipeType(ABCMeta):
+    """A class becomes a dataclass at its first use, so that a decorator can still come before.
+
+    Nothing is checked when a class is made, as cloudpickle makes one empty and fills it later.
+    """
+
+    def __init__(cls, *arguments: Any, **keywords: Any) -> None:
+        super().__init__(*arguments, **keywords)
+        for base in cls.__bases__:
+            if isinstance(base, RecipeType):
+                option_fields(base)
+        for member in vars(cls).values():
+            # Python 3.11 gives each a lock, with which the class could not be sent to workers.
+            if isinstance(member, cached_property) and "lock" in vars(member):
+                vars(member)["lock"] = nullcontext()
+        _DEFINED.append(cls)
+
+    def __setattr__(cls, name: str, value: Any) -> None:
+        # The decorator sets this first. Its own error would not say that it can simply go.
+        if name == "__dataclass_params__" and not getattr(value, "frozen", True):
+            raise OptionError(
+                f"{cls.__name__} has a @dataclass that is not frozen.\n"
+                "Remove the decorator: a recipe needs none."
+            )
+        super().__setattr__(name, value)
+
+
+def option_fields(kind: Any) -> tuple[dataclasses.Field[Any], ...]:
+    """Return the options of a recipe's class, with or without a decorator."""
+    if "__dataclass_fields__" not in vars(kind):
+        if "__init__" in vars(kind):
+            raise OptionError(
+                f"{kind.__name__} has an __init__, which would hide its options.\n"
+                "Declare each as a field, such as `size: int = 224`, and check it in __post_init__."
+            )
+        try:
+            dataclasses.dataclass(frozen=True, kw_only=True)(kind)
+        except ValueError as error:
+            raise OptionError(f"{kind.__name__}: {error}.") from error
+    return dataclasses.fields(kind)
+
+
+def defined_recipes() -> dict[str, Any]:
+    """Return this program's recipes by name. The latest wins, as a notebook's cell does."""
+    named = ((getattr(kind, "name", None), kind) for kind in _DEFINED)
+    return {name: kind for name, kind in named if isinstance(name, str)}
+
 
 Facts = Mapping[str, Any]
 
 LOCATION = {"location": True}
 """Metadata for a field that only says how to reach the inputs. The manifest leaves it out."""
+
+
+class Totals(NamedTuple):
+    """What a dataset's manifest and indexes say of it."""
+
+    samples: int
+    counts: Mapping[str, int]
+    facts: Facts
+    count_values: Callable[[str], dict[str, int]]
+    """Gives how many samples have each value of an index column, the commonest first."""
+
+    def truncated(self, per_sample: Mapping[str, int] = {}) -> dict[str, float]:
+        """Return the share of each kind of text that was cut. A sample may have several."""
+        return {
+            kind: count / (self.samples * per_sample.get(kind, 1))
+            for name, count in self.counts.items()
+            if (kind := name.removeprefix("truncated_")) != name
+        }
+
+
+class Statistic(NamedTuple):
+    """One entry of `prep info`."""
+
+    key: str
+    title: str | None
+    """Its row in the table, unless the table has that already."""
+    value: Any
+    """A number, or counts by label, which are drawn as bars."""
+    replaces: str | None = None
+    """The count that it stands for."""
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -41,13 +122,22 @@ class Recipe(metaclass=RecipeType):
     reuses_plan: ClassVar[bool] = False
     """Whether encoders need only the scan's first input, so that a part can skip the rest of it."""
     incidental: ClassVar[tuple[str, ...]] = ()
-    """Options and facts that may differ between datasets that are mixed into the same batches."""
+    """Facts and plain fields that may differ between datasets that are mixed into one batch."""
+    recorded_if_set: ClassVar[tuple[str, ...]] = ()
+    """Options that are left out of the manifest at their default, as older ones lack them."""
+    takes_patterns: ClassVar[bool]
+    """Whether the source may hold wildcards and braces. If it is not set, it may not."""
+    source_help: ClassVar[str]
+    """What `--help` says of the source."""
     without_effect: ClassVar[tuple[str, ...]] = ()
     """Recorded options and libraries that shape no sample. Another value is the same job."""
 
     def __new__(cls, *arguments: Any, **options: Any) -> Self:
         option_fields(cls)  # This gives a class without a decorator its __init__.
         return super().__new__(cls)
+
+    def __post_init__(self) -> None:
+        check_options(self)
 
     @property
     def blocks(self) -> bool:
@@ -65,53 +155,66 @@ class Recipe(metaclass=RecipeType):
 
     @abstractmethod
     def encoder(self, source: str, survey: Survey) -> Encoder:
-        """Called once in each worker."""
+        """Return the function that encodes an input. Each worker calls this once."""
 
     @abstractmethod
     def collator(self) -> Callable[..., Collator]:
-        """The collator's class. It is given the recipe, the facts and the reader's options."""
+        """Return the collator's class, which takes the recipe, facts and the reader's options."""
 
     def previewer(self, facts: Facts) -> Previewer | None:
-        """What `prep show` draws of a sample. Without one, it goes by shapes and types."""
+        """Return what draws a sample for `prep show`. Without it, shapes and types decide."""
         return None
 
     def libraries(self) -> dict[str, str]:
-        """The versions of the libraries that shape the stored bytes."""
+        """Return the versions of the libraries that shape the stored bytes."""
         return {}
 
     def content_of(self, item: Input) -> object:
-        """JSON values by which an append tells whether an input has changed."""
+        """Return JSON values by which an append tells whether an input has changed."""
         return [[stamp[:2] for stamp in item.files], item.payload]
 
     def remarks(self, counts: Mapping[str, int]) -> list[str]:
-        """Warnings about a finished dataset, from the sums of its tallies."""
+        """Return warnings about a finished dataset, from the sums of its tallies."""
         return []
 
     def report(self, counts: Mapping[str, int]) -> list[str]:
-        """The same for what is worth saying, but no cause for a warning."""
+        """Return what is worth saying of a finished dataset, but no cause for a warning."""
+        return []
+
+    @classmethod
+    def statistics(cls, totals: Totals) -> list[Statistic]:
+        """Return what `prep info` adds for a built-in recipe's dataset."""
         return []
 
     @classmethod
     def restore(cls, options: Mapping[str, Any], facts: Facts) -> Self:
-        """The recipe that made a dataset."""
+        """Return the recipe that made a dataset."""
         return cls(**options)
 
     def with_assets(self, assets: Mapping[str, bytes]) -> Self:
-        """The restored recipe, told of its dataset's assets. Each is read when it is looked up."""
+        """Return the restored recipe, told of its dataset's assets, which are read lazily."""
         return self
 
     def options(self) -> dict[str, Any]:
-        """The options as the manifest records them."""
+        """Return the options as the manifest records them."""
         recorded = {
             field.name: getattr(self, field.name)
             for field in dataclasses.fields(self)
             if not field.metadata.get("location")
+            and (field.name not in self.recorded_if_set or vars(self)[field.name] != field.default)
         }
         return dict(json.loads(json.dumps(recorded)))
 
     def settle(self, option: str, value: Any) -> None:
         """Store an option in its one spelling, so that equal jobs look equal. For __post_init__."""
         object.__setattr__(self, option, value)
+
+
+def may_differ_in_a_mix(recipe: Recipe) -> set[str]:
+    """Return the options and facts on which mixed datasets need not agree."""
+    declared = ((field.name, declaration_of(field)) for field in dataclasses.fields(recipe))
+    free = {name for name, each in declared if each and each.affects != "batches"}
+    return free | set(recipe.incidental)
 
 
 def options_like(recipe: Recipe, recorded: Mapping[str, Any]) -> dict[str, Any]:
@@ -139,3 +242,16 @@ def options_like(recipe: Recipe, recorded: Mapping[str, Any]) -> dict[str, Any]:
             if name not in recorded and name not in required and own.get(name) == default:
                 own.pop(name, None)
     return own
+
+
+def pack_for_workers(recipe: Recipe, holder: object) -> bytes:
+    """Pickle what holds a recipe. One that no worker could import travels as code."""
+    import cloudpickle
+
+    try:
+        return bytes(cloudpickle.dumps(holder))
+    except Exception as error:
+        raise JobError(
+            f"the recipe {recipe.name} cannot be sent to workers: {error}.\n"
+            "Open files and connections in its encoder, not in the recipe or a global."
+        ) from error

@@ -12,7 +12,7 @@ import numpy as np
 from shardprep.errors import DamagedDataError
 from shardprep.format.shard_index import ShardIndex
 from shardprep.interface import EPOCH_KEY, Collator
-from shardprep.interface.consistency import InconsistentError
+from shardprep.interface.collator import InconsistentError
 from shardprep.read.blocks import load_blocks
 from shardprep.read.downloads import Downloads
 from shardprep.read.fetch import OpenShards, ShardReader

@@ -10,7 +10,7 @@ from shardprep.format.members import FIELDS, bytes_of
 from shardprep.format.shard_index import ShardIndex
 from shardprep.interface import Members
 from shardprep.interface.buffers import BufferPool
-from shardprep.interface.consistency import blames_data, require
+from shardprep.interface.collator import blames_data, require
 from shardprep.read.fetch import ShardReader
 from shardprep.read.located import Located
 from shardprep.read.permutation import Positions

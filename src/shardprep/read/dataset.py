@@ -18,9 +18,10 @@ from shardprep.format.layout import shard_name, shard_of_key
 from shardprep.format.members import FIELDS, decode_members
 from shardprep.interface import EPOCH_KEY, Collator, Members, Recipe, Sample
 from shardprep.interface.buffers import BufferPool
-from shardprep.interface.consistency import InconsistentError, blames_data
+from shardprep.interface.collator import InconsistentError, blames_data
 from shardprep.interface.hashing import derive_key
 from shardprep.interface.options import as_names, whole_number
+from shardprep.interface.recipe import may_differ_in_a_mix
 from shardprep.read.catalog import Catalog
 from shardprep.read.fetch import OpenShards
 from shardprep.read.located import Located
@@ -124,7 +125,8 @@ class Dataset(torch.utils.data.Dataset[Sample]):
     def batch_terms(self) -> dict[str, Any]:
         """What datasets must agree on to share a batch."""
         terms = {**self.manifest.options, **self.manifest.facts}
-        kept = {name: value for name, value in terms.items() if name not in self.recipe.incidental}
+        free = may_differ_in_a_mix(self.recipe)
+        kept = {name: value for name, value in terms.items() if name not in free}
         traits = self.collate.traits(lambda: self[0])
         options = {name: _one_spelling(name, value) for name, value in self._options.items()}
         return {"the recipe": self.recipe.name, **kept, **options, **traits}

@@ -10,7 +10,7 @@ from shardprep.errors import DamagedDataError
 from shardprep.format.columns import narrowest
 from shardprep.format.damage import inconsistent
 from shardprep.format.shard_index import ShardIndex
-from shardprep.interface.consistency import blames_data
+from shardprep.interface.collator import blames_data
 from shardprep.read.catalog import Locator
 from shardprep.read.permutation import Positions
 

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from shardprep.format.members import FIELDS, bytes_of
 from shardprep.interface import Conversion, Members
-from shardprep.interface.consistency import blames_data, require
+from shardprep.interface.collator import blames_data, require
 from shardprep.read.fetch import ShardReader
 from shardprep.read.located import Located
 
@@ -23,6 +23,7 @@ class Selection:
         self._rows = slice(start, stop)
         self._start = start
         self._count = stop - start
+        self._fields: list[dict[str, Any]] | None = None
 
     def __len__(self) -> int:
         return self._count
@@ -61,8 +62,13 @@ class Selection:
         shards, spans = self._located.shards[self._rows], self._located.spans(name)[self._rows]
         return self._shards.read_directly(shards, spans, bounds, bytes_of(out), conversion)
 
-    @blames_data
     def fields(self) -> list[dict[str, Any]]:
+        if self._fields is None:  # Several of a batch's fields may ask.
+            self._fields = self._read_fields()
+        return self._fields
+
+    @blames_data
+    def _read_fields(self) -> list[dict[str, Any]]:
         # Each in a row padded with spaces and ended by a comma, so that one call parses them all.
         width = int(self._located.spans(FIELDS)[self._rows, 1].max()) + 1
         text = np.full((len(self), width), ord(" "), np.uint8)

@@ -30,10 +30,10 @@ def _column(index: ShardIndex, name: str) -> NDArray[Any]:
     return index.lengths() if name == "length" else index.column(name)
 
 
-def grid_counts(table: ShardTable) -> dict[str, int]:
-    """How many images have each grid, as `ROWSxCOLUMNS`, or count of tiles. Commonest first."""
+def count_values(table: ShardTable, name: str) -> dict[str, int]:
+    """Count the values of an index column, commonest first. A pair is spelled as `3x4`."""
     found: Counter[str] = Counter()
-    for column in _sampled(table, "grid") or _sampled(table, "tiles"):
+    for column in _sampled(table, name):
         rows = column.reshape(len(column), -1).tolist() if column.size else []
         found.update("x".join(map(str, row)) for row in rows)
     return dict(found.most_common())

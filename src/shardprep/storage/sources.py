@@ -61,13 +61,13 @@ def read_source(path: str, start: int = 0, stop: int | None = None) -> bytes:
         if stop is None:
             return bytes(connection.ask("read", name))
         return connection.read_range(name, start, stop)
-    with open_source(path) as file:
+    with open_file(path) as file:
         if start:
             file.seek(start)
         return file.read(-1 if stop is None else max(stop - start, 0))
 
 
-def open_source(path: str) -> BinaryIO:
+def open_file(path: str) -> BinaryIO:
     """A seekable, buffered file, for one thread."""
     if not is_url(path):
         return open(local_path(path), "rb")
@@ -111,7 +111,7 @@ def local_copy(path: str, scratch: str) -> str:
             except OSError:  # Without locks, each process downloads into a file of its own.
                 part += os.urandom(8).hex()
             if not os.path.exists(copy):
-                with open_source(path) as source, open(part, "wb") as file:
+                with open_file(path) as source, open(part, "wb") as file:
                     while piece := source.read(MOST_AHEAD):
                         file.write(piece)
                 os.replace(part, copy)

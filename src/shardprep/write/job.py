@@ -18,12 +18,11 @@ from shardprep.write.changes import OVERWRITE, describe_changes, refusal, same_j
 from shardprep.write.edition import Edition
 from shardprep.write.finish import finish
 from shardprep.write.lost_shards import still_missing
-from shardprep.write.parts import Part
 from shardprep.write.plan import Plan, read_plan, read_terms, write_plan
 from shardprep.write.planning import make_plan, options_in, terms_like
 from shardprep.write.progress import Progress, Summary
 from shardprep.write.run import Run
-from shardprep.write.settings import Settings
+from shardprep.write.settings import Part, Settings
 from shardprep.write.site import occupy
 from shardprep.write.summing_up import summary_of_dataset, summary_of_part
 

@@ -12,9 +12,9 @@ from shardprep.write.edition import Edition
 from shardprep.write.finish import finish
 from shardprep.write.ledger import Ledger
 from shardprep.write.max_rejects import check_rejections
-from shardprep.write.parts import Part, Receipt
+from shardprep.write.parts import Receipt
 from shardprep.write.plan import Plan, Terms, read_plan
-from shardprep.write.settings import Settings
+from shardprep.write.settings import Part, Settings
 from shardprep.write.site import occupy
 from shardprep.write.staging import Staging
 

@@ -4,35 +4,14 @@ import re
 from dataclasses import replace
 from typing import NamedTuple
 
-from shardprep.errors import OptionError
 from shardprep.format.columns import ColumnFile, pack_columns
 from shardprep.format.layout import INDEX_FOLDER, index_name, shard_number
 from shardprep.storage import WORK, Folder
 from shardprep.storage.parallel import map_requests
 from shardprep.write.plan import Plan, Terms, terms_in, write_plan
+from shardprep.write.settings import Part
 
-_SPELLING = re.compile(r"\s*([0-9]{1,9})\s*/\s*([0-9]{1,9})\s*")
 _RECEIPT = re.compile(r"part-([0-9]{1,9})-of-([0-9]{1,9})\.idx")
-
-
-class Part(NamedTuple):
-    number: int
-    total: int
-
-    def __str__(self) -> str:
-        return f"{self.number}/{self.total}"
-
-    @property
-    def work(self) -> str:
-        return f"{WORK}/part-{self.number}-of-{self.total}"
-
-    @property
-    def receipt(self) -> str:
-        return f"{self.work}.idx"
-
-    def of(self, shards: range) -> range:
-        first, stop = (len(shards) * each // self.total for each in (self.number, self.number + 1))
-        return range(shards.start + first, shards.start + stop)
 
 
 class Receipt(NamedTuple):
@@ -42,15 +21,6 @@ class Receipt(NamedTuple):
     max_rejects: int | str | None
     replaces: str | None = None
     """The fingerprint of the dataset that an --overwrite was begun on."""
-
-
-def parse_part(value: str | tuple[int, int]) -> Part:
-    match = _SPELLING.fullmatch(
-        "/".join(map(str, value)) if isinstance(value, tuple) else str(value)
-    )
-    if not match or int(match[1]) >= int(match[2]):
-        raise OptionError(f"--part must be I/N with I from 0 to N-1, such as 0/8, not {value!r}.")
-    return Part(int(match[1]), int(match[2]))
 
 
 def write_receipt(folder: Folder, part: Part, receipt: Receipt) -> None:

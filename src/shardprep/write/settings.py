@@ -1,4 +1,4 @@
-"""The options that every recipe shares."""
+"""The options that every job has, whatever its recipe. `prep --help` imports this."""
 
 import math
 import os
@@ -7,16 +7,23 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from fractions import Fraction
-from typing import Any, Literal, get_args
+from functools import partial
+from typing import Any, Literal, NamedTuple, get_args
 
 from shardprep.errors import OptionError
 from shardprep.format.compression import Compression
 from shardprep.interface import Recipe
-from shardprep.interface.options import one_of, parse_size, whole_number
-from shardprep.storage import RemoteOptions
+from shardprep.interface.options import (
+    among,
+    between,
+    check_options,
+    option,
+    parse_size,
+    whole_number,
+)
+from shardprep.storage import WORK, RemoteOptions
 from shardprep.storage.options import is_number
 from shardprep.write import cgroups
-from shardprep.write.parts import Part, parse_part
 
 OnError = Literal["skip", "fail"]
 Engine = Literal["local", "ray"]
@@ -28,29 +35,80 @@ _FEWEST_INPUTS_TO_JUDGE = 100
 _BYTES_PER_PROCESS = 500 * 10**6
 
 
+_PART = re.compile(r"\s*([0-9]{1,9})\s*/\s*([0-9]{1,9})\s*")
+
+_setting = partial(option, group="Job")
+_limit = partial(option, group="Limits")
+
+
+class Part(NamedTuple):
+    number: int
+    total: int
+
+    def __str__(self) -> str:
+        return f"{self.number}/{self.total}"
+
+    @property
+    def work(self) -> str:
+        return f"{WORK}/part-{self.number}-of-{self.total}"
+
+    @property
+    def receipt(self) -> str:
+        return f"{self.work}.idx"
+
+    def of(self, shards: range) -> range:
+        first, stop = (len(shards) * each // self.total for each in (self.number, self.number + 1))
+        return range(shards.start + first, shards.start + stop)
+
+
+def parse_part(value: str | tuple[int, int]) -> Part:
+    match = _PART.fullmatch("/".join(map(str, value)) if isinstance(value, tuple) else str(value))
+    if not match or int(match[1]) >= int(match[2]):
+        raise OptionError(f"--part must be I/N with I from 0 to N-1, such as 0/8, not {value!r}.")
+    return Part(int(match[1]), int(match[2]))
+
+
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    workers: int | None = None
-    shard_size: int | str | None = None
-    compress: Compression = "none"
-    on_error: OnError = "skip"
-    overwrite: bool = False
-    limit: int | None = None
-    max_rejects: int | str | None = None
-    input_timeout: float = INPUT_TIMEOUT
-    append: bool = False
-    part: str | tuple[int, int] | None = None
-    engine: Engine = "local"
-    ray_address: str | None = None
+    workers: int | None = _setting(
+        None, help="The number of processes.", unset="the usable cores, if memory allows"
+    )
+    shard_size: int | str | None = _setting(
+        None, help="Target size of a shard.", metavar="SIZE", unset="256MB; less under 256 GB"
+    )
+    compress: Compression = _setting(
+        "none",
+        among(get_args(Compression)),
+        help="Lossless. Smaller, slower to read, and not decoded by stock readers.",
+    )
+    on_error: OnError = _setting(
+        "skip", among(get_args(OnError)), help="List a bad input in rejected.jsonl, or stop."
+    )
+    overwrite: bool = _setting(False, help="Replace the dataset in OUT, once the new one is whole.")
+    limit: int | None = _setting(None, between(1), help="Take the first N inputs.")
+    max_rejects: int | str | None = _limit(
+        None, help="Stop past this many rejections.", metavar="N|N%", unset="50% of 100 or more"
+    )
+    input_timeout: float = _limit(
+        INPUT_TIMEOUT, help="Reject an input that takes longer to decode.", metavar="SECONDS"
+    )
+    append: bool = _setting(False, help="Add the inputs that the dataset in OUT lacks.")
+    part: str | tuple[int, int] | None = _setting(
+        None, help="Do part I, from 0, of N. prep merge finishes them.", metavar="I/N"
+    )
+    engine: Engine = _setting(
+        "local", among(get_args(Engine)), help="Processes on this machine, or a Ray cluster."
+    )
+    ray_address: str | None = _setting(
+        None,
+        help="The Ray cluster to join.",
+        metavar="ADDRESS",
+        unset="RAY_ADDRESS, else a new local cluster",
+    )
     storage_options: Mapping[str, Any] | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
-        one_of("--compress", self.compress, get_args(Compression))
-        one_of("--on-error", self.on_error, get_args(OnError))
-        if self.limit is not None:
-            # A plain int, because the plan stores it as JSON.
-            object.__setattr__(self, "limit", whole_number("--limit", self.limit, 1))
-        one_of("--engine", self.engine, get_args(Engine))
+        check_options(self)
         if self.append and self.overwrite:
             raise OptionError("give --append or --overwrite, not both.")
         if self.ray_address and self.engine != "ray":

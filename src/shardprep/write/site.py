@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from shardprep.errors import JobError, StorageError
 from shardprep.storage import WORK, Folder, LocalFolder
 from shardprep.write import output, staging
-from shardprep.write.parts import Part
+from shardprep.write.settings import Part
 from shardprep.write.staging import Staging
 
 _PART_FOLDER = re.compile(r"part-[0-9]+-of-[0-9]+")

@@ -7,8 +7,8 @@ import sys
 import pytest
 
 from shardprep.errors import BadInputError
+from shardprep.interface.limits import Limits
 from shardprep.media.audio import run_command
-from shardprep.media.limits import Limits
 
 HOLD_THE_FIFO = "(echo up; exec sleep 60) > fifo"
 

@@ -8,10 +8,10 @@ import soundfile
 
 from shardprep import kernels
 from shardprep.errors import BadInputError
+from shardprep.interface.limits import USUAL
 from shardprep.media.audio import decode_audio
 from shardprep.media.audio.flac import decode_plain_flac
 from shardprep.media.audio.span import Span
-from shardprep.media.limits import USUAL
 from tests.media.audio.flac_streams import draw_file, sealed
 from tests.media.audio.sounds import encode
 

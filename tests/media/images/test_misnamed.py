@@ -15,10 +15,11 @@ import shardprep
 from shardprep.errors import BadInputError, JobError
 from shardprep.interface import Survey
 from shardprep.media.audio import probe_audio
-from shardprep.media.files import LARGE_FILE
+from shardprep.media.audio.sndfile import check_start
 from shardprep.media.images import ImageReader
-from shardprep.media.images.formats import PILLOW_FORMATS, check_start
-from shardprep.media.single_image import picture_of
+from shardprep.media.images.formats import PILLOW_FORMATS
+from shardprep.recipes.base import open_image
+from shardprep.sources.model import LARGE_FILE
 from shardprep.storage import RemoteOptions, use_options
 from tests.archives import write_tar
 from tests.recipes.docs.pages import small_recipe
@@ -102,7 +103,7 @@ def test_a_video_is_rejected_without_being_held(tmp_path, upload, name, holder, 
 
 def test_a_video_given_for_inference_is_rejected_without_being_held(tmp_path):
     (path := tmp_path / "video.jpg").write_bytes(MP4.ljust(SIZE, b"\0"))
-    assert peak_of_rejecting(lambda: picture_of(ImageReader(), path)) < LITTLE
+    assert peak_of_rejecting(lambda: open_image(ImageReader(), path)) < LITTLE
 
 
 @pytest.mark.parametrize("format", sorted({"JPEG", *PILLOW_FORMATS} - {"PSD", "SUN"}))

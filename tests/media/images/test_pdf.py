@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 
 from shardprep.errors import BadInputError, OptionError
-from shardprep.media.images import ImageReader, count_pages, is_page_file, pdf_library_versions
+from shardprep.media.images import ImageReader, count_pages, pdf_library_versions
 from tests.media.images.documents import pdf, stream
 from tests.media.images.drawings import by_pillow, encoded, noise
+from tests.sources.listing import is_page_file
 
 pdfium = pytest.importorskip("pypdfium2")
 

@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 from shardprep.errors import BadInputError, OptionError
-from shardprep.media.images import ImageReader, is_image_file, library_versions
+from shardprep.media.images import ImageReader, library_versions
 from tests.media.images.drawings import (
     by_pillow,
     distance,
@@ -19,6 +19,7 @@ from tests.media.images.drawings import (
     psnr,
     scene,
 )
+from tests.sources.listing import is_image_file
 
 SIGNED_FORMATS = ["JPEG", "PNG", "GIF", "BMP", "TIFF", "WEBP", "AVIF", "PPM", "JPEG2000", "QOI"]
 

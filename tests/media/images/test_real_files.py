@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
 
-from shardprep.media.images import ImageReader, is_image_file
+from shardprep.media.images import ImageReader
 from tests.media.images.drawings import by_pillow, distance, opened, psnr
+from tests.sources.listing import is_image_file
 
 
 def files(external, pattern):

@@ -10,12 +10,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from shardprep.errors import BadInputError, SourceError
-from shardprep.media.archives import parse_sidecar
-from shardprep.media.limits import Limits
+from shardprep.interface.limits import Limits
 from shardprep.media.tables import read_lines, read_rows
 from shardprep.media.tables.json_array import JsonArray
 from shardprep.media.tables.line_ranges import LineRanges
 from shardprep.media.tables.text_file import TextFile
+from shardprep.sources.files import parse_sidecar
 
 SMALL = Limits(max_line_length=1000)
 LONG = b"x" * 20_000_000

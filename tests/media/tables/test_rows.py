@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from shardprep.errors import OptionError, SourceError
-from shardprep.media.limits import Limits
+from shardprep.interface.limits import Limits
 from shardprep.media.tables import read_rows
 
 STARTS = [b"", b"image_path,score\n", b"c\timage_path\n", b'{"image_path":"a"}\n', b"["]

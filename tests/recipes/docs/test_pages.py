@@ -2,7 +2,7 @@ import pytest
 from PIL import Image
 
 import shardprep
-from shardprep.api.sources import located
+from shardprep.api.writing import located
 from shardprep.interface import Survey
 from shardprep.recipes.docs import encode
 from tests.commands import prep

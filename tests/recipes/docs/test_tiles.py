@@ -7,8 +7,8 @@ from PIL import Image
 from transformers import GotOcr2ImageProcessorPil
 
 import shardprep
-from shardprep.recipes.docs.schemes import internvl_layout, tinydoc_layout
-from shardprep.recipes.docs.tiles import cut_tiles
+from shardprep.recipes.docs.encode import cut_tiles
+from shardprep.recipes.docs.tiling import internvl_layout, tinydoc_layout
 from tests.batches import assert_same
 from tests.corpora import picture
 from tests.recipes.docs.pages import run, small_recipe, write_manifest

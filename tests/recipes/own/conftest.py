@@ -1,6 +1,6 @@
 import pytest
 
-from shardprep.interface import definition
+from shardprep.interface import recipe as definition
 
 
 @pytest.fixture(autouse=True)

@@ -5,8 +5,8 @@ import pytest
 
 import shardprep
 from shardprep.errors import BadInputError, OptionError
+from shardprep.interface.limits import LIMITS, Limits
 from shardprep.media.audio import run_command
-from shardprep.media.limits import LIMITS, Limits
 from tests.media.audio.sounds import encode, flac_declaring, noise
 from tests.recipes.in_process import encoded
 from tests.recipes.speech.corpus import write_kaldi_folder

@@ -5,6 +5,7 @@ import io
 import numpy as np
 
 from shardprep.errors import BadInputError, OptionError
+from shardprep.interface.limits import USUAL, Limits
 from shardprep.media.arrays.ark_entries import apply_ranges
 from shardprep.media.arrays.ark_objects import locate
 from shardprep.media.arrays.ark_text import parse_text
@@ -15,7 +16,6 @@ from shardprep.media.audio import sndfile
 from shardprep.media.audio.reader import Native, decode_span, probe_span
 from shardprep.media.audio.samples import Audio
 from shardprep.media.audio.span import FileSpan, Span, open_span
-from shardprep.media.limits import USUAL, Limits
 
 _AUDIO_FILES = (b"RIFF", b"RIFX", b"RF64", b"fLaC", b"OggS", b"NIST_1A", b"FORM", b"ID3", b"\xff")
 

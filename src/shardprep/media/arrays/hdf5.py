@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from shardprep.errors import BadInputError
+from shardprep.interface.limits import USUAL, Limits
 from shardprep.media.arrays.numeric import check_dtype, normalized
 from shardprep.media.arrays.open_files import OpenFiles
-from shardprep.media.limits import USUAL, Limits
 
 # gzip shrinks by 1,032 to 1 at best. Beyond that, a dataset was declared but never written.
 _MAX_RATIO = 2048

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 from shardprep.errors import BadInputError, SourceError
 from shardprep.interface import Survey
+from shardprep.isolation import Guarded
 from shardprep.media.arrays.hdf5 import blaming_the_data, open_hdf5
-from shardprep.media.files import with_faults_explained
-from shardprep.media.guarded import Guarded
+from shardprep.sources.stamps import with_faults_explained
 
 _AT_ONCE = 256
 _Name = str | bytes

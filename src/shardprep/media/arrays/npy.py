@@ -8,9 +8,9 @@ import numpy as np
 from numpy.lib import format as npy_format
 
 from shardprep.errors import BadInputError
+from shardprep.interface.limits import USUAL, Limits
 from shardprep.media.arrays.numeric import check_dtype, normalized
 from shardprep.media.audio.span import FileSpan, Span
-from shardprep.media.limits import USUAL, Limits
 
 _MAX_HEADER_BYTES = 10_240
 

@@ -13,9 +13,9 @@ from contextlib import suppress
 from subprocess import DEVNULL, PIPE, Popen
 
 from shardprep.errors import BadInputError
+from shardprep.interface.limits import USUAL, Limits
 from shardprep.media.audio.span import Span
 from shardprep.media.audio.wav import parse_wav
-from shardprep.media.limits import USUAL, Limits
 
 _HEADERS_AND_TAGS = 1 << 20
 _KEPT_STDERR_BYTES = 4096

@@ -3,10 +3,10 @@
 import numpy as np
 
 from shardprep import kernels
+from shardprep.interface.limits import Limits
 from shardprep.media.audio.lengths import flac_info
 from shardprep.media.audio.samples import Audio, shape_of
 from shardprep.media.audio.span import Span
-from shardprep.media.limits import Limits
 
 # Beyond these, a false header or a huge file would cost memory that libsndfile does not take.
 _MOST_SAMPLES_A_BYTE = 64

@@ -1,11 +1,11 @@
 """Probing through libsndfile, apart from the scan's own process."""
 
 from shardprep.interface import Survey
+from shardprep.isolation import Guarded
 from shardprep.media.audio import sndfile
 from shardprep.media.audio.samples import AudioInfo
 from shardprep.media.audio.span import FileSpan, Span
-from shardprep.media.files import with_faults_explained
-from shardprep.media.guarded import Guarded
+from shardprep.sources.stamps import with_faults_explained
 from shardprep.storage.urls import is_url, redact
 
 

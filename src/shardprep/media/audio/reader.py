@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from shardprep.errors import BadInputError
+from shardprep.interface.limits import USUAL, Limits
 from shardprep.media.audio import sndfile
 from shardprep.media.audio.flac import decode_plain_flac
 from shardprep.media.audio.lengths import flac_info
@@ -10,7 +11,6 @@ from shardprep.media.audio.samples import Audio, AudioInfo, shape_of
 from shardprep.media.audio.segments import Segment, bounds, pick_channel
 from shardprep.media.audio.span import FileSpan, Span, open_span
 from shardprep.media.audio.wav import parse_wav, with_sizes
-from shardprep.media.limits import USUAL, Limits
 from shardprep.storage.urls import is_url
 
 Native = Callable[[Span, str | None], AudioInfo]

@@ -9,6 +9,7 @@ import numpy as np
 import soundfile
 
 from shardprep.errors import BadInputError
+from shardprep.interface.limits import Limits
 from shardprep.media.audio import lengths
 from shardprep.media.audio.formats import explain_unreadable
 from shardprep.media.audio.mp3 import check_mp3, declares_length
@@ -16,8 +17,7 @@ from shardprep.media.audio.quiet import silenced_stderr
 from shardprep.media.audio.samples import Audio, AudioInfo, shape_of
 from shardprep.media.audio.segments import Segment, bounds, cut, pick_channel
 from shardprep.media.audio.span import Span
-from shardprep.media.files import LARGE_FILE
-from shardprep.media.limits import Limits
+from shardprep.sources.model import LARGE_FILE
 from shardprep.storage.urls import base_name, is_url
 
 _DTYPES = {

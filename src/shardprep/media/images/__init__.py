@@ -1,6 +1,5 @@
 """Turn image files, pages and in-memory images into upright RGB arrays of any size."""
 
-from shardprep.media.images.formats import is_image_file, is_page_file
 from shardprep.media.images.pages import count_pages, count_pages_read
 from shardprep.media.images.picture import Picture
 from shardprep.media.images.reader import ImageReader
@@ -15,8 +14,6 @@ __all__ = [
     "ResizeMode",
     "count_pages",
     "count_pages_read",
-    "is_image_file",
-    "is_page_file",
     "library_versions",
     "pdf_library_versions",
 ]

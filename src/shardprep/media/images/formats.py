@@ -2,11 +2,8 @@
 
 import os
 import re
-from collections.abc import Callable
 
-from shardprep.errors import BadInputError, MissingFileError
-from shardprep.media.files import LARGE_FILE
-from shardprep.storage import base_name, is_url, read_source
+from shardprep.errors import BadInputError
 
 # Pillow's names. It knows more, but one runs Ghostscript and others mistake text for pixels.
 # TGA has no signature, so it comes last.
@@ -77,15 +74,10 @@ def why_unreadable(data: bytes) -> str:
     return "the file is not an image in a supported format"
 
 
-def check_start(read: Callable[[int], bytes], size: int, pdfs: bool) -> None:
-    """Reject a large file that no decoder would take, by its first bytes and for the same reason.
-
-    A smaller file is left to the decoders, so that it costs no second read.
-    """
-    if size > LARGE_FILE:
-        head = read(HEAD_BYTES)
-        if not starts_as_input(head, pdfs) and not _pillow_may_open(head):
-            raise BadInputError(why_unreadable(head))
+def check_head(head: bytes, pdfs: bool) -> None:
+    """Reject a file that no decoder would take, by its first bytes and for the same reason."""
+    if not starts_as_input(head, pdfs) and not _pillow_may_open(head):
+        raise BadInputError(why_unreadable(head))
 
 
 def _pillow_may_open(head: bytes) -> bool:
@@ -95,20 +87,6 @@ def _pillow_may_open(head: bytes) -> bool:
     tests = (Image.OPEN[name][1] for name in PILLOW_FORMATS if name in Image.OPEN)
     lenient = head.startswith(b"\xff\xd8") or _TGA_HEADER.match(head)
     return bool(lenient) or any(accepts(head) for accepts in tests if accepts)
-
-
-def is_image_file(path: str) -> bool:
-    """Whether a file is meant to be an image. Only an unfamiliar extension costs a read.
-
-    A file with an image's extension counts even if it is broken, so that it is rejected with a
-    reason. One with an unfamiliar extension that cannot be read does not.
-    """
-    return _is_wanted(path, pdfs=False)
-
-
-def is_page_file(path: str) -> bool:
-    """Whether a file is meant to be an image or a PDF, by the rules of `is_image_file`."""
-    return _is_wanted(path, pdfs=True)
 
 
 def wanted_by_name(name: str, pdfs: bool) -> bool | None:
@@ -121,15 +99,3 @@ def wanted_by_name(name: str, pdfs: bool) -> bool | None:
 
 def starts_as_input(head: bytes, pdfs: bool) -> bool:
     return format_of(head) is not None or (pdfs and is_pdf(head))
-
-
-def _is_wanted(path: str, pdfs: bool) -> bool:
-    remote = is_url(path)
-    if (wanted := wanted_by_name(base_name(path) if remote else path, pdfs)) is not None:
-        return wanted
-    if not remote and not os.path.isfile(path):  # Opening a named pipe would wait for ever.
-        return False
-    try:
-        return starts_as_input(read_source(path, 0, HEAD_BYTES), pdfs)
-    except (OSError, MissingFileError):
-        return False

@@ -3,7 +3,6 @@
 import io
 from collections.abc import Callable
 
-from shardprep.media.files import with_faults_explained
 from shardprep.media.images.formats import HEAD_BYTES, format_of, is_pdf
 from shardprep.media.images.pdf import PdfFile, count_pdf_pages
 from shardprep.media.images.tiff import page_offsets
@@ -13,7 +12,7 @@ def count_pdf(file: str | bytes) -> int:
     """The pages of a PDF, given by its path or its content. This alone calls native code."""
     if isinstance(file, bytes):
         return PdfFile(file).page_count
-    return with_faults_explained(file, lambda: count_pdf_pages(file))
+    return count_pdf_pages(file)
 
 
 def count_pages(path: str, in_pdf: Callable[[str], int] = count_pdf_pages) -> int:

@@ -1,6 +1,6 @@
 """Small reads of one file at a URL."""
 
-from shardprep.media.files import changed
+from shardprep.sources.stamps import changed
 from shardprep.storage.sources import read_source
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from shardprep.media.limits import Limits
+from shardprep.interface.limits import Limits
 from shardprep.media.tables.lines import ENDING_AND_MARK, endless_first_line
 
 BOM = b"\xef\xbb\xbf"

@@ -16,7 +16,7 @@ from typing import Any, BinaryIO
 import zstandard
 
 from shardprep.errors import MissingFileError, SourceError
-from shardprep.storage.sources import open_source, stat_source
+from shardprep.storage.sources import open_file, stat_source
 
 CHUNK_BYTES = 1 << 16
 _PIECE_BYTES = 1 << 10  # Small, as zstd can turn one piece of repetitive text into 32 MiB.
@@ -41,7 +41,7 @@ _CURE = "Download or compress it again."
 def open_bytes(path: str | Path) -> BinaryIO:
     """The file as it is stored. A path that names no file is a `SourceError`."""
     try:
-        return open_source(str(path))
+        return open_file(str(path))
     except (FileNotFoundError, NotADirectoryError, IsADirectoryError, MissingFileError):
         raise no_file_error(path) from None
 

@@ -4,13 +4,13 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import dropwhile
 
 from shardprep.errors import BadInputError
-from shardprep.media.files import check_stamp
 from shardprep.media.tables.cells import split_literally
 from shardprep.media.tables.compression import CHUNK_BYTES
 from shardprep.media.tables.header import Header
 from shardprep.media.tables.lines import Numbered, numbered_lines, text_chunks
 from shardprep.media.tables.row_splitting import split_rows
 from shardprep.media.tables.text_file import TextFile
+from shardprep.sources.stamps import check_stamp
 
 _DELIMITERS = ",;|"
 # Bytes that UTF-8 never has stand for what TSV would misread, and start a bad row's reason.

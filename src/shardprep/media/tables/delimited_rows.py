@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from shardprep.errors import BadInputError, SourceError
-from shardprep.media.limits import Limits
+from shardprep.interface.limits import Limits
 from shardprep.media.tables.columns import Columns, Row, show_all
 from shardprep.media.tables.header import Header
 from shardprep.media.tables.json_depth import check_depth

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from shardprep.errors import SourceError
-from shardprep.media.limits import Limits
+from shardprep.interface.limits import Limits
 from shardprep.media.tables.lines import Numbered
 
 _BLANKS = re.compile(r"\s*")

@@ -3,7 +3,7 @@
 import re
 
 from shardprep.errors import BadInputError
-from shardprep.media.limits import Limits
+from shardprep.interface.limits import Limits
 
 _STRING_OR_BRACKET = re.compile(r'"(?:[^"\\]++|\\.)*+"?|[\[\]{}]', re.DOTALL)
 _STEPS = {"[": 1, "{": 1, "]": -1, "}": -1}

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from shardprep.errors import BadInputError, SourceError
-from shardprep.media.limits import USUAL, Limits
+from shardprep.interface.limits import USUAL, Limits
 from shardprep.media.tables.columns import Columns, Row, show, show_all
 from shardprep.media.tables.decoding import decoding_problem
 from shardprep.media.tables.json_depth import check_depth

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from shardprep.errors import SourceError
-from shardprep.media.limits import USUAL, Limits
+from shardprep.interface.limits import USUAL, Limits
 from shardprep.media.remote.secrets import hiding_secrets
 from shardprep.media.tables.decoding import decode_chunks, decoding_problem, escape_invalid
 

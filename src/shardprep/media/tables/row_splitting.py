@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from shardprep.errors import BadInputError
-from shardprep.media.limits import Limits
+from shardprep.interface.limits import Limits
 from shardprep.media.tables.cells import split_cells, split_literally
 from shardprep.media.tables.decoding import decoding_problem
 from shardprep.media.tables.header import Header, is_file_name

@@ -5,7 +5,7 @@ from itertools import chain, dropwhile, islice
 from pathlib import Path
 
 from shardprep.errors import SourceError
-from shardprep.media.limits import USUAL, Limits
+from shardprep.interface.limits import USUAL, Limits
 from shardprep.media.remote.secrets import hiding_secrets
 from shardprep.media.tables.columns import Columns, Row, show_all
 from shardprep.media.tables.delimited_rows import delimited_rows

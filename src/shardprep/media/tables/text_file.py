@@ -9,8 +9,7 @@ from typing import BinaryIO
 
 from shardprep.errors import BadInputError, SourceError
 from shardprep.interface import FileStamp
-from shardprep.media.files import check_stamp
-from shardprep.media.limits import USUAL, Limits
+from shardprep.interface.limits import USUAL, Limits
 from shardprep.media.remote.prefetcher import Fetch, Prefetcher
 from shardprep.media.tables.byte_lines import lines_of
 from shardprep.media.tables.compression import (
@@ -23,7 +22,8 @@ from shardprep.media.tables.compression import (
 from shardprep.media.tables.decoding import codec_of, decode_chunks, decode_marked, decoding_problem
 from shardprep.media.tables.lines import LONGEST_WAIT_FOR_LF, with_lf_endings
 from shardprep.media.tables.tab_fields import split_fields
-from shardprep.storage.sources import open_source, read_source, stat_source
+from shardprep.sources.stamps import check_stamp
+from shardprep.storage.sources import open_file, read_source, stat_source
 from shardprep.storage.urls import is_url, local_path
 
 
@@ -124,7 +124,7 @@ def stamp_table(path: str) -> FileStamp:
 def reopen_table(stamp: FileStamp) -> BinaryIO:
     """Offsets mean nothing in a file that has changed, so that is a `JobError`."""
     check_stamp(stamp.path, stamp)
-    return open_source(stamp.path)
+    return open_file(stamp.path)
 
 
 def _needs_transcoding(path: str, encoding: str | None) -> bool:

@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike
 
 from shardprep import kernels
 from shardprep.errors import OptionError
-from shardprep.media.padding import token_dtype
+from shardprep.fields.tokens import token_dtype
 from shardprep.media.text.cache import IdCache
 from shardprep.media.text.library import encode_words
 from shardprep.media.text.ragged import Counts, Ids, Texts, Tokenize, gather_ragged

@@ -1,85 +1,262 @@
-"""The writing half: pages to uint8 tiles and token ids."""
+"""From rows to pages, and from a page to its tiles and its prompt."""
 
+import functools
 import json
-from collections.abc import Iterator, Sequence
+from array import array
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+from xxhash import xxh3_64_intdigest
 
-from shardprep.interface import FileStamp, Input, Record, Survey, Tally
-from shardprep.media.files import explain_fault
-from shardprep.media.image_manifest import naming_the_file
-from shardprep.media.image_sources import image_source
-from shardprep.media.input_files import InputFiles, place_of
-from shardprep.media.limits import Limits
-from shardprep.media.padding import token_dtype
+from shardprep.errors import BadInputError, OptionError
+from shardprep.fields.pixels import Levels, to_planes
+from shardprep.interface import Facts, Input, Sample, Survey
+from shardprep.interface.buffers import BufferPool
+from shardprep.isolation import Guarded
+from shardprep.media.images import Picture, count_pages, count_pages_read
+from shardprep.media.images.pages import count_pdf
 from shardprep.media.spool import Spool, Tagged
 from shardprep.media.tables.double_encoding import count_doubly_encoded
+from shardprep.media.text import TokenizerSpec
+from shardprep.media.text.stored import tokenizer_assets
+from shardprep.recipes.base import open_image
+from shardprep.recipes.docs.options import IMAGE_TOKEN, DocsOptions
 from shardprep.recipes.docs.prompts import Prompter
-from shardprep.recipes.docs.recipe import IMAGE_TOKEN, Docs
-from shardprep.recipes.docs.rows import payload_of, row_of
-from shardprep.recipes.docs.scan import Scanned, page_key, page_name
-from shardprep.recipes.docs.tiles import Pixels, cut_tiles
+from shardprep.recipes.docs.tiling import TileLayout
+from shardprep.sources.model import Blob, Row, Source
+from shardprep.sources.reading import OpenRow, naming_the_file
+from shardprep.sources.stamps import explain_fault, with_faults_explained
+from shardprep.storage import join_source, redact
+
+if TYPE_CHECKING:
+    from shardprep.recipes.base import ImageLike
+
+_KNOWN_COLUMNS = ("text", "page", "labels", "metadata")
+_RECORD_OVERHEAD = 8192
+
+_pool = BufferPool()
 
 
-class DocsEncoder:
-    def __init__(self, recipe: Docs, source: str, survey: Survey) -> None:
-        scanned: Scanned = survey.for_workers
-        self._recipe = recipe
-        self._prompter = Prompter(recipe, scanned.tokenizer)
-        self._id_type = token_dtype(survey.facts["vocab_size"])
-        self._reader = recipe.image_reader(recipe.scheme.resample)
-        self._files = InputFiles(
-            image_source(source, recipe.data_root), recipe.encoding, Limits.of(recipe), kind="pages"
+class _PlannedPages(NamedTuple):
+    """What the scan leaves for the workers."""
+
+    tokenizer: TokenizerSpec
+    keys: "array[int]"
+    """A hash of each input's file and page, by which workers know the pages that rows share."""
+
+
+def plan_pages(recipe: DocsOptions, source: Source, survey: Survey) -> Iterator[Input]:
+    """List an input for each page of each row, or for the page that the row names."""
+    tokenizer = recipe.tokenizer_spec()
+    survey.assets.update(tokenizer_assets(tokenizer))
+    survey.facts.update(Prompter(recipe, tokenizer).facts)
+    survey.for_workers = planned = _PlannedPages(tokenizer, array("Q"))
+    assert recipe.max_tiles
+    weight = (recipe.max_tiles + recipe.overview) * 3 * recipe.side**2 + _RECORD_OVERHEAD
+    with Guarded(_count_pdf, survey) as in_pdf:
+        in_bytes = functools.partial(in_pdf, f"a PDF of {redact(source.path)}")
+        measure = functools.partial(count_pages_read, in_pdf=in_bytes)
+        source.schema = replace(source.schema, files=replace(source.schema.files, measure=measure))
+        on_disk = functools.lru_cache(1024)(functools.partial(_count_pages, in_pdf, source.root))
+        for row in _checked_rows(recipe, source, survey):
+            if row.problem:
+                yield row.as_input(weight)
+                continue
+            try:
+                values = row.values or {}
+                # A shard's texts are left to the workers, so that the plan stays small.
+                texts = _texts_of(recipe, values) if row.sidecars is None else None
+                with naming_the_file(row.where, row.blobs[0]):
+                    if isinstance(row.measure, BadInputError):
+                        raise BadInputError(str(row.measure))
+                    count = on_disk(row.blobs[0].stamp.path) if row.measure is None else row.measure
+                    item = row._replace(values=texts).as_input(weight)
+                    pages = _pages(item, values.get("page"), count)
+            except BadInputError as error:
+                yield row.as_input(weight)._replace(problem=str(error), payload=None)
+                continue
+            for page in pages:
+                planned.keys.append(_hash(_page_name(row.blobs[0], page.payload["page"])))
+                yield page
+
+
+def _checked_rows(recipe: DocsOptions, source: Source, survey: Survey) -> Iterator[Row]:
+    """Pass the rows on, but refuse --answer for plain files, and warn of columns that are lost."""
+    answerable = not recipe.answer or source.kind == "manifest"
+    settled = set(_KNOWN_COLUMNS)
+    for row in source.rows(survey):
+        answerable = answerable or row.sidecars is not None
+        if not answerable and not row.problem:
+            raise OptionError(
+                "--answer names a column of a manifest or of WebDataset shards, and "
+                f"{redact(source.path)} is a plain {source.kind}."
+            )
+        values, answer = row.values or {}, recipe.answer or ""
+        answer_column = answer if answer in values else answer.split(".")[0]
+        for column in sorted(values.keys() - settled - {answer_column or None}):
+            settled.add(column)
+            survey.warnings.append(f"the column {column!r} is not kept; put it in metadata.")
+        yield row
+
+
+def _texts_of(recipe: DocsOptions, columns: dict[str, Any]) -> dict[str, Any]:
+    text = columns.get("text", IMAGE_TOKEN)
+    if not isinstance(text, str):
+        raise BadInputError(f"its text must be a string, not {json.dumps(text):.60}")
+    return {
+        "text": text,
+        "labels": columns.get("labels", {}),
+        "metadata": columns.get("metadata", {}),
+        "answer": _answer(recipe.answer, columns) if recipe.answer else None,
+    }
+
+
+def _answer(name: str, columns: dict[str, Any]) -> str:
+    value: Any = columns
+    for key in [name] if name in columns else name.split("."):
+        value = value.get(key) if isinstance(value, dict) else None
+    if value is None:
+        raise BadInputError(f"it has no {name}, which --answer names")
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def _columns_of(sidecars: dict[str, Any]) -> dict[str, Any]:
+    """Return the row that a manifest would have for these members of a shard."""
+    row = {"text": sidecars.get("txt"), "metadata": sidecars.get("json")}
+    if "cls" in sidecars:
+        row["labels"] = {"label": sidecars["cls"]}
+    return {column: value for column, value in row.items() if value is not None}
+
+
+def _pages(item: Input, wanted: float | None, count: int) -> list[Input]:
+    if wanted is not None and not (wanted.is_integer() and 1 <= wanted <= count):
+        raise BadInputError(f"it has pages 1 to {count}, so no page {wanted:g}")
+    if wanted is not None or count == 1:
+        return [item._replace(payload={**item.payload, "page": int(wanted or 1)})]
+    return [
+        item._replace(
+            id=f"{item.id}#page={page}",
+            source=f"{item.source} page {page}",
+            payload={**item.payload, "page": page},
         )
-        self._last_read: tuple[FileStamp | None, bytes] = (None, b"")
-        self._pages = np.sort(np.frombuffer(scanned.pages, np.uint64))
+        for page in range(1, count + 1)
+    ]
+
+
+def _count_pages(in_pdf: Guarded[int], root: str, path: str) -> int:
+    full = join_source(root, path)
+    return with_faults_explained(full, lambda: count_pages(full, functools.partial(in_pdf, full)))
+
+
+def _count_pdf(file: str | bytes) -> int:
+    if isinstance(file, bytes):
+        return count_pdf(file)
+    return with_faults_explained(file, lambda: count_pdf(file))
+
+
+def _page_name(blob: Blob, page: int) -> str:
+    return json.dumps([blob.stamp.path, page])
+
+
+def _hash(name: str) -> int:
+    return xxh3_64_intdigest(name.encode())
+
+
+class PageEncoder:
+    """Turns a row into its fields' values. A page that several rows share is decoded once."""
+
+    def __init__(self, recipe: DocsOptions, survey: Survey) -> None:
+        planned: _PlannedPages = survey.for_workers
+        self._recipe = recipe
+        self._prompter = Prompter(recipe, planned.tokenizer)
+        self._reader = recipe.image_reader(recipe.scheme.resample)
+        self._last_read: tuple[Blob | None, bytes] = (None, b"")
+        self._keys = np.sort(np.frombuffer(planned.keys, np.uint64))
         self._scratch = survey.scratch
 
-    def prefetch(self, inputs: Sequence[Input]) -> None:
-        self._files.prefetch(inputs)
-
-    def __call__(self, item: Input) -> Iterator[Record | Tally]:
-        row = item.payload
-        with naming_the_file(item):
-            if "sidecars" in place_of(item):
-                row = row | payload_of(self._recipe, row_of(self._files.sidecars(item)))
-            tiles = self._tiles(item)
+    def __call__(self, row: OpenRow) -> Sample:
+        values = row.values
+        with row.naming_the_file():
+            if (sidecars := row.sidecars()) is not None:
+                values = values | _texts_of(self._recipe, _columns_of(sidecars))
+            tiles = self._tiles(row)
         # A text that is its own answer must not also be the prompt.
-        text = IMAGE_TOKEN if self._recipe.answer == "text" else row["text"]
-        prompt = self._prompter(text, len(tiles), row["answer"])
-        fields = {
-            "text": row["text"],
-            "labels": json.dumps(row["labels"]),
-            "metadata": json.dumps(row["metadata"]),
-            "page": row["page"],
+        text = IMAGE_TOKEN if self._recipe.answer == "text" else values["text"]
+        prompt, counts = self._prompter(text, len(tiles), values["answer"])
+        return values | {
+            "pixel_values": tiles,
+            "prompt": prompt,
             "answer_start": prompt.answer_start,
+            "counts": counts | count_doubly_encoded(text, values["answer"]),
         }
-        arrays = {"pixel_values": tiles, "input_ids": np.array(prompt.ids, self._id_type)}
-        columns = {
-            "length": [len(prompt.ids)],
-            "tiles": [len(tiles)],
-            "answer_start": [prompt.answer_start],
-            "truncated": [prompt.truncated],
-            "cut_at": [prompt.cut_at],
-        }
-        yield Record([item.id], arrays, fields, columns)
-        yield Tally({**prompt.counts, **count_doubly_encoded(text, row["answer"])})
 
-    def _read(self, item: Input) -> bytes:
-        if self._last_read[0] != item.files[0]:  # The pages of one file come in a row.
-            self._last_read = item.files[0], self._files.read(item)
-        return self._last_read[1]
+    def _tiles(self, row: OpenRow) -> Levels:
+        blob, page = row.blobs[0], row.values["page"]
 
-    def _tiles(self, item: Input) -> Pixels:
         def decode() -> Tagged:
-            data, page = self._read(item), item.payload["page"] - 1
-            return cut_tiles(self._recipe, self._reader.open_page(data, page, self._recipe.dpi)), 0
+            if self._last_read[0] != blob:  # The pages of one file come in a row.
+                self._last_read = blob, row.read()
+            picture = self._reader.open_page(self._last_read[1], page - 1, self._recipe.dpi)
+            return cut_tiles(self._recipe, picture), 0
 
-        key = np.uint64(page_key(item))
-        uses = int(self._pages.searchsorted(key, "right") - self._pages.searchsorted(key))
+        key = np.uint64(_hash(name := _page_name(blob, page)))
+        uses = int(self._keys.searchsorted(key, "right") - self._keys.searchsorted(key))
         if uses < 2:
             return decode()[0]
         try:
-            return Spool(self._scratch).use(page_name(item), decode, uses)[0]
+            return Spool(self._scratch).use(name, decode, uses)[0]
         except OSError as error:
             raise explain_fault(self._scratch, error) from error
+
+
+def encode_for_inference(
+    recipe: DocsOptions, image: "ImageLike", text: str, page: int
+) -> tuple[Sample, Facts]:
+    """Return the values of a page whose prompt ends where an answer would start, and the facts."""
+    reader, prompter = recipe.image_reader(recipe.scheme.resample), _prompter(recipe)
+    tiles = cut_tiles(recipe, open_image(reader, image, page - 1, recipe.dpi))
+    prompt, _ = prompter(text, len(tiles), None, open_ended=bool(recipe.answer))
+    values = {"text": text, "labels": {}, "metadata": {}, "page": page, "prompt": prompt}
+    return values | {"pixel_values": tiles, "answer_start": len(prompt.ids)}, prompter.facts
+
+
+@functools.lru_cache(maxsize=4)
+def _prompter(recipe: DocsOptions) -> Prompter:
+    return Prompter(recipe, recipe.tokenizer_spec())
+
+
+@functools.lru_cache(maxsize=1024)
+def _layout(recipe: DocsOptions, width: int, height: int) -> TileLayout:
+    assert recipe.max_tiles
+    return recipe.scheme.layout(width, height, recipe.side, recipe.max_tiles)
+
+
+def cut_tiles(recipe: DocsOptions, picture: Picture) -> Levels:
+    """Return the grid's tiles row by row, and the overview where the scheme puts it."""
+    side, layout = recipe.side, _layout(recipe, picture.width, picture.height)
+    count = layout.columns * layout.rows
+    overview = recipe.overview and count > 1
+    first = int(overview and recipe.scheme.overview_first)
+    tiles = _pool.empty((count + overview, 3, side, side), np.uint8)
+    content = to_planes(picture.resized(*layout.content), _pool)
+    left = (layout.columns * side - layout.content[0]) // 2
+    top = (layout.rows * side - layout.content[1]) // 2
+    for number in range(count):
+        row, column = divmod(number, layout.columns)
+        _paste(content, tiles[first + number], top - row * side, left - column * side)
+    if overview:
+        tiles[0 if first else count] = to_planes(picture.resized(side, side), _pool)
+    return tiles
+
+
+def _paste(content: Levels, tile: Levels, top: int, left: int) -> None:
+    """Put `content` with its corner at (top, left) of a white tile, which clips it."""
+    side = tile.shape[-1]
+    visible = content[:, max(0, -top) : max(0, side - top), max(0, -left) : max(0, side - left)]
+    _, height, width = visible.shape
+    if (height, width) != (side, side):
+        tile.fill(255)
+    top, left = max(0, top), max(0, left)
+    tile[:, top : top + height, left : left + width] = visible

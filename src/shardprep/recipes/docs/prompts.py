@@ -1,25 +1,15 @@
 """A sample's text as token ids, with room for its image."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 from shardprep.errors import BadInputError, OptionError
+from shardprep.fields.tokens import Prompt
 from shardprep.media.text import TokenizerSpec
-from shardprep.recipes.docs.recipe import IMAGE_TOKEN, Docs
-
-
-class Prompt(NamedTuple):
-    ids: list[int]
-    answer_start: int
-    """The loss is on the ids from here on, but for the image's."""
-    counts: dict[str, bool]
-    truncated: int
-    """How many ids were lost."""
-    cut_at: int
-    """Where they would have stood."""
+from shardprep.recipes.docs.options import IMAGE_TOKEN, DocsOptions
 
 
 class Prompter:
-    def __init__(self, recipe: Docs, spec: TokenizerSpec) -> None:
+    def __init__(self, recipe: DocsOptions, spec: TokenizerSpec) -> None:
         self._recipe = recipe
         self._spec = spec
         self._tokenizer = spec.with_special_token(IMAGE_TOKEN)
@@ -45,8 +35,8 @@ class Prompter:
 
     def __call__(
         self, text: str, tiles: int, answer: str | None, *, open_ended: bool = False
-    ) -> Prompt:
-        """An `open_ended` prompt stops where its answer would start."""
+    ) -> tuple[Prompt, dict[str, int]]:
+        """Return a prompt and its tally. An `open_ended` one stops where its answer would start."""
         ids, added = self._expanded(self._encode(text), tiles)
         ids = [*self._spec.prefix, *ids]
         answer_start, tail = 0, () if open_ended else self._spec.suffix
@@ -65,14 +55,14 @@ class Prompter:
         # The first id is never predicted, and special tokens alone teach nothing.
         end = len(ids) - len(self._end) if answer is not None else len(ids)
         learnt = ids[max(1, answer_start) : min(room, end)]
-        counts = {
+        counts: dict[str, int] = {
             "placeholders_added": added,
             "images_unseen": self._image not in ids[:room],
             "truncated_texts": len(ids) > room,
             "nothing_to_learn": set(learnt) <= {self._image},
         }
         kept = ids[:room]
-        return Prompt([*kept, *tail], answer_start, counts, len(ids) - len(kept), len(kept))
+        return Prompt([*kept, *tail], answer_start, len(ids) - len(kept), len(kept)), counts
 
     def _expanded(self, ids: list[int], tiles: int) -> tuple[list[int], bool]:
         if not self._recipe.image_tokens_per_tile:

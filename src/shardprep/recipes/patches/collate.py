@@ -1,24 +1,20 @@
-"""The reading half: blocks of patches, or whole frames, to batches."""
+"""From blocks of patches, or whole frames, to batches and to the panels of `prep show`."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
-import torch
-from numpy.lib.stride_tricks import sliding_window_view
-from numpy.typing import NDArray
 
-from shardprep import kernels
 from shardprep.errors import OptionError
+from shardprep.fields.base import Batch, as_tensor
+from shardprep.fields.pixels import Crops, is_raw, picture_of_planes
 from shardprep.interface import EPOCH_KEY, Collator, Facts, Members, Sample, StoredSamples
-from shardprep.interface.buffers import BufferPool
-from shardprep.interface.consistency import blames_data, require
+from shardprep.interface.collator import blames_data, require
 from shardprep.interface.hashing import scramble
 from shardprep.interface.options import some_of
-from shardprep.recipes.patches.grid import Numbers, Pixels, draw_offsets
-from shardprep.recipes.patches.recipe import Patches
-
-Batch = dict[str, Any]
+from shardprep.interface.preview import Panel, StoredSample, Text
+from shardprep.recipes.patches.grid import Indices, draw_offsets
+from shardprep.recipes.patches.options import PatchesOptions
 
 
 class PatchesCollator(Collator):
@@ -30,23 +26,29 @@ class PatchesCollator(Collator):
     """
 
     def __init__(
-        self, recipe: Patches, facts: Facts, *, normalize: bool = True, extras: Sequence[str] = ()
+        self,
+        recipe: PatchesOptions,
+        facts: Facts,
+        *,
+        normalize: bool = True,
+        extras: Sequence[str] = (),
     ) -> None:
         self._extras = some_of("extras", extras, ["position"])
         self._recipe = recipe
         self._members = {field: recipe.member_of(field) for field in facts["fields"]}
         require("input" in self._members, "the fields have no input")
         self._normalize = normalize
-        self._pools = {field: BufferPool() for field in self._members}
+        self._crops = {
+            field: Crops(recipe.side, recipe.stored_side, normalize=normalize)
+            for field in self._members
+        }
 
     @blames_data
     def sample(self, members: Members, slot: int) -> Sample:
         if self._recipe.whole_frames:
-            frames = {
-                field: torch.from_numpy(members[name]) for field, name in self._members.items()
-            }
-            kinds = {(each.dtype, each.shape) for each in frames.values()}
-            require(kinds == {(torch.uint8, (3, *frames["input"].shape[-2:]))}, "its frames differ")
+            frames = {field: as_tensor(members[name]) for field, name in self._members.items()}
+            kinds = {(is_raw(each), each.shape) for each in frames.values()}
+            require(kinds == {(True, (3, *frames["input"].shape[-2:]))}, "its frames differ")
             sample, position = self.normalize(frames) if self._normalize else frames, [0, 0]
         else:
             batch = self._gather(members, np.array([slot]), with_position=True)
@@ -55,6 +57,8 @@ class PatchesCollator(Collator):
         return {**sample, "frame": members["json"]["frame"], "position": tuple(position)}
 
     def __call__(self, samples: Sequence[Sample]) -> Batch:
+        import torch
+
         self.require_fields(samples, ["input", *self._extras])
         shapes = sorted({tuple(sample["input"].shape[1:]) for sample in samples})
         if len(shapes) != 1:
@@ -73,43 +77,51 @@ class PatchesCollator(Collator):
     def assemble(self, stored: StoredSamples) -> Any:
         return super().assemble(stored)
 
-    def gatherer(self, blocks: Members) -> Callable[[Numbers], Batch]:
+    def gatherer(self, blocks: Members) -> Callable[[Indices], Batch]:
         return lambda slots: self._gather(blocks, slots, with_position=bool(self._extras))
 
     def normalize(self, batch: Batch) -> Batch:
-        raw = (field for field in self._members if batch[field].dtype == torch.uint8)
-        return {**batch, **{field: batch[field].to(torch.float32).div_(255) for field in raw}}
+        raw = (field for field in self._members if is_raw(batch[field]))
+        return {**batch, **{field: batch[field].float().div_(255) for field in raw}}
 
     @blames_data
-    def _gather(self, block: Members, slots: Numbers, *, with_position: bool) -> Batch:
-        picks = np.zeros((len(slots), 3), np.int64)
-        picks[:, 0] = slots
-        if self._recipe.live_jitter:
-            # From the cell and the epoch alone, so that ranks, threads and resumes cannot matter.
-            require(block["salt"].ndim == 1, "it has not one salt for each patch")
-            allowed = block["offsets"][slots]
-            require(allowed.any(1).all(), "a patch has no offset to draw")
-            luck = scramble(block["salt"][slots], block[EPOCH_KEY])
-            picks[:, 1:] = draw_offsets(allowed, luck, self._recipe.jitter)
+    def _gather(self, block: Members, slots: Indices, *, with_position: bool) -> Batch:
+        picks = _pick(self._recipe, block, slots)
         arrays = {
-            field: self._crop(field, block[name], picks) for field, name in self._members.items()
+            field: self._crops[field].gather(block[name], picks)
+            for field, name in self._members.items()
         }
         if with_position:
             require(block["position"].shape[1:] == (2,), "its positions are not pairs")
             arrays["position"] = block["position"][slots] + picks[:, 1:]
-        return {field: torch.from_numpy(array) for field, array in arrays.items()}
+        return {field: as_tensor(array) for field, array in arrays.items()}
 
-    def _crop(self, field: str, cells: Pixels, picks: Numbers) -> NDArray[Any]:
-        side, stored = self._recipe.side, self._recipe.stored_side
-        fits = cells.dtype == np.uint8 and cells.shape[1:] == (3, stored, stored)
-        require(fits and len(cells), "its patches have another size than the options say")
-        dtype = np.float32 if self._normalize else np.uint8
-        out = self._pools[field].empty((len(picks), 3, side, side), dtype)
-        if self._normalize and kernels.native:
-            kernels.native.crop_cells(cells, cells.shape[-1], picks, side, out)
-            return out
-        squares = sliding_window_view(cells, (1, 3, side, side))
-        np.copyto(out, squares[picks[:, 0], 0, picks[:, 1], picks[:, 2], 0])
-        if self._normalize:
-            out /= 255
-        return out
+
+def _pick(recipe: PatchesOptions, block: Members, slots: Indices) -> Indices:
+    """Return each slot, with the top and the left of its patch within its stored cell."""
+    picks = np.zeros((len(slots), 3), np.int64)
+    picks[:, 0] = slots
+    if recipe.live_jitter:
+        # From the cell and the epoch alone, so that ranks, threads and resumes cannot matter.
+        require(block["salt"].ndim == 1, "it has not one salt for each patch")
+        allowed = block["offsets"][slots]
+        require(allowed.any(1).all(), "a patch has no offset to draw")
+        luck = scramble(block["salt"][slots], block[EPOCH_KEY])
+        picks[:, 1:] = draw_offsets(allowed, luck, recipe.jitter)
+    return picks
+
+
+def preview(recipe: PatchesOptions, facts: Facts, sample: StoredSample) -> Iterator[Panel]:
+    """Draw a patch of each folder, side by side."""
+    block, slot, side = sample.members, sample.slot, recipe.side
+    stored = {field: block[recipe.member_of(field)] for field in facts["fields"]}
+    if recipe.whole_frames:
+        yield from (picture_of_planes(field, planes) for field, planes in stored.items())
+        return
+    _, top, left = _pick(recipe, block, np.array([slot]))[0].tolist()
+    for field, cells in stored.items():
+        yield picture_of_planes(field, cells[slot][:, top : top + side, left : left + side])
+    y, x = (block["position"][slot] + (top, left)).tolist()
+    if recipe.live_jitter:
+        yield picture_of_planes("stored cell", stored["input"][slot], frame=(top, left, side))
+    yield Text("position in epoch 0" if recipe.live_jitter else "position", f"top {y}, left {x}")

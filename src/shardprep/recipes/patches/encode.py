@@ -1,41 +1,84 @@
-"""The writing half: aligned frames to blocks of patches."""
+"""From a source to aligned frames, and from those to blocks of patches."""
 
 import dataclasses
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from shardprep.errors import BadInputError
-from shardprep.interface import FileStamp, Input, Record, Tally
+from shardprep.fields.pixels import Levels, to_planes
+from shardprep.interface import Encoder, Input, Record, Survey, Tally
 from shardprep.interface.buffers import BufferPool
 from shardprep.interface.hashing import derive_key, scramble
-from shardprep.media.image_sources import image_source
-from shardprep.media.input_files import InputFiles
-from shardprep.media.pixels import to_planes
+from shardprep.isolation import Guarded
+from shardprep.media.images.sizes import size_by_decoder, size_in_header
 from shardprep.recipes.patches import grid
-from shardprep.recipes.patches.grid import Numbers, Pixels
-from shardprep.recipes.patches.recipe import Patches
+from shardprep.recipes.patches.grid import Indices
+from shardprep.recipes.patches.options import PatchesOptions
+from shardprep.sources.aligned import Alignment, aligned_rows
+from shardprep.sources.detect import check_source
+from shardprep.sources.model import ReadHead
+from shardprep.sources.reading import OpenRow, RowEncoder
+from shardprep.storage import redact
 
 _BLOCK_BYTES = 150_000
 
 
-class Cut(NamedTuple):
+def plan_frames(recipe: PatchesOptions, path: str, survey: Survey) -> Iterator[Input]:
+    """List an input for each frame, whose files are in the order of the fact `fields`."""
+    flags = {
+        field: "--extra" if field in recipe.extra else f"--{field}-folder"
+        for field in recipe.folders
+    }
+    optional = ["mask", "target"] if recipe.whole_frames else ["mask"]
+    alignment = Alignment(
+        recipe.folders, flags, optional, "target", recipe.whole_frames, "--whole-frames"
+    )
+    with Guarded(size_by_decoder, survey) as decoder:
+
+        def size(read: ReadHead) -> tuple[int, int]:
+            image = read(None), recipe.max_pixels
+            return size_in_header(*image) or decoder(f"a frame of {redact(path)}", *image)
+
+        schema = recipe.schema()
+        schema = dataclasses.replace(schema, files=dataclasses.replace(schema.files, measure=size))
+        check_source(source := recipe.open_source(path, schema))
+        fields = survey.facts["fields"] = []
+        for row in aligned_rows(source, alignment, fields, survey):
+            yield row.as_input(_weight(recipe, row.measure, len(row.blobs)))
+
+
+def _weight(recipe: PatchesOptions, size: Any, fields: int) -> int:
+    """Return the bytes that a frame would take if the mask kept everything."""
+    if not isinstance(size, tuple):
+        return 0  # It cannot be read, and the encoder will name the file.
+    if recipe.whole_frames:
+        return int(3 * fields * size[0] * size[1])
+    rows, columns = (len(grid.cell_starts(side, recipe.patch_size, recipe.jitter)) for side in size)
+    return 3 * fields * rows * columns * recipe.stored_side**2 * recipe.draws
+
+
+def frame_encoder(recipe: PatchesOptions, path: str, fields: list[str]) -> Encoder:
+    media = tuple(recipe.folders[field] for field in fields)
+    source = recipe.open_source(path, dataclasses.replace(recipe.schema(), media=media))
+    return RowEncoder(source, _FrameCutter(recipe, fields))
+
+
+class _Cut(NamedTuple):
     """One draw's cells that the mask keeps."""
 
-    cells: Numbers
+    cells: Indices
     """Their rows and columns in the grid."""
     arrays: dict[str, NDArray[Any]]
     """Their `position`, and with live jitter what the reader draws from."""
     tested: int
 
 
-class PatchesEncoder:
-    def __init__(self, recipe: Patches, source: str, fields: list[str]) -> None:
+class _FrameCutter:
+    def __init__(self, recipe: PatchesOptions, fields: list[str]) -> None:
         self._recipe = recipe
-        self._files = InputFiles(image_source(source))
         self._pool = BufferPool()
         # A reader for each field, as a reader's pixels last until its next frame.
         self._readers = {field: recipe.image_reader() for field in fields}
@@ -43,26 +86,23 @@ class PatchesEncoder:
             # On white, the transparent part of a mask would be kept.
             self._readers["mask"] = dataclasses.replace(recipe, background="black").image_reader()
 
-    def prefetch(self, inputs: Sequence[Input]) -> None:
-        self._files.prefetch(inputs)
-
-    def __call__(self, item: Input) -> Iterator[Record | Tally]:
-        recipe, frames = self._recipe, self._decode(item)
+    def __call__(self, row: OpenRow) -> Iterator[Record | Tally]:
+        recipe, frames = self._recipe, self._decode(row)
         planes = {
             recipe.member_of(field): to_planes(pixels, self._pool)
             for field, pixels in frames.items()
         }
         if recipe.whole_frames:
-            yield Record([item.id], planes, {"frame": item.id})
+            yield Record([row.id], planes, {"frame": row.id})
             return
         if recipe.padding:
             margins = [(0, 0), *[(recipe.padding, recipe.padding)] * 2]
             planes = {name: np.pad(each, margins) for name, each in planes.items()}
         tested = kept = 0
         for draw in range(recipe.draws):
-            cut = self._choose(frames, derive_key(recipe.seed, draw, item.id))
+            cut = self._choose(frames, derive_key(recipe.seed, draw, row.id))
             tested, kept = tested + cut.tested, kept + len(cut.cells)
-            yield from self._blocks(item.id, draw, cut, planes)
+            yield from self._blocks(row.id, draw, cut, planes)
         if "mask" in frames:
             yield Tally({"patches_tested": tested, "patches_kept": kept})
         if not kept:
@@ -70,16 +110,17 @@ class PatchesEncoder:
                 f"its mask keeps none of its {tested:,} patches at --threshold {recipe.threshold}"
             )
 
-    def _decode(self, item: Input) -> dict[str, Pixels]:
-        frames: dict[str, Pixels] = {}
+    def _decode(self, row: OpenRow) -> dict[str, Levels]:
+        frames: dict[str, Levels] = {}
+        paths = [blob.stamp.path for blob in row.blobs]
         for number, (field, reader) in enumerate(self._readers.items()):
-            with _naming(item.files[number]):
-                frames[field] = reader.open(self._files.read(item, number)).pixels()
+            try:
+                frames[field] = reader.open(row.read(number)).pixels()
+            except BadInputError as error:
+                raise BadInputError(f"{paths[number]}: {error}") from None
         sizes = [f"{pixels.shape[1]}x{pixels.shape[0]}" for pixels in frames.values()]
         if len(set(sizes)) > 1:
-            each = (
-                f"{stamp.path} is {size}" for stamp, size in zip(item.files, sizes, strict=True)
-            )
+            each = (f"{path} is {size}" for path, size in zip(paths, sizes, strict=True))
             raise BadInputError(f"the sizes disagree: {', '.join(each)}")
         needed = self._recipe.patch_size + 2 * self._recipe.jitter
         if not self._recipe.whole_frames and min(frames["input"].shape[:2]) < needed:
@@ -88,7 +129,7 @@ class PatchesEncoder:
             )
         return frames
 
-    def _choose(self, frames: dict[str, Pixels], key: int) -> Cut:
+    def _choose(self, frames: dict[str, Levels], key: int) -> _Cut:
         patch, jitter = self._recipe.patch_size, self._recipe.jitter
         tops, lefts = (
             grid.cell_starts(length, patch, jitter) for length in frames["input"].shape[:2]
@@ -111,9 +152,9 @@ class PatchesEncoder:
             keep = self._passes(frames, tops, lefts)
         cells = np.argwhere(keep)
         arrays["position"] = np.stack([tops[cells[:, 0]], lefts[cells[:, 1]]], 1).astype(np.int32)
-        return Cut(cells, arrays, keep.size)
+        return _Cut(cells, arrays, keep.size)
 
-    def _passes(self, frames: dict[str, Pixels], tops: Numbers, lefts: Numbers) -> Any:
+    def _passes(self, frames: dict[str, Levels], tops: Indices, lefts: Indices) -> Any:
         if "mask" not in frames:
             return np.ones((len(tops), len(lefts)), bool)
         return grid.passes(
@@ -121,7 +162,7 @@ class PatchesEncoder:
         )
 
     def _blocks(
-        self, frame: str, draw: int, cut: Cut, planes: dict[str, Pixels]
+        self, frame: str, draw: int, cut: _Cut, planes: dict[str, Levels]
     ) -> Iterator[Record]:
         side = self._recipe.stored_side
         ids = [f"{frame}#{draw}.{row}.{column}" for row, column in cut.cells.tolist()]
@@ -134,11 +175,3 @@ class PatchesEncoder:
                 name: array[start : start + size] for name, array in (squares | cut.arrays).items()
             }
             yield Record(ids[start : start + size], arrays, {"frame": frame})
-
-
-@contextmanager
-def _naming(stamp: FileStamp) -> Iterator[None]:
-    try:
-        yield
-    except BadInputError as error:
-        raise BadInputError(f"{stamp.path}: {error}") from None

@@ -7,19 +7,19 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
+from shardprep.fields.pixels import Levels
 from shardprep.interface.hashing import scramble
 
-Numbers = NDArray[np.int64]
-Pixels = NDArray[np.uint8]
+Indices = NDArray[np.int64]
 
 
-def cell_starts(length: int, patch: int, jitter: int) -> Numbers:
-    """Along one side, the grid's starts. Each can move by `jitter` either way and stay inside."""
+def cell_starts(length: int, patch: int, jitter: int) -> Indices:
+    """Return the grid's starts along one side. Each can move by `jitter` and stay inside."""
     return jitter + patch * np.arange(max(0, (length - 2 * jitter) // patch))
 
 
-def shifted(starts: Numbers, jitter: int, key: int) -> Numbers:
-    """Each start moved by its own draw from -jitter to jitter - 1."""
+def shifted(starts: Indices, jitter: int, key: int) -> Indices:
+    """Move each start by its own draw from -jitter to jitter - 1."""
     if not jitter:
         return starts
     draws = scramble(np.arange(len(starts), dtype=np.uint64), key) % np.uint64(2 * jitter)
@@ -27,9 +27,9 @@ def shifted(starts: Numbers, jitter: int, key: int) -> Numbers:
 
 
 def passes(
-    mask: Pixels, tops: Numbers, lefts: Numbers, patch: int, threshold: float
+    mask: Levels, tops: Indices, lefts: Indices, patch: int, threshold: float
 ) -> NDArray[np.bool_]:
-    """For each top and left, whether the mean of an RGB mask in that patch is above `threshold`."""
+    """Tell, for each top and left, whether that patch of an RGB mask is above `threshold`."""
     # In whole numbers, so that a mean of exactly 0.1 does not depend on rounding.
     limit = math.floor(Fraction(str(threshold)) * 255 * 3 * patch**2)
     bands = np.stack([mask[top : top + patch].sum(0, dtype=np.uint32) for top in tops.tolist()])
@@ -38,14 +38,14 @@ def passes(
     return np.asarray(running[:, 3 * (lefts + patch)] - running[:, 3 * lefts] > limit)
 
 
-def cut(planes: Pixels, corners: NDArray[np.integer], side: int) -> Pixels:
-    """(corners, 3, side, side)."""
+def cut(planes: Levels, corners: NDArray[np.integer], side: int) -> Levels:
+    """Return the square at each corner, as (corners, 3, side, side)."""
     squares = sliding_window_view(planes, (3, side, side))[0]
     return np.ascontiguousarray(squares[corners[:, 0], corners[:, 1]])
 
 
-def draw_offsets(allowed: Pixels, luck: NDArray[np.uint64], jitter: int) -> Numbers:
-    """For each cell a (top, left) within it, uniform among those whose bit is set."""
+def draw_offsets(allowed: Levels, luck: NDArray[np.uint64], jitter: int) -> Indices:
+    """Draw for each cell a (top, left) within it, uniform among those whose bit is set."""
     so_far = np.unpackbits(allowed, axis=1).cumsum(1, dtype=np.int32)
     chosen = (luck % so_far[:, -1].astype(np.uint64)).astype(np.int32)
     return np.stack(np.divmod((so_far > chosen[:, None]).argmax(1), 2 * jitter), 1)

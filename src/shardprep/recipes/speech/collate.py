@@ -11,7 +11,7 @@ from shardprep import kernels
 from shardprep.errors import DatasetError, OptionError
 from shardprep.interface import Collator, Conversion, Facts, Members, Sample, StoredSamples
 from shardprep.interface.buffers import BufferPool
-from shardprep.interface.consistency import blames_data, require
+from shardprep.interface.collator import blames_data, require
 from shardprep.interface.options import as_names, one_of, whole_number
 from shardprep.recipes.speech import values
 from shardprep.recipes.speech.fields import Field, Kind

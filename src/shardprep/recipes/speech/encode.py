@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 from shardprep.errors import JobError
 from shardprep.interface import Input, Record, Survey, Tally
+from shardprep.interface.limits import Limits
 from shardprep.media.audio import Audio
-from shardprep.media.limits import Limits
 from shardprep.media.tables.double_encoding import count_doubly_encoded
 from shardprep.media.text import TokenizerSpec
 from shardprep.recipes.speech import values

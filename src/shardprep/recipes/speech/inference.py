@@ -10,13 +10,13 @@ import numpy as np
 
 from shardprep.errors import BadInputError, OptionError
 from shardprep.interface import Sample
+from shardprep.interface.limits import Limits
 from shardprep.media.audio import Audio, read_audio, resample, to_mono
-from shardprep.media.files import explain_fault
-from shardprep.media.limits import Limits
 from shardprep.recipes.speech import values
 from shardprep.recipes.speech.encode import tokenizer_of
 from shardprep.recipes.speech.finishing import Finisher
 from shardprep.recipes.speech.recipe import Speech
+from shardprep.sources.stamps import explain_fault
 from shardprep.storage import redact
 
 _ONE_AT_A_TIME = threading.Lock()  # Servers call from many threads, and a tokenizer has state.

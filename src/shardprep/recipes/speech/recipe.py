@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -11,76 +10,93 @@ from typing import Any, ClassVar, Self
 
 from shardprep.errors import OptionError
 from shardprep.interface import LOCATION, Collator, Encoder, Facts, Input, Sample, Survey
-from shardprep.interface.options import flag, whole_number
+from shardprep.interface.limits import limit_option
+from shardprep.interface.options import between, name_tuple, option, seconds
 from shardprep.interface.preview import Previewer
-from shardprep.media.limits import LIMITS, USUAL, settle_limits
-from shardprep.media.remarks import DOUBLY_ENCODED
-from shardprep.media.tokenizer_recipe import TokenizerRecipe
+from shardprep.interface.recipe import Statistic, Totals
+from shardprep.recipes.base import DOUBLY_ENCODED, TableRecipe, TokenizerRecipe, tokenizer_option
 from shardprep.recipes.speech.user_function import UserFunction, name_of
 
 DataSource = str | tuple[str | os.PathLike[str], str, str]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Speech(TokenizerRecipe):
+class Speech(TokenizerRecipe, TableRecipe):
+    """Decode audio and features, from Kaldi folders or ESPnet's tables."""
+
     name: ClassVar[str] = "speech"
     needs_source: ClassVar[bool] = False
-    incidental = (
-        *LIMITS,
-        *(
-            "resample",
-            "mono",
-            "min_duration",
-            "max_duration",
-            "seed",
-            "encoding",
-            "command_timeout",
-        ),
-        *("tokenizer", "sources", "preprocess", "preprocess_module"),
-    )
+    source_help = "A Kaldi data folder, or audio files with their transcripts."
+    incidental = ("sources", "preprocess", "preprocess_module")
+    recorded_if_set = ("max_json_depth",)
 
-    data: Sequence[DataSource] = field(default=(), metadata=LOCATION)
-    """Each a (path, name, type), or the three joined by commas."""
-    resample: int | None = None
-    mono: bool = False
-    min_duration: float | None = None
-    max_duration: float | None = None
-    preprocess_function: str | UserFunction | None = None
-    """`module:function`, or a function that workers can import by that name."""
-    tokenizer: str | None = None
-    tokenize: Sequence[str] = ()
-    """The text fields that become ids. By default, all but `speaker`."""
-    seed: int = 0
-    encoding: str | None = None
-    max_line_length: int | str = USUAL.max_line_length
-    max_audio_length: float = USUAL.max_audio_length
-    max_array_values: int = USUAL.max_array_values
-    allow_commands: bool = field(default=False, metadata=LOCATION)
-    command_timeout: float = 600.0
-    max_open_files: int = field(default=64, metadata=LOCATION)
+    data: Sequence[DataSource] = option(
+        (),
+        lambda _, values: tuple(map(_parse_data, _listed(values))),
+        help="A field, as in ESPnet; repeat it for more. Types: sound, kaldi_ark, npy, text_int, "
+        "csv_int, text_float, csv_float, text, hdf5, rand_float, rand_int_L_H, rttm.",
+        affects="nothing",
+        metavar="PATH,NAME,TYPE",
+        repeated=True,
+    )
+    resample: int | None = option(
+        None, between(1, 1_000_000), help="Convert all audio.", affects="bytes", metavar="HZ"
+    )
+    mono: bool = option(False, help="Mix channels down to one.", affects="bytes")
+    min_duration: float | None = option(
+        None, seconds, help="Reject shorter utterances.", affects="bytes", metavar="SECONDS"
+    )
+    max_duration: float | None = option(
+        None, seconds, help="Reject longer utterances.", affects="bytes", metavar="SECONDS"
+    )
+    preprocess_function: str | UserFunction | None = option(
+        None,
+        lambda _, function: name_of(function),
+        help="Your (id, dict) -> dict, run on each utterance.",
+        affects="bytes",
+        metavar="MODULE:FUNCTION",
+        flag="--preprocess",
+    )
+    tokenizer: str | None = tokenizer_option(None, "A Hugging Face tokenizer for text fields.")
+    tokenize: Sequence[str] = option(
+        (),
+        name_tuple,
+        help="A field to tokenize; by default all text but speaker.",
+        metavar="NAME",
+        repeated=True,
+    )
+    seed: int = option(0, between(0), help="The seed of the random types.", affects="bytes")
+    allow_commands: bool = option(
+        False, help="Run the shell commands in wav.scp.", affects="nothing", group="Source"
+    )
+    max_audio_length: float = limit_option("max_audio_length")
+    max_array_values: int = limit_option("max_array_values")
+    command_timeout: float = option(
+        600.0,
+        seconds,
+        help="For each command.",
+        affects="bytes",
+        metavar="SECONDS",
+        group="Limits",
+    )
+    max_open_files: int = option(
+        64,
+        between(1),
+        help="Arks or HDF5 files that a worker keeps open.",
+        affects="nothing",
+        group="Limits",
+    )
     dataset_rates: Mapping[str, int] = field(
         default_factory=dict, metadata=LOCATION, repr=False, compare=False
     )
     """The rate of each audio field of the dataset that this recipe came from, for inference."""
 
     def __post_init__(self) -> None:
-        settle_limits(self)
-        self.settle("data", tuple(map(_parse_data, _listed(self.data))))
-        self.settle("tokenize", tuple(_listed(self.tokenize)))
-        self.settle("tokenizer", self.tokenizer and os.path.expanduser(self.tokenizer))
-        self.settle("seed", whole_number("--seed", self.seed, 0))
-        self.settle("max_open_files", whole_number("--max-open-files", self.max_open_files, 1))
-        if self.resample is not None:
-            self.settle("resample", whole_number("--resample", self.resample, 1, 1_000_000))
-        for name in ("min_duration", "max_duration", "command_timeout"):
-            if getattr(self, name) is not None:
-                self.settle(name, _seconds(flag(name), getattr(self, name)))
+        super().__post_init__()
         if self.max_duration is not None and (self.min_duration or 0) > self.max_duration:
             raise OptionError("--min-duration is above --max-duration, so nothing would be kept.")
         if self.tokenize and not self.tokenizer:
             raise OptionError("--tokenize needs --tokenizer.")
-        if self.preprocess_function is not None:
-            self.settle("preprocess_function", name_of(self.preprocess_function))
 
     @property
     def seconds_of_waiting(self) -> float:
@@ -137,6 +153,12 @@ class Speech(TokenizerRecipe):
         count = counts.get("doubly_encoded")
         return [f"{count:,} of the samples {DOUBLY_ENCODED}"] if count else []
 
+    @classmethod
+    def statistics(cls, totals: Totals) -> list[Statistic]:
+        if (count := totals.counts.get("audio_microseconds")) is None:
+            return []
+        return [Statistic("hours", "hours", count / 3.6e9, replaces="audio_microseconds")]
+
     def preprocess(self, utterance_id: str = "", /, **fields: Any) -> Sample:
         """One utterance as a dataset with these options would give it, for inference.
 
@@ -162,9 +184,3 @@ def _parse_data(value: DataSource) -> tuple[str, str, str]:
             f"--data must be PATH,NAME,TYPE, as in wav.scp,speech,sound; not {value!r}."
         )
     return os.path.expanduser(parts[0]), parts[1].strip(), parts[2].strip()
-
-
-def _seconds(name: str, value: Any) -> float:
-    if isinstance(value, str) or not 0 <= value < math.inf:
-        raise OptionError(f"{name} must be a number of seconds, not {value!r}.")
-    return float(value)

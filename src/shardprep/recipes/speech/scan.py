@@ -7,7 +7,7 @@ from xxhash import xxh3_64_hexdigest
 
 from shardprep.errors import BadInputError, JobError, OptionError, ShardprepError
 from shardprep.interface import Facts, Input, Survey
-from shardprep.media.guarded import Guarded
+from shardprep.isolation import Guarded
 from shardprep.media.text.stored import tokenizer_assets
 from shardprep.recipes.speech.encode import Scanned, loader_of, source_options, tokenizer_of
 from shardprep.recipes.speech.fields import Kind, list_fields

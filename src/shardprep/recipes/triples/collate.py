@@ -10,10 +10,10 @@ import torch
 from numpy.typing import NDArray
 
 from shardprep.errors import OptionError
+from shardprep.fields.tokens import Padded, TokenTexts
 from shardprep.interface import Collator, Facts, Members, Sample
-from shardprep.interface.consistency import blames_data, require
+from shardprep.interface.collator import blames_data, require
 from shardprep.interface.options import one_of, whole_number
-from shardprep.media.padding import Padded, TokenTexts
 from shardprep.recipes.triples.recipe import Triples
 
 Layout = Literal["colbert", "colbertv2", "flat"]

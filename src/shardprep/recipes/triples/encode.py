@@ -9,10 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from shardprep.fields.tokens import token_dtype
 from shardprep.interface import FileStamp, Input, Record, Rejection, Survey, Tally
-from shardprep.media.files import check_stamp, explain_fault
-from shardprep.media.limits import Limits
-from shardprep.media.padding import token_dtype
+from shardprep.interface.limits import Limits
 from shardprep.media.remote.prefetcher import Fetch, Prefetcher
 from shardprep.media.remote.secrets import hide_secrets, hiding_secrets
 from shardprep.media.tables.text_file import stamp_table
@@ -21,6 +20,7 @@ from shardprep.media.text.stored import tokenizer_assets
 from shardprep.recipes.triples.framing import Framed, Framing, make_framing
 from shardprep.recipes.triples.recipe import Triples
 from shardprep.recipes.triples.sources import Rows, Span, TripleSource, examine, find_remainder
+from shardprep.sources.stamps import check_stamp, explain_fault
 from shardprep.storage.urls import base_name, is_url
 
 # Large enough that tar's headers are a few per cent, small enough that one sample is cheap to get.

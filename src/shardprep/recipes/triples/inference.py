@@ -8,8 +8,9 @@ import numpy as np
 import torch
 
 from shardprep.errors import BadInputError, OptionError
+from shardprep.fields.tokens import TokenTexts
 from shardprep.interface import Sample
-from shardprep.media.padding import TokenTexts
+from shardprep.interface.collator import InferenceSample
 from shardprep.media.text import TextEncoder
 from shardprep.recipes.triples.collate import unpack_sample
 from shardprep.recipes.triples.encode import interleave
@@ -30,7 +31,7 @@ def sample_of(recipe: Triples, query: str, passages: Sequence[str]) -> Sample:
     with _ONE_AT_A_TIME:
         framing, encoder = _load(recipe)
         framed = framing.queries(encoder, _utf8(query)), framing.passages(encoder, _utf8(passages))
-    return unpack_sample(interleave(*framed), 0)
+    return InferenceSample(unpack_sample(interleave(*framed), 0))
 
 
 def encode_queries(

@@ -2,24 +2,23 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from shardprep.errors import OptionError
-from shardprep.interface import LOCATION, Collator, Encoder, Facts, Input, Sample, Survey
-from shardprep.interface.options import flag, parse_size, whole_number
+from shardprep.interface import Collator, Encoder, Facts, Input, Sample, Survey
+from shardprep.interface.options import between, option, parse_size, user_path, whole_number
 from shardprep.interface.preview import Previewer
-from shardprep.media.limits import LIMITS, USUAL, settle_limits
-from shardprep.media.remarks import DOUBLY_ENCODED
-from shardprep.media.tokenizer_recipe import TokenizerRecipe
+from shardprep.interface.recipe import Statistic, Totals
+from shardprep.recipes.base import DOUBLY_ENCODED, TableRecipe, TokenizerRecipe, tokenizer_option
 
 if TYPE_CHECKING:
     from torch import Tensor
 
 _LONGEST = 65535  # Lengths are stored as uint16.
+_LENGTH = "In tokens, the special ones included."
 _REMARKS = {
     "quoted": "look quoted as in CSV, and their quotes were kept as text.\n"
     "If a CSV writer made the file, pass --unquote with --overwrite.",
@@ -28,48 +27,66 @@ _REMARKS = {
 }
 
 
+def _parse_marker(name: str, value: int | str | None) -> int | str | None:
+    if value is None or str(value).lower() == "none":
+        return None
+    if value == "":
+        raise OptionError(f"{name} must be an id, a token or none.")
+    if isinstance(value, str) and not (value.isascii() and value.isdecimal()):
+        return value
+    return whole_number(name, int(value) if isinstance(value, str) else value, 0)
+
+
+def _marker_option(default: int) -> Any:
+    text = "Follows the tokenizer's first special token."
+    return option(default, _parse_marker, help=text, affects="bytes", metavar="ID|TOKEN|none")
+
+
+def _texts_option(text: str) -> Any:
+    return option(None, user_path, help=text, affects="nothing", metavar="FILE", group="Source")
+
+
+def _column_names(name: str, value: str | Sequence[str]) -> tuple[str, ...]:
+    return tuple(each.strip() for each in (value.split(",") if isinstance(value, str) else value))
+
+
 @dataclass(frozen=True, kw_only=True)
-class Triples(TokenizerRecipe):
+class Triples(TokenizerRecipe, TableRecipe):
+    """Tokenize queries and passages for ColBERT."""
+
     name: ClassVar[str] = "triples"
     numbered: ClassVar[bool] = True
-    incidental = (
-        *LIMITS,
-        *("tokenizer", "query_marker", "doc_marker", "doc_maxlen"),
-        *("columns", "unquote", "encoding"),
+    source_help = "Rows of query, positive and negative: TSV, CSV, JSONL or Parquet."
+
+    tokenizer: str = tokenizer_option("google-bert/bert-base-uncased")
+    query_maxlen: int = option(32, between(1, _LONGEST), help=_LENGTH)
+    doc_maxlen: int = option(180, between(1, _LONGEST), help=_LENGTH, affects="bytes")
+    query_marker: int | str | None = _marker_option(1)
+    doc_marker: int | str | None = _marker_option(2)
+    nway: int | None = option(
+        None, between(2), help="Passages to keep of a row.", unset="as most have"
     )
-
-    tokenizer: str = "google-bert/bert-base-uncased"
-    query_maxlen: int = 32
-    doc_maxlen: int = 180
-    query_marker: int | str | None = 1
-    """An id, a token, or None for no marker."""
-    doc_marker: int | str | None = 2
-    nway: int | None = None
-    """Passages in a row, the positive first. By default, as many as most rows have."""
-    columns: str | Sequence[str] | None = None
-    unquote: bool = False
-    encoding: str | None = None
-    max_line_length: int | str = USUAL.max_line_length
-    max_json_depth: int = USUAL.max_json_depth
-    queries: str | None = field(default=None, metadata=LOCATION)
-    collection: str | None = field(default=None, metadata=LOCATION)
-    cache_size: int | str = field(default="128MB", metadata=LOCATION)
-
-    def __post_init__(self) -> None:
-        settle_limits(self)
-        for name in ("query_maxlen", "doc_maxlen"):
-            self.settle(name, whole_number(flag(name), getattr(self, name), 1, _LONGEST))
-        for name in ("query_marker", "doc_marker"):
-            self.settle(name, _parse_marker(flag(name), getattr(self, name)))
-        for name in ("tokenizer", "queries", "collection"):
-            path = getattr(self, name)
-            self.settle(name, path and os.path.expanduser(path))
-        if self.nway is not None:
-            self.settle("nway", whole_number("--nway", self.nway, 2))
-        if self.columns is not None:
-            names = self.columns.split(",") if isinstance(self.columns, str) else self.columns
-            self.settle("columns", tuple(name.strip() for name in names))
-        self.settle("cache_size", parse_size("--cache-size", self.cache_size, least=0))
+    queries: str | None = _texts_option("The queries' texts, if the rows hold ids.")
+    collection: str | None = _texts_option("The passages' texts, if the rows hold ids.")
+    columns: str | Sequence[str] | None = option(
+        None,
+        _column_names,
+        help="The names of the columns.",
+        affects="bytes",
+        metavar="QUERY,POSITIVE,NEGATIVE",
+        group="Source",
+    )
+    unquote: bool = option(
+        False, help="Undo CSV quoting in TSV fields.", affects="bytes", group="Source"
+    )
+    cache_size: int | str = option(
+        "128MB",
+        partial(parse_size, least=0),
+        help="For the ids of repeated texts and words, per worker.",
+        affects="nothing",
+        metavar="SIZE",
+        group="Limits",
+    )
 
     @property
     def blocks(self) -> bool:
@@ -104,6 +121,12 @@ class Triples(TokenizerRecipe):
         found = ((counts.get(name, 0), remark) for name, remark in _REMARKS.items())
         return [f"{count:,} of the rows {remark}" for count, remark in found if count]
 
+    @classmethod
+    def statistics(cls, totals: Totals) -> list[Statistic]:
+        nway = totals.facts.get("nway")
+        passages = nway if isinstance(nway, int) and nway > 0 else 1  # Nothing has checked it.
+        return [Statistic("truncated", None, totals.truncated({"passages": passages}))]
+
     def preprocess(self, query: str, positive: str, negative: str, *more_negatives: str) -> Sample:
         """One row as a dataset with these options would give it."""
         from shardprep.recipes.triples.inference import sample_of
@@ -123,13 +146,3 @@ class Triples(TokenizerRecipe):
         from shardprep.recipes.triples.inference import encode_passages
 
         return encode_passages(self, texts)
-
-
-def _parse_marker(name: str, value: int | str | None) -> int | str | None:
-    if value is None or str(value).lower() == "none":
-        return None
-    if value == "":
-        raise OptionError(f"{name} must be an id, a token or none.")
-    if isinstance(value, str) and not (value.isascii() and value.isdecimal()):
-        return value
-    return whole_number(name, int(value) if isinstance(value, str) else value, 0)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from shardprep.errors import ShardprepError
 from shardprep.interface import Encoder, Input
-from shardprep.interface.packing import pack_for_workers
+from shardprep.interface.recipe import pack_for_workers
 from shardprep.write import guard
 from shardprep.write.ledger import Entry
 from shardprep.write.shard import Assignment, build_shard, recipe_fault

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from shardprep.errors import JobError, SourceError
-from shardprep.media.limits import Limits
+from shardprep.interface.limits import Limits
 from shardprep.recipes.triples.sources import id_index
 
 QUERIES = "-7\twho\nq2\twhat\n"

@@ -6,13 +6,13 @@ from functools import partial
 from shardprep.errors import SourceError
 from shardprep.interface import Survey
 from shardprep.media.audio import is_audio_file
-from shardprep.media.folders import walk
 from shardprep.media.remote.prefetcher import Fetch, Prefetcher
 from shardprep.media.remote.secrets import hide_secrets
 from shardprep.media.tables.lines import read_lines
 from shardprep.recipes.speech.sources.fields import FieldSource, as_root
 from shardprep.recipes.speech.sources.options import SourceOptions
 from shardprep.recipes.speech.sources.tables import Database, Row, Table, read_rows
+from shardprep.sources.folders import walk
 from shardprep.storage.sources import join_source
 from shardprep.storage.urls import is_url
 

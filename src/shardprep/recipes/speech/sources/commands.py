@@ -9,11 +9,11 @@ from typing import Any
 from numpy.typing import NDArray
 
 from shardprep.errors import SourceError
+from shardprep.interface.limits import Limits
 from shardprep.media.arrays import decode_ark_object
 from shardprep.media.audio import Audio, decode_audio, run_command
-from shardprep.media.files import with_faults_explained
-from shardprep.media.limits import Limits
 from shardprep.recipes.speech.sources.tables import Row
+from shardprep.sources.stamps import with_faults_explained
 
 
 class Commands:

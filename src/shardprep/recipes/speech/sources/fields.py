@@ -7,9 +7,9 @@ from typing import Literal, NamedTuple
 
 from shardprep.errors import OptionError, SourceError
 from shardprep.media.arrays import is_ark
-from shardprep.media.files import with_faults_explained
 from shardprep.recipes.speech.sources.numbers import NUMBER_TYPES
 from shardprep.recipes.speech.sources.random_arrays import integer_bounds
+from shardprep.sources.stamps import with_faults_explained
 from shardprep.storage.sources import join_source, parent_source, stat_source
 from shardprep.storage.urls import base_name, is_url, local_path
 

@@ -7,8 +7,8 @@ from typing import Any
 
 from shardprep.errors import BadInputError, OptionError, SourceError
 from shardprep.interface import FileStamp, Input
+from shardprep.interface.limits import Limits
 from shardprep.media.audio.reader import Native
-from shardprep.media.limits import Limits
 from shardprep.media.remote.prefetcher import Fetch, Prefetcher
 from shardprep.recipes.speech.sources.audio_folder import TRANSCRIPT_SUFFIXES
 from shardprep.recipes.speech.sources.entries import Entry, Sources, is_in_ark, shown

@@ -7,7 +7,6 @@ from typing import NamedTuple
 from shardprep.errors import BadInputError, SourceError
 from shardprep.interface import Survey
 from shardprep.media.arrays import list_ark, list_hdf5
-from shardprep.media.files import explain_fault, stamp_file
 from shardprep.recipes.speech.sources.audio_folder import list_audio_folder
 from shardprep.recipes.speech.sources.commands import without_commands
 from shardprep.recipes.speech.sources.fields import (
@@ -23,6 +22,7 @@ from shardprep.recipes.speech.sources.options import SourceOptions
 from shardprep.recipes.speech.sources.rttm import Rttm
 from shardprep.recipes.speech.sources.segments import Segments
 from shardprep.recipes.speech.sources.tables import Database, Row, Table, read_rows
+from shardprep.sources.stamps import explain_fault, stamp_file
 from shardprep.storage.sources import local_copy
 from shardprep.storage.urls import is_url, local_path
 

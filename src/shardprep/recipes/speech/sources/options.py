@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from shardprep.errors import BadInputError
-from shardprep.media.limits import USUAL, Limits
+from shardprep.interface.limits import USUAL, Limits
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardprep.errors import BadInputError
-from shardprep.media.limits import Limits
+from shardprep.interface.limits import Limits
 from shardprep.recipes.speech.sources.numbers import parse_numbers
 
 _MOST_AXES = 32

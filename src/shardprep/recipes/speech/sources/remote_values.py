@@ -7,14 +7,14 @@ from numpy.typing import NDArray
 
 from shardprep.errors import BadInputError
 from shardprep.interface import FileStamp
+from shardprep.interface.limits import Limits
 from shardprep.media.arrays import decode_npy, parse_ark_entry, read_ark
 from shardprep.media.audio import Audio, Segment, read_audio
 from shardprep.media.audio.reader import decode_span, is_cut_by_range
 from shardprep.media.audio.span import Span
-from shardprep.media.files import check_stamp, checked_copy, with_faults_explained
-from shardprep.media.limits import Limits
 from shardprep.recipes.speech.sources.entries import Entry, is_in_ark
 from shardprep.recipes.speech.sources.fields import FieldSource
+from shardprep.sources.stamps import check_stamp, checked_copy, with_faults_explained
 
 _ARK_HEADER_BYTES = 4096
 _FETCHED_ON_TRUST = 64 << 20  # The rest waits until the header has passed the limits.

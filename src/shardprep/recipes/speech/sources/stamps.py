@@ -6,11 +6,7 @@ from typing import TypeVar
 
 from shardprep.errors import BadInputError
 from shardprep.interface import FileStamp
-from shardprep.media.files import (
-    check_unchanged,
-    stamp_listed_file,
-    with_faults_explained,
-)
+from shardprep.sources.stamps import check_unchanged, stamp_listed_file, with_faults_explained
 from shardprep.storage.sources import join_source
 
 Result = TypeVar("Result")

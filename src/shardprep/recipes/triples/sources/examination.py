@@ -6,7 +6,7 @@ from functools import partial
 from statistics import fmean
 
 from shardprep.errors import OptionError, SourceError
-from shardprep.media.limits import USUAL, Limits
+from shardprep.interface.limits import USUAL, Limits
 from shardprep.media.tables.parquet import is_parquet
 from shardprep.media.tables.tab_fields import looks_quoted
 from shardprep.media.tables.text_file import TextFile, stamp_table

@@ -10,7 +10,6 @@ import numpy as np
 from xxhash import xxh3_64_intdigest as hash_id
 
 from shardprep.errors import BadInputError, SourceError
-from shardprep.media.files import changed
 from shardprep.media.tables.byte_lines import lines_of, trim
 from shardprep.media.tables.lines import ENDING_AND_MARK
 from shardprep.media.tables.random_access import RandomAccess
@@ -19,6 +18,7 @@ from shardprep.recipes.triples.sources.first_lines import open_lines
 from shardprep.recipes.triples.sources.id_lines import examine_id_lines, names_id_and_text
 from shardprep.recipes.triples.sources.later_headers import differing_header
 from shardprep.recipes.triples.sources.values import describe
+from shardprep.sources.stamps import changed
 from shardprep.storage.urls import base_name
 
 

@@ -1,0 +1,288 @@
+"""Images, which are stored as uint8 and become floats on their way into a batch.
+
+Normalising is `(byte / 255 - mean) / std` in float32, bit for bit, in C and without it.
+"""
+
+import math
+import operator
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
+
+from shardprep import kernels
+from shardprep.errors import OptionError
+from shardprep.fields.arrays import Padder, expect_lengths, length_mask
+from shardprep.fields.base import Batch, Field, RecordParts, as_tensor
+from shardprep.interface import Conversion, Members, Sample, StoredSamples
+from shardprep.interface.buffers import BufferPool
+from shardprep.interface.collator import require
+from shardprep.interface.preview import Panel, Picture, StoredSample
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+Levels = NDArray[np.uint8]
+
+_POWERS_OF_TWO = frozenset(2.0**exponent for exponent in range(-16, 17))
+
+
+class Normalizer:
+    """Turns bytes into floats, in rows of `width` values in which the three channels alternate."""
+
+    def __init__(self, mean: Sequence[float], std: Sequence[float], width: int) -> None:
+        means, stds = np.array(mean, np.float32), np.array(std, np.float32)
+        self._steps = np.array([np.ones(3), means, stds], np.float32)
+        if _POWERS_OF_TWO.issuperset(std):
+            # Scaling by a power of two rounds nothing, so it can come first and save a division.
+            self._steps = np.array([1 / stds, means / stds, np.ones(3)], np.float32)
+        self.conversion = Conversion("pixels", self._steps)
+        self._width = width
+        self._operands: list[NDArray[np.float32]] = []  # Made when pixels vouch for the width.
+
+    def __call__(self, pixels: Levels, out: NDArray[np.float32]) -> None:
+        if kernels.native:
+            kernels.native.scale_pixels(pixels, self._steps, out)
+            return
+        if not self._operands:
+            steps = (255 / self._steps[0], *self._steps[1:])
+            self._operands = [_operand(channels, self._width) for channels in steps]
+        first, shift, second = self._operands
+        np.copyto(out, pixels)  # Casting first is quicker than letting the division cast.
+        out /= first
+        out -= shift
+        if (second != 1).any():
+            out /= second
+
+
+def _operand(channels: NDArray[np.float32], width: int) -> NDArray[np.float32]:
+    if (channels == channels[0]).all():
+        return np.array(channels[0])
+    return np.tile(channels, width // 3)
+
+
+class PlaneNormalizer:
+    """Does the same for contiguous images whose last three axes are (3, side, side)."""
+
+    def __init__(self, mean: Sequence[float], std: Sequence[float], side: int) -> None:
+        self._planes = [Normalizer([m] * 3, [s] * 3, 3) for m, s in zip(mean, std, strict=True)]
+        steps = np.stack([plane.conversion.numbers for plane in self._planes])
+        self.conversion = Conversion("planes", steps, side * side)
+
+    def __call__(self, pixels: Levels, out: NDArray[np.float32]) -> None:
+        shape = (-1, pixels.shape[-2] * pixels.shape[-1])
+        for number, (plane, floats) in enumerate(
+            zip(pixels.reshape(shape), out.reshape(shape), strict=True)
+        ):
+            self._planes[number % 3](plane, floats)
+
+
+def to_planes(pixels: Levels, pool: BufferPool) -> Levels:
+    """Return a contiguous (height, width, 3) image as (3, height, width)."""
+    planes = pool.empty((3, *pixels.shape[:2]), np.uint8)
+    if kernels.native:
+        kernels.native.to_planes(pixels, planes)
+    else:
+        planes[:] = pixels.transpose(2, 0, 1)
+    return planes
+
+
+class PixelKeys(NamedTuple):
+    """What a batch calls the pixels and their mask, and the mask's type."""
+
+    pixels: str
+    mask: str
+    mask_type: str
+
+
+class _Pieces(Field):
+    """An image cut into pieces of one shape. A batch pads them with zeros, and masks those."""
+
+    def __init__(
+        self,
+        name: str,
+        piece: tuple[int, ...],
+        channels: tuple[Sequence[float], Sequence[float]],
+        normalizer: Normalizer | PlaneNormalizer | None,
+        keys: PixelKeys,
+        width: int | None = None,
+    ) -> None:
+        self._name, self._piece, self._keys = name, piece, keys
+        self._channels, self._normalizer = channels, normalizer
+        self._padder = Padder(width)
+        self.needs = (name,)
+
+    def _loaded(self, pixels: Levels) -> "Tensor":
+        if not self._normalizer:
+            return as_tensor(pixels)
+        floats = np.empty(pixels.shape, np.float32)
+        self._normalizer(pixels, floats)
+        return as_tensor(floats)
+
+    def collate(self, samples: Sequence[Sample]) -> Batch:
+        arrays = [sample[self._name].numpy() for sample in samples]
+        if any(array.dtype != arrays[0].dtype for array in arrays):
+            raise OptionError("a batch needs samples, of which all or none are normalised.")
+        return self._batch(self._padder.pad(arrays), list(map(len, arrays)))
+
+    def _read(self, stored: StoredSamples, counts: list[int]) -> Batch:
+        name, convert = self._name, self._normalizer
+        if not convert:
+            padded = self._padder.read(stored, name, counts, self._piece, np.uint8)
+            return self._batch(padded, counts)
+        expect_lengths(stored, name, counts, math.prod(self._piece))
+        padded = self._padder.blank(counts, self._piece, np.float32)
+        if not stored.read_converted(name, padded, convert.conversion):
+            # One image at a time, so that its bytes are still in the cache when they are cast.
+            scratch = self._padder.pool.empty((1, *padded.shape[1:]), np.uint8)
+            pairs = [(scratch[0, :count], padded[row, :count]) for row, count in enumerate(counts)]
+            stored.read_into(name, scratch, lambda row: convert(*pairs[row]))
+        return self._batch(padded, counts)
+
+    def _batch(self, padded: NDArray[Any], counts: list[int]) -> Batch:
+        pixels_key, mask_key, mask_type = self._keys
+        mask = length_mask(counts, padded.shape[1]).astype(mask_type, copy=False)
+        return {pixels_key: as_tensor(padded), mask_key: as_tensor(mask)}
+
+    def normalize(self, batch: Batch) -> Batch:
+        pixels = batch[self._keys.pixels]
+        if not is_raw(pixels):
+            return {}
+        values = pixels.float()
+        mean, std = (values.new_tensor(each) for each in self._channels)
+        if len(self._piece) == 1:
+            mean, std = (each.repeat(self._piece[0] // 3) for each in (mean, std))
+        else:
+            mean, std = mean[:, None, None], std[:, None, None]
+        padding = (batch[self._keys.mask] == 0)[(..., *[None] * len(self._piece))]
+        return {self._keys.pixels: values.div_(255).sub_(mean).div_(std).masked_fill_(padding, 0)}
+
+
+class PatchGrid(_Pieces):
+    """The `patches` of an image, row by row and each flattened as (y, x, channel), and its `grid`.
+
+    A batch is as wide as its longest image, unless `width` is given.
+    """
+
+    def __init__(
+        self,
+        side: int,
+        mean: Sequence[float],
+        std: Sequence[float],
+        *,
+        normalize: bool,
+        keys: PixelKeys,
+        width: int | None,
+    ) -> None:
+        values = 3 * side**2
+        normalizer = Normalizer(mean, std, values) if normalize else None
+        super().__init__("patches", (values,), (mean, std), normalizer, keys, width)
+        self._side = side
+        self.needs = ("patches", "grid")
+
+    def store(self, values: Sample, record: RecordParts) -> None:
+        """Cut up `pixels`, a (height, width, 3) image of whole patches."""
+        pixels, side = values["pixels"], self._side
+        grid = rows, columns = pixels.shape[0] // side, pixels.shape[1] // side
+        patches = pixels.reshape(rows, side, columns, -1).swapaxes(1, 2).copy()
+        record.arrays["patches"] = patches.reshape(rows * columns, -1)
+        record.json["grid"] = grid
+        record.columns.update(length=[rows * columns], grid=[grid])
+
+    def load(self, members: Members) -> Sample:
+        patches = members["patches"]
+        rows, columns = map(operator.index, members["json"]["grid"])
+        fits = patches.shape == (rows * columns, *self._piece)
+        require(fits and min(rows, columns) > 0, "its patches do not fill its grid")
+        require(patches.dtype == np.uint8, "its patches are not bytes")
+        return {"patches": self._loaded(patches), "grid": (rows, columns)}
+
+    def collate(self, samples: Sequence[Sample]) -> Batch:
+        return self._with_grids(super().collate(samples), [sample["grid"] for sample in samples])
+
+    def read(self, stored: StoredSamples) -> Batch:
+        grids = stored.column("grid")
+        counts = [int(rows) * int(columns) for rows, columns in grids.tolist()]
+        return self._with_grids(self._read(stored, counts), grids)
+
+    def _with_grids(self, batch: Batch, grids: Any) -> Batch:
+        return {**batch, "spatial_shapes": as_tensor(np.array(grids, np.int64))}
+
+    def panels(self, sample: StoredSample) -> Iterable[Panel]:
+        (rows, columns), side = sample.members["json"]["grid"], self._side
+        patches = sample.members["patches"].reshape(rows, columns, side, side, 3)
+        pixels = patches.swapaxes(1, 2).reshape(rows * side, columns * side, 3)
+        title = f"{rows} rows x {columns} columns = {rows * columns} patches"
+        return [Picture(title, pixels, grid=side)]
+
+
+class Tiles(_Pieces):
+    """An image as (tiles, 3, side, side). `titles` names each of so many tiles for `prep show`."""
+
+    def __init__(
+        self,
+        name: str,
+        side: int,
+        mean: Sequence[float],
+        std: Sequence[float],
+        *,
+        normalize: bool,
+        titles: Callable[[int], list[str]],
+    ) -> None:
+        normalizer = PlaneNormalizer(mean, std, side) if normalize else None
+        keys = PixelKeys(name, "tile_mask", "bool")
+        super().__init__(name, (3, side, side), (mean, std), normalizer, keys)
+        self._titles = titles
+
+    def store(self, values: Sample, record: RecordParts) -> None:
+        tiles = record.arrays[self._name] = values[self._name]
+        record.columns["tiles"] = [len(tiles)]
+
+    def load(self, members: Members) -> Sample:
+        tiles = members[self._name]
+        require(tiles.dtype == np.uint8 and tiles.shape[1:] == self._piece, "it has no tiles")
+        return {self._name: self._loaded(tiles)}
+
+    def read(self, stored: StoredSamples) -> Batch:
+        return self._read(stored, stored.column("tiles").tolist())
+
+    def panels(self, sample: StoredSample) -> Iterable[Panel]:
+        tiles = sample.members[self._name]
+        return map(picture_of_planes, self._titles(len(tiles)), tiles)
+
+
+class Crops:
+    """Squares that a batch gathers from a block of larger cells, as floats from 0 to 1."""
+
+    def __init__(self, side: int, cell_side: int, *, normalize: bool) -> None:
+        self._side, self._cell_side, self._normalize = side, cell_side, normalize
+        self._pool = BufferPool()
+
+    def gather(self, cells: Levels, picks: NDArray[np.int64]) -> NDArray[Any]:
+        """Return a square for each row of `picks`: a cell, and a top and a left within it."""
+        side, stored = self._side, self._cell_side
+        fits = cells.dtype == np.uint8 and cells.shape[1:] == (3, stored, stored)
+        require(fits and len(cells), "its patches have another size than the options say")
+        dtype = np.float32 if self._normalize else np.uint8
+        out = self._pool.empty((len(picks), 3, side, side), dtype)
+        if self._normalize and kernels.native:
+            kernels.native.crop_cells(cells, cells.shape[-1], picks, side, out)
+            return out
+        squares = sliding_window_view(cells, (1, 3, side, side))
+        np.copyto(out, squares[picks[:, 0], 0, picks[:, 1], picks[:, 2], 0])
+        if self._normalize:
+            out /= 255
+        return out
+
+
+def is_raw(pixels: "Tensor") -> bool:
+    """Return whether a batch's pixels are still the stored bytes."""
+    import torch
+
+    return pixels.dtype == torch.uint8
+
+
+def picture_of_planes(title: str, planes: Levels, **outline: Any) -> Picture:
+    return Picture(title, planes.transpose(1, 2, 0), **outline)

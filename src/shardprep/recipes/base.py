@@ -1,0 +1,309 @@
+"""What the built-in recipes share: their options for sources, images and tokenizers.
+
+Importing this loads neither NumPy nor a decoder, so that `prep --help` is quick.
+"""
+
+from __future__ import annotations
+
+import math
+import os
+import re
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, get_args
+
+from shardprep.errors import DatasetError, OptionError, StorageError
+from shardprep.fields.base import Field, draw_fields, make_record
+from shardprep.interface import (
+    LOCATION,
+    Encoder,
+    Facts,
+    Input,
+    Recipe,
+    Record,
+    Sample,
+    Survey,
+    Tally,
+)
+from shardprep.interface.limits import Limits, limit_option
+from shardprep.interface.options import Affects, among, between, option, portable_name, user_path
+from shardprep.interface.preview import Previewer
+from shardprep.sources.model import FileKind, Schema, Source, SourceOptions
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+    from shardprep.media.images import ImageReader, Picture
+    from shardprep.media.text import TokenizerSpec
+    from shardprep.sources.reading import OpenRow
+
+    ImageLike = Image | bytes | str | os.PathLike[str]
+
+PerChannel = float | str | Sequence[float]
+ResizeMode = Literal["fast", "exact", "draft"]
+
+DOUBLY_ENCODED = "hold doubly encoded UTF-8, such as Ã© for é. The text was kept as it is."
+"""A warning that follows "N of the samples"."""
+
+_NAMED_COLORS = {"white": (255, 255, 255), "black": (0, 0, 0), "none": None}
+
+
+def encoding_option(affects: Affects) -> Any:
+    text = "Of text files, such as cp1252."
+    return option(None, help=text, affects=affects, metavar="NAME", group="Source", unset="UTF-8")
+
+
+@dataclass(frozen=True, kw_only=True)
+class TableRecipe(Recipe):
+    """A recipe that reads tables."""
+
+    takes_patterns: ClassVar[bool] = True
+
+    encoding: str | None = encoding_option("bytes")
+    max_line_length: int | str = limit_option("max_line_length")
+    max_json_depth: int = limit_option("max_json_depth")
+
+
+@dataclass(frozen=True, kw_only=True)
+class MediaRecipe(TableRecipe):
+    """A recipe whose rows name files. It says what a row is, and any source can give them."""
+
+    data_root: str | None = option(
+        None,
+        lambda _, path: os.fspath(path),
+        help="Where a manifest's paths start.",
+        affects="nothing",
+        metavar="DIR|ARCHIVE",
+        group="Source",
+        unset="the manifest's folder",
+    )
+    max_member_size: int | str = limit_option("max_member_size")
+
+    @abstractmethod
+    def schema(self) -> Schema:
+        """Return what this recipe wants of each row."""
+
+    def open_source(self, path: str, schema: Schema | None = None) -> Source:
+        from shardprep.sources.detect import open_source
+
+        options = SourceOptions(self.data_root, self.encoding, Limits.of(self))
+        return open_source(path, schema or self.schema(), options)
+
+
+@dataclass(frozen=True, kw_only=True)
+class FieldRecipe(MediaRecipe):
+    """A recipe that makes one sample of each input, and leaves the rest to that sample's fields."""
+
+    @abstractmethod
+    def fields(self, facts: Facts) -> Sequence[Field]:
+        """Return a sample's fields, as the reader's default options shape them."""
+
+    @abstractmethod
+    def plan(self, source: Source, survey: Survey) -> Iterator[Input]:
+        """Turn the source's rows into inputs, and note the facts that they show."""
+
+    @abstractmethod
+    def row_encoder(self, survey: Survey) -> Callable[[OpenRow], Sample]:
+        """Return a function from a row to its fields' values, and any `counts` for the tally."""
+
+    def scan(self, source: str, survey: Survey) -> Iterator[Input]:
+        from shardprep.sources.detect import check_source
+
+        check_source(opened := self.open_source(source))
+        return self.plan(opened, survey)
+
+    def encoder(self, source: str, survey: Survey) -> Encoder:
+        from shardprep.sources.reading import RowEncoder
+
+        fields, encode = self.fields(survey.facts), self.row_encoder(survey)
+
+        def records(row: OpenRow) -> Iterator[Record | Tally]:
+            for each in fields:
+                each.check(row.values)
+            values = encode(row)
+            yield make_record(row.id, fields, values)
+            if "counts" in values:
+                yield Tally(values["counts"])
+
+        return RowEncoder(self.open_source(source), records)
+
+    def previewer(self, facts: Facts) -> Previewer:
+        return partial(draw_fields, self.fields(facts))
+
+
+def per_channel(name: str, value: PerChannel, *, positive: bool = False) -> tuple[float, ...]:
+    """Return a mean or a standard deviation as three numbers."""
+    numbers = _three_numbers(value)
+    if not numbers or not all(map(math.isfinite, numbers)) or (positive and min(numbers) <= 0):
+        raise OptionError(
+            f"{name} must be one {'positive ' if positive else ''}number or three, such as "
+            f"0.5 or 0.229,0.224,0.225, not {value!r}."
+        )
+    return numbers
+
+
+def mean_option(default: float | None, unset: str | None = None) -> Any:
+    text = "Subtracted when reading; one number or three."
+    return option(default, per_channel, help=text, metavar="R,G,B", unset=unset)
+
+
+def std_option(default: float | None, unset: str | None = None) -> Any:
+    text, check = (
+        "Divided by when reading; one number or three.",
+        partial(per_channel, positive=True),
+    )
+    return option(default, check, help=text, metavar="R,G,B", unset=unset)
+
+
+def _color(name: str, value: str | Sequence[int] | None) -> tuple[int, int, int] | None:
+    text = str(value).strip().lower()
+    if text in _NAMED_COLORS:
+        return _NAMED_COLORS[text]
+    if re.fullmatch(r"#[0-9a-f]{6}", text):
+        levels: Sequence[float] = bytes.fromhex(text[1:])
+    else:
+        levels = _three_numbers(value)
+    if not levels or any(level not in range(256) for level in levels):
+        raise OptionError(f"{name} must be white, black, none, #rrggbb or R,G,B, not {value!r}.")
+    return int(levels[0]), int(levels[1]), int(levels[2])
+
+
+def _three_numbers(value: Any) -> tuple[float, ...]:
+    """Return one number for each channel, or nothing if `value` does not give that."""
+    if isinstance(value, str):
+        value = re.split(r"[,\s]+", value.strip(" []()"))
+    try:
+        numbers = tuple(map(float, [value] if isinstance(value, int | float) else value))
+    except (TypeError, ValueError):
+        return ()
+    return {1: numbers * 3, 3: numbers}.get(len(numbers), ())
+
+
+def resize_option(text: str) -> Any:
+    return option("fast", among(get_args(ResizeMode)), help=text, affects="bytes", group="Images")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ImageRecipe(MediaRecipe):
+    """A recipe whose files are images."""
+
+    encoding: str | None = encoding_option("nothing")
+    resize: ResizeMode = resize_option(
+        "exact is Pillow's resize; fast is within 2 levels of it; draft also decodes large JPEGs "
+        "at reduced scale."
+    )
+    exif_rotate: bool = option(
+        True, help="Turn images upright by their EXIF orientation.", affects="bytes", group="Images"
+    )
+    background: str | Sequence[int] | None = option(
+        "white",
+        _color,
+        help="Shows through transparency: white, black, #rrggbb, or none to discard alpha.",
+        affects="bytes",
+        metavar="COLOR",
+        group="Images",
+    )
+    scale_16bit: bool = option(
+        True,
+        help="Scale 16-bit grey to 256 levels, rather than clip it.",
+        affects="bytes",
+        group="Images",
+    )
+    max_pixels: int = option(
+        256_000_000,
+        between(1),
+        help="Reject larger images without decoding them.",
+        affects="bytes",
+        group="Limits",
+    )
+
+    def image_reader(self, resample: Literal["bilinear", "bicubic"] = "bilinear") -> ImageReader:
+        from shardprep.media.images import ImageReader
+
+        return ImageReader(
+            resize=self.resize,
+            resample=resample,
+            exif_rotate=self.exif_rotate,
+            background=_color("--background", self.background),
+            scale_16bit=self.scale_16bit,
+            max_pixels=self.max_pixels,
+        )
+
+    def libraries(self) -> dict[str, str]:
+        from shardprep.media.images import library_versions
+
+        return library_versions(self.resize)
+
+
+def image_files(*, pdfs: bool = False) -> FileKind:
+    from shardprep.media.images.formats import check_head, starts_as_input, wanted_by_name
+
+    tests = (partial(each, pdfs=pdfs) for each in (wanted_by_name, starts_as_input, check_head))
+    return FileKind("image", *tests)
+
+
+def open_image(
+    reader: ImageReader, image: ImageLike, page: int = 0, dpi: int | None = None
+) -> Picture:
+    """Open an image that a caller has at hand. With a `dpi`, a file is a document with pages."""
+    from PIL.Image import Image
+
+    from shardprep.sources.stamps import read_file, stamp_listed_file
+
+    if isinstance(image, Image):
+        return reader.adopt(image)
+    if isinstance(image, str | os.PathLike):
+        stamp = stamp_listed_file(".", os.fspath(image))
+        image_files(pdfs=bool(dpi)).check_large(partial(read_file, ".", stamp), stamp.size)
+        image = read_file(".", stamp)
+    if not isinstance(image, bytes):
+        raise OptionError(
+            f"give a PIL image, a path or a file's bytes, not {type(image).__name__}."
+        )
+    return reader.open_page(image, page, dpi) if dpi else reader.open(image)
+
+
+def tokenizer_option(default: str | None, text: str = "A Hugging Face tokenizer.") -> Any:
+    # Mixed datasets must agree on its fingerprint, which is a fact, but not on where it lay.
+    return option(default, user_path, help=text, affects="bytes", metavar="NAME|DIR")
+
+
+@dataclass(frozen=True, kw_only=True)
+class TokenizerRecipe(Recipe):
+    """Records the subclass's option `tokenizer`, and finds that tokenizer again for inference."""
+
+    fingerprint: str | None = field(default=None, metadata=LOCATION)
+    """Refuse any other tokenizer than the one with this fingerprint."""
+    stored: tuple[str, Mapping[str, bytes]] | None = field(
+        default=None, metadata=LOCATION, repr=False, compare=False
+    )
+    """The name of a dataset's tokenizer, and the assets that hold it."""
+
+    def options(self) -> dict[str, Any]:
+        options = super().options()
+        return {**options, "tokenizer": portable_name(options["tokenizer"])}
+
+    @classmethod
+    def restore(cls, options: Mapping[str, Any], facts: Facts) -> Self:
+        fingerprint = facts["tokenizer_fingerprint"] if options["tokenizer"] else None
+        return cls(**options, fingerprint=fingerprint)
+
+    def with_assets(self, assets: Mapping[str, bytes]) -> Self:
+        return replace(self, stored=(self._tokenizer_name, assets)) if self.fingerprint else self
+
+    def tokenizer_spec(self) -> TokenizerSpec:
+        """Return the dataset's own copy, unless that is gone or the option now names another."""
+        from shardprep.media.text import load_same_tokenizer
+        from shardprep.media.text.stored import stored_tokenizer
+
+        if self.stored and self.stored[0] == self._tokenizer_name:
+            with suppress(DatasetError, StorageError):
+                return stored_tokenizer(self.stored[1])
+        return load_same_tokenizer(self._tokenizer_name, self.fingerprint)
+
+    @property
+    def _tokenizer_name(self) -> str:
+        return str(vars(self)["tokenizer"])  # Each subclass declares it, with its own default.

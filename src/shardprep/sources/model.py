@@ -1,0 +1,220 @@
+"""What every source gives: rows, whose blobs say where their files lie.
+
+A recipe describes what it wants in a `Schema`. A source lists `Row`s without decoding anything,
+the plan keeps each as an `Input`, and a worker gets the same row back.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+from shardprep.errors import BadInputError
+from shardprep.interface import FileStamp, Input, Survey
+from shardprep.interface.limits import USUAL, Limits
+
+ReadHead = Callable[[int | None], bytes]
+"""Gives so many of a file's first bytes, or all of them."""
+
+HEAD_BYTES = 1032
+"""Enough to tell a file's format. A PDF's signature can start anywhere in the first 1,024."""
+LARGE_FILE = 16 * 2**20
+"""A larger file's first bytes are checked before the rest is read."""
+PLACE = "image_path"
+"""The key in a payload for where blobs lie that a path alone does not reach.
+
+Released plans have this spelling. No row keeps a column of this name, so none can clash with it.
+"""
+
+
+class Extent(NamedTuple):
+    """The bytes of an archive that hold one member."""
+
+    start: int
+    stop: int
+    size: int
+    """The size of the content, once it is unpacked."""
+    method: int | None = None
+    """A zip's method of compression. The extent then starts with the member's own header."""
+    crc: int = 0
+
+
+class Member(NamedTuple):
+    """Where a blob lies in an archive."""
+
+    archive: str
+    """The archive's path from the source's root, which is empty if it is the root."""
+    archive_size: int
+    extent: Extent
+
+
+class Blob(NamedTuple):
+    """A file, or a member of an archive, as the scan saw it. A `BlobReader` fetches it."""
+
+    stamp: FileStamp
+    member: Member | None = None
+    withheld: tuple[int, int] | None = None
+    """The row and the media column of a URL whose login or query the plan must not keep."""
+
+
+class Row(NamedTuple):
+    """One entry of a source: a file, a sample of a WebDataset shard, or a row of a table."""
+
+    id: str
+    where: str
+    """Where the user can find it, such as `cats/a.jpg` or `train.csv line 12`."""
+    blobs: tuple[Blob, ...] = ()
+    values: dict[str, Any] | None = None
+    """A table's other columns, as JSON values."""
+    sidecars: Mapping[str, Blob] | None = None
+    """The members that share its key in a WebDataset shard, by extension."""
+    problem: str | None = None
+    """The reason to reject it, if the scan can already tell."""
+    number: int | None = None
+    """Its row number, if that is all the id it has."""
+    measure: Any = None
+    """What `FileKind.measured` gave for a file that would be costly to reach again."""
+
+    def as_input(self, weight: int) -> Input:
+        """Return the row as the plan keeps it.
+
+        A job's digest covers the payload, so another shape would make every dataset another job.
+        """
+        if self.problem:
+            return Input(self.id, self.where, problem=self.problem, row=self.number)
+        payload = self.values
+        if place := self._place():
+            payload = {**(payload or {}), PLACE: place}
+        stamps = tuple([blob.stamp for blob in self.blobs])
+        return Input(self.id, self.where, weight, stamps, payload, None, self.number)
+
+    def _place(self) -> dict[str, Any]:
+        place: dict[str, Any] = {}
+        for _, member, withheld in self.blobs:
+            if withheld:
+                place["row"] = withheld[0]
+            elif member:
+                spans = [list(blob.member.extent) if blob.member else None for blob in self.blobs]
+                place.update(archive=member.archive, size=member.archive_size, spans=spans)
+        if self.sidecars is not None:
+            members = ((kind, blob.member) for kind, blob in self.sidecars.items())
+            place["sidecars"] = {kind: list(member.extent) for kind, member in members if member}
+        return place
+
+    @classmethod
+    def of(cls, item: Input) -> "Row":
+        """Return the row that `as_input` made this input of."""
+        values = dict(item.payload or ())
+        if not (place := values.pop(PLACE, None)):
+            return cls(item.id, item.source, tuple(map(Blob, item.files)), values)
+
+        def member(span: list[Any]) -> Member:
+            return Member(place["archive"], place["size"], Extent(*span))
+
+        blobs = []
+        for column, stamp in enumerate(item.files):
+            if "spans" in place and (span := place["spans"][column]):
+                blobs.append(Blob(stamp, member(span)))
+            elif "row" in place and stamp.path.endswith(withheld_suffix(place["row"])):
+                blobs.append(Blob(stamp, withheld=(place["row"], column)))
+            else:
+                blobs.append(Blob(stamp))
+        sidecars = None
+        if "sidecars" in place:
+            time = item.files[0].modified_ns
+            sidecars = {
+                kind: Blob(FileStamp(kind, span[2], time), member(span))
+                for kind, span in place["sidecars"].items()
+            }
+        return cls(item.id, item.source, tuple(blobs), values, sidecars)
+
+
+def withheld_suffix(row: int) -> str:
+    """Return what follows a URL in the plan, in place of its login and query."""
+    return f" (row {row})"
+
+
+@dataclass(frozen=True)
+class FileKind:
+    """How to tell a recipe's files from others. Its functions are called on any thread."""
+
+    noun: str
+    by_name: Callable[[str], bool | None]
+    """Tells by a file's name, or returns None if only its content can tell."""
+    by_head: Callable[[bytes], bool] | None = None
+    check_head: Callable[[bytes], None] | None = None
+    """Raises a BadInputError if no decoder would take a file that starts with these bytes."""
+    measure: Callable[[ReadHead], Any] | None = None
+    """Learns what the scan needs from a file's content, such as its count of pages."""
+
+    def accepts(self, name: str, read: ReadHead) -> bool:
+        wanted = self.by_name(name)
+        return bool(self.by_head and self.by_head(read(HEAD_BYTES))) if wanted is None else wanted
+
+    def check_large(self, read: ReadHead, size: int) -> None:
+        """Reject a large file by its first bytes. A small one is left to the decoder."""
+        if size > LARGE_FILE and self.check_head:
+            self.check_head(read(HEAD_BYTES))
+
+    def measured(self, read: ReadHead, size: int) -> Any:
+        """Return what `measure` learns of a file, or the BadInputError that it raised."""
+
+        def checked(count: int | None) -> bytes:
+            if count is None:
+                self.check_large(read, size)
+            return read(count)
+
+        try:
+            return self.measure and self.measure(checked)
+        except BadInputError as error:
+            return BadInputError(str(error))  # The traceback would hold on to the file's bytes.
+
+
+@dataclass(frozen=True)
+class Schema:
+    """What a recipe wants of each row, whatever the source."""
+
+    files: FileKind
+    media: tuple[str, ...] = ()
+    """The columns of a table that hold the paths of a row's files."""
+    numeric: tuple[str, ...] = ()
+    nested: tuple[str, ...] = ()
+    """Columns whose cells may hold JSON in a CSV file."""
+    free: tuple[str, ...] = ()
+    """Columns of text, in which an empty string is a value."""
+    sidecars: bool = False
+    """Whether a tar may be a WebDataset shard, whose samples have further members."""
+    archives_beside_files: bool = True
+    """If not, a folder's archives are opened only when it has no loose file of the kind."""
+
+
+@dataclass(frozen=True)
+class SourceOptions:
+    """How the user asked for a source to be read."""
+
+    data_root: str | None = None
+    encoding: str | None = None
+    limits: Limits = USUAL
+
+
+SourceKind = Literal["folder", "archive", "pattern", "manifest"]
+
+
+@dataclass
+class Source(ABC):
+    """Lists rows in a fixed order. Making one reads nothing, so each worker makes its own."""
+
+    kind: SourceKind
+    path: str
+    root: str
+    """The folder or the archive from which the paths of its blobs start."""
+    schema: Schema
+    options: SourceOptions
+
+    @abstractmethod
+    def rows(self, survey: Survey) -> Iterator[Row]:
+        """List every row. A bad one has a `problem`; a bad source raises a SourceError."""
+
+    def withheld_url(self, row: int, column: int) -> str:
+        """Return the whole URL of a blob that is `withheld`."""
+        raise LookupError(f"a {self.kind} withholds no URL")

@@ -1,0 +1,137 @@
+"""Stamping a file's size and time in the scan, and noticing later that it has changed.
+
+What a file itself is to blame for is a rejection. A fault of the disk, or a change, fails the job.
+"""
+
+import errno
+import os
+import stat
+from collections.abc import Callable
+from typing import TypeVar
+
+from shardprep.errors import BadInputError, JobError, MissingFileError, StorageError
+from shardprep.interface import FileStamp
+from shardprep.storage import is_url, join_source, read_source, redact, stat_source
+from shardprep.storage.retry import with_retries
+from shardprep.storage.sources import local_copy
+
+Result = TypeVar("Result")
+
+ABSENT = "the file does not exist"
+_NO_FILE = "it is a folder or a device, not a file"
+_REASONS = {
+    errno.ENOENT: ABSENT,
+    errno.ENOTDIR: ABSENT,
+    errno.ELOOP: "the link leads in a circle",
+    errno.ENAMETOOLONG: "the path is too long",
+    errno.EACCES: "permission to read the file is denied",
+    errno.EPERM: "permission to read the file is denied",
+}
+
+
+def stamp_file(root: str, path: str) -> FileStamp:
+    """Note a file's size and time. What the file itself is to blame for is a BadInputError."""
+    full = join_source(root, path)
+    if is_url(full):
+        found = stat_source(full)
+        if not found or found.is_folder:
+            raise BadInputError(_NO_FILE if found else ABSENT)
+        return FileStamp(path, found.size, found.modified_ns)
+    try:
+        status = os.stat(full)
+    except ValueError:
+        raise BadInputError("the path holds a character that no file name can") from None
+    except OSError as error:
+        if error.errno not in _REASONS or not (os.path.isdir(root) or is_url(root)):
+            raise explain_fault(full, error) from error
+        if error.errno == errno.ENOENT and os.path.islink(full):
+            raise BadInputError("the link leads to nothing") from None
+        raise BadInputError(_REASONS[error.errno]) from None
+    if not stat.S_ISREG(status.st_mode):
+        raise BadInputError(_NO_FILE)
+    return FileStamp(path, status.st_size, status.st_mtime_ns)
+
+
+def stamp_listed_file(root: str, path: str) -> FileStamp:
+    """Stamp a file by a path from a table, which may have been written on Windows."""
+    try:
+        windows = "\\" in path and not exists(join_source(root, path))
+        return stamp_file(root, path.replace("\\", "/") if windows else path)
+    except BadInputError as error:
+        shown = redact(path) if "://" in path else path
+        raise BadInputError(f"{shown}: {error}") from None
+
+
+def exists(path: str) -> bool:
+    return stat_source(path) is not None if is_url(path) else os.path.exists(path)
+
+
+def read_file(root: str, stamp: FileStamp, count: int | None = None) -> bytes:
+    """Return the file that the scan saw, or its first `count` bytes.
+
+    If it has gone or changed the job fails; nothing is rejected.
+    """
+    full = join_source(root, stamp.path)
+    if is_url(full):
+        return _read_url(full, stamp, count)
+
+    def read() -> bytes:
+        with open(full, "rb", buffering=0) as file:
+            check_unchanged(full, stamp, os.fstat(file.fileno()))
+            return file.readall() if count is None else file.read(count)
+
+    return with_faults_explained(full, read)
+
+
+def with_faults_explained(path: str, action: Callable[[], Result]) -> Result:
+    """Retry I/O faults, and never let one pass for bad data. A forbidden file is a rejection."""
+    try:
+        return with_retries(action, OSError, (PermissionError,))
+    except OSError as error:
+        if isinstance(error, PermissionError) and os.path.exists(path):
+            raise BadInputError(_REASONS[errno.EACCES]) from None
+        raise explain_fault(path, error) from error
+
+
+def _read_url(url: str, stamp: FileStamp, count: int | None) -> bytes:
+    stop = stamp.size + 1 if count is None else count  # The last byte shows if it has grown.
+    try:
+        data = read_source(url, 0, stop)
+    except MissingFileError:
+        raise changed(url) from None
+    if len(data) != min(stop, stamp.size):
+        raise changed(url)
+    return data
+
+
+def check_unchanged(path: str, stamp: FileStamp, status: os.stat_result) -> None:
+    if (status.st_size, status.st_mtime_ns) != (stamp.size, stamp.modified_ns):
+        raise changed(path)
+
+
+def changed(path: str) -> JobError:
+    return JobError(
+        f"{redact(path) if is_url(path) else path} changed while the job was running.\n"
+        "Once the source is complete, run the command again with --overwrite."
+    )
+
+
+def explain_fault(path: str, error: OSError) -> StorageError:
+    return StorageError(
+        f"{path} cannot be read: {error.strerror or error}.\n"
+        "Once it can, run the same command again; finished shards are kept."
+    )
+
+
+def check_stamp(path: str, stamp: FileStamp) -> None:
+    """Fail the job unless the file, at a path or a URL, is the one that the scan saw."""
+    if (found := stat_source(path)) is None:
+        raise explain_fault(redact(path), OSError(errno.ENOENT, os.strerror(errno.ENOENT)))
+    if (found.size, found.modified_ns) != (stamp.size, stamp.modified_ns):
+        raise changed(path)
+
+
+def checked_copy(path: str, stamp: FileStamp, scratch: str) -> str:
+    copy = local_copy(path, scratch)
+    check_stamp(path, stamp)
+    return copy
