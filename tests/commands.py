@@ -1,19 +1,47 @@
 """Running `prep` as a user does, and looking at what it left."""
 
 import json
+import os
 import subprocess
 import sys
+from contextlib import chdir
+from unittest import mock
+
+import pytest
+from typer.testing import CliRunner
+
+from shardprep.cli import main
+from tests import processes
 
 PREP = [sys.executable, "-m", "shardprep"]
 
 
 def prep(*arguments, status=0, **options):
-    result = subprocess.run(
-        [*PREP, *map(str, arguments)], capture_output=True, text=True, timeout=120, **options
-    )
+    """Run `prep`, in this process unless the test is marked `processes` or `slow`."""
+    arguments = list(map(str, arguments))
+    if processes.are_real():
+        command = [*PREP, *arguments]
+        result = subprocess.run(command, capture_output=True, text=True, timeout=120, **options)
+    else:
+        result = _run_here(arguments, **options)
     assert "Traceback" not in result.stderr, result.stderr
     assert result.returncode == status, result.stderr
     return result
+
+
+def _run_here(arguments, cwd=".", env=None):
+    with (
+        chdir(cwd),
+        mock.patch.dict(os.environ, dict(os.environ if env is None else env), clear=True),
+        mock.patch.multiple(sys, argv=["prep", *arguments], path=list(sys.path)),
+        CliRunner().isolation() as (stdout, stderr, _),
+    ):
+        with pytest.raises(SystemExit) as ended:
+            main()
+        sys.stdout.flush()
+        sys.stderr.flush()
+        printed = stdout.getvalue().decode(), stderr.getvalue().decode()
+    return subprocess.CompletedProcess(arguments, ended.value.code or 0, *printed)
 
 
 def contents(folder):

@@ -8,6 +8,7 @@ from hypothesis import settings
 
 from scripts.servers.proxy import faulty_proxy
 from shardprep import kernels
+from tests import processes
 
 EXTERNAL = Path(os.environ.get("SHARDPREP_TEST_FILES", Path(__file__).parents[2] / "shared"))
 NO_EXTERNAL_FILES = "the external test files are absent; point SHARDPREP_TEST_FILES at them"
@@ -45,6 +46,22 @@ def pytest_runtest_makereport(item):
     if forbidden and NO_EXTERNAL_FILES not in str(report.longrepr):
         report.outcome = "failed"
     return report
+
+
+def _choose_processes(request):
+    with processes.real(any(map(request.node.get_closest_marker, ("processes", "slow")))):
+        yield
+
+
+# One for each scope, so that a shared fixture is made alike whichever test asks for it first.
+_session_processes = pytest.fixture(_choose_processes, scope="session", autouse=True)
+_module_processes = pytest.fixture(_choose_processes, scope="module", autouse=True)
+_test_processes = pytest.fixture(_choose_processes, autouse=True)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _survive_alarms():
+    processes.fail_on_alarm()
 
 
 @pytest.fixture(scope="session")

@@ -61,6 +61,7 @@ def test_an_own_option_that_every_command_has_is_named(capsys):
     assert "has an option --input-timeout" in capsys.readouterr().err
 
 
+@pytest.mark.processes
 def test_no_usable_sample_is_a_failure_whose_names_are_shown_inert(tmp_path):
     (tmp_path / "photos").mkdir()
     (tmp_path / "photos/[red]\x1b[2J\r\u202e:smile:\nerror.jpg").touch()

@@ -4,6 +4,8 @@ import subprocess
 import termios
 from contextlib import suppress
 
+import pytest
+
 import shardprep
 from shardprep.cli import terminal
 from tests.commands import PREP, prep
@@ -16,12 +18,14 @@ def imported_by(*arguments):
     return {line.rpartition("|")[2].strip().partition(".")[0] for line in lines}
 
 
+@pytest.mark.processes
 def test_help_imports_nothing_heavy():
     imported = imported_by("--help")
     assert "typer" in imported
     assert not imported & {"torch", "numpy", "PIL", "fsspec"}
 
 
+@pytest.mark.processes
 def test_neither_the_driver_nor_its_workers_import_torch(home, tmp_path):
     imported = imported_by("naflex", home / "photos", "-o", tmp_path / "out", "--workers", 1)
     assert "PIL" in imported

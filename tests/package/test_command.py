@@ -1,9 +1,12 @@
 import os
 from importlib.metadata import version
 
+import pytest
+
 from tests.commands import prep
 
 
+@pytest.mark.processes
 def test_the_version_is_that_of_the_distribution():
     assert prep("--version").stdout == f"shardprep {version('shardprep')}\n"
 

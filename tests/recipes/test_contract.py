@@ -1,5 +1,6 @@
 """What every recipe must do. A new recipe adds an example to `EXAMPLES`."""
 
+import dataclasses
 import json
 import subprocess
 import sys
@@ -12,7 +13,7 @@ import webdataset
 import shardprep
 from shardprep import recipes
 from tests.batches import assert_same
-from tests.commands import contents
+from tests.commands import contents, prep
 from tests.recipes.examples import EXAMPLES
 
 DECODERS = {"PIL", "h5py", "kaldiio", "soundfile", "typer", "transformers", "tokenizers"}
@@ -32,8 +33,19 @@ def test_every_recipe_has_an_example():
     assert set(EXAMPLES) == {getattr(recipes, name).name for name in recipes.__all__}
 
 
-def test_the_bytes_do_not_depend_on_the_number_of_workers(made, tmp_path):
-    shardprep.prepare(made.recipe, made.source, tmp_path, workers=3, shard_size="100kB")
+def flags_of(recipe):
+    """The command's words for the options that are not the defaults."""
+    defaults = type(recipe)()
+    for option in dataclasses.fields(recipe):
+        if (value := getattr(recipe, option.name)) != getattr(defaults, option.name):
+            flag = "--" + option.name.replace("_", "-")
+            yield flag if value is True else f"{flag}={value}"
+
+
+@pytest.mark.processes
+def test_the_bytes_depend_neither_on_the_command_nor_on_the_number_of_workers(made, tmp_path):
+    options = ["--workers=3", "--shard-size=100kB", *flags_of(made.recipe)]
+    prep(made.recipe.name, made.source, "-o", tmp_path, *options)
     assert contents(tmp_path) == contents(made.root / "out")
 
 

@@ -49,6 +49,8 @@ class Notes(Recipe):
         def ordered(order):
             return Path(self.control, f"{name}.{order}").exists()
 
+        if "pytest" in sys.modules and any(map(ordered, ["crash", "segfault", "exit", "spin"])):
+            raise AssertionError("this order would end pytest; mark the test `processes`")
         with open(Path(self.control, "log"), "a") as log:
             log.write(f"{name} {os.getpid()}\n")
         while ordered("hold"):

@@ -13,6 +13,7 @@ from tests.write.jobs import NAMES, SHARD_SIZE
 from tests.write.notes import Notes
 
 
+@pytest.mark.processes
 def test_bytes_depend_neither_on_workers_nor_on_where_the_source_lies(tmp_path):
     write_photos(tmp_path / "photos", 12)
     (tmp_path / "photos/empty.jpg").touch()

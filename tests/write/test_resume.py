@@ -53,6 +53,7 @@ def test_a_dead_worker_is_replaced_and_only_its_shard_is_redone(job, clean):
     assert contents(job.out) == clean
 
 
+@pytest.mark.processes
 def test_inputs_that_kill_two_workers_are_named_and_the_job_resumes(job, clean):
     job.order("crash", "3.txt")
     with pytest.raises(shardprep.JobError, match=r"died \(signal 9.* on 3\.txt"):
@@ -104,6 +105,7 @@ def test_a_second_writer_is_refused_and_the_first_is_unharmed(job, clean, monkey
     assert contents(job.out) == clean
 
 
+@pytest.mark.processes
 def test_a_worker_that_cannot_start_is_explained(job, monkeypatch, tmp_path):
     monkeypatch.setattr("sys.executable", str(tmp_path / "no-python"))
     with pytest.raises(shardprep.JobError, match="worker 1 cannot start"):

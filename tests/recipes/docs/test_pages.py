@@ -63,6 +63,7 @@ def test_a_list_of_samples_has_paths_from_the_working_folder(folder, tmp_path, m
         run(tmp_path, [{"image_path": picture(0)}])
 
 
+@pytest.mark.processes
 def test_rows_that_share_a_page_decode_it_once_wherever_they_stand(folder, tmp_path, monkeypatch):
     decoded = []
     cut_tiles = encode.cut_tiles

@@ -45,6 +45,7 @@ def test_a_batch_has_the_same_keys_whatever_it_holds(texts, tmp_path, batch_size
         assert_same(batch, dataset.collate([dataset[each] for each in ids]))
 
 
+@pytest.mark.processes
 def test_arrays_are_padded_or_stacked_and_values_listed(texts, tmp_path):
     recipe = letters()(shape=(1, 2))
     shardprep.prepare(recipe, texts, tmp_path / "out")
@@ -60,6 +61,7 @@ def test_arrays_are_padded_or_stacked_and_values_listed(texts, tmp_path):
     assert [batch["id"][at] for at in order] == [{"size": 0}, {"size": 3}, {"size": 5}]
 
 
+@pytest.mark.processes
 def test_the_latest_definition_reads_unless_a_class_is_given(texts, tmp_path):
     first = letters()
     shardprep.prepare(first, texts, tmp_path / "out")
@@ -114,6 +116,7 @@ def test_decorated_and_plain_classes_inherit_each_others_options():
     assert Plain(shape=(1, 1), root=object()).options() == {"shape": [1, 1], "tags": []}
 
 
+@pytest.mark.processes
 def test_a_full_recipe_needs_only_the_public_names(tmp_path):
     class Lists(shardprep.Collator):
         def __init__(self, recipe, facts):

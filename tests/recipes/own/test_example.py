@@ -84,6 +84,7 @@ def test_the_usage_runs_as_printed(made):
     python(made.root, "-c", USAGE + "assert signal.shape[0] == len(lengths) == len(labels)")
 
 
+@pytest.mark.processes
 def test_the_module_gives_the_same_bytes_as_the_script(made, sensors, tmp_path):
     shardprep.prepare("sensors", made.logs, tmp_path, **OPTIONS)
     assert contents(tmp_path) == contents(made.out)
