@@ -1,13 +1,17 @@
+import gc
+import inspect
 import os
 import shutil
 import sys
 from pathlib import Path
+from unittest import mock
 
 import pytest
 from hypothesis import settings
 
 from scripts.servers.proxy import faulty_proxy
 from shardprep import kernels
+from shardprep.media.text import load_tokenizer
 from tests import processes
 
 EXTERNAL = Path(os.environ.get("SHARDPREP_TEST_FILES", Path(__file__).parents[2] / "shared"))
@@ -32,6 +36,17 @@ def pytest_configure():
     os.environ.update(
         FSSPEC_CONFIG_DIR=os.devnull, RAY_USAGE_STATS_ENABLED="0", AWS_EC2_METADATA_DISABLED="true"
     )
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Collecting imports torch and transformers, whose objects need no search for garbage."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def pytest_make_parametrize_id(val, argname):
@@ -62,6 +77,23 @@ _test_processes = pytest.fixture(_choose_processes, autouse=True)
 @pytest.fixture(scope="session", autouse=True)
 def _survive_alarms():
     processes.fail_on_alarm()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _load_hub_tokenizers_once():
+    """A load takes longer than most jobs that need it. Tokenizers in folders are read afresh."""
+    loading, specs = inspect.getmodule(load_tokenizer), {}
+    load = loading._load
+
+    def remembering(files):
+        if not files.on_hub:
+            return load(files)
+        if files.name not in specs:
+            specs[files.name] = load(files)
+        return specs[files.name]
+
+    with mock.patch.object(loading, "_load", remembering):
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -44,7 +44,7 @@ def flags_of(recipe):
 
 @pytest.mark.processes
 def test_the_bytes_depend_neither_on_the_command_nor_on_the_number_of_workers(made, tmp_path):
-    options = ["--workers=3", "--shard-size=100kB", *flags_of(made.recipe)]
+    options = ["--workers=2", "--shard-size=100kB", *flags_of(made.recipe)]
     prep(made.recipe.name, made.source, "-o", tmp_path, *options)
     assert contents(tmp_path) == contents(made.root / "out")
 
@@ -131,6 +131,10 @@ def test_reading_imports_no_decoder(made):
     assert modules_after(code, made.root / "out") & {"torch", *DECODERS} == {"torch"}
 
 
-def test_writing_never_imports_torch(made):
-    code = f"import shardprep; shardprep.estimate(shardprep.{made.recipe!r}, sys.argv[1])"
-    assert modules_after(code, made.source) & {"torch", "numpy"} == {"numpy"}
+def test_writing_never_imports_torch(tmp_path):
+    code = ["import shardprep"]
+    for name, example in EXAMPLES.items():
+        (tmp_path / name).mkdir()
+        recipe, source = example(tmp_path / name)
+        code.append(f"shardprep.estimate(shardprep.{recipe!r}, {str(source)!r})")
+    assert modules_after("\n".join(code)) & {"torch", "numpy"} == {"numpy"}

@@ -138,7 +138,6 @@ def test_an_append_of_samples_in_another_form_is_refused(texts, tmp_path):
 
 
 @pytest.mark.parametrize(("size", "name"), [(3, "a.txt"), (5, "c.txt")])
-@pytest.mark.processes
 def test_the_command_shows_where_the_users_code_failed(texts, tmp_path, capsys, size, name):
     recipe = define(encode=lambda self, data: {"n": 1 / (len(data) - size)})
     with pytest.raises(SystemExit, match="1"):
