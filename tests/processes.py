@@ -12,7 +12,7 @@ from unittest import mock
 
 import pytest
 
-from shardprep.interface import definition
+from shardprep.interface.recipe import _DEFINED
 from shardprep.isolation import Isolated, _attempt, _unwrap
 from shardprep.storage.sources import _settings
 from shardprep.write.engines import local
@@ -75,11 +75,11 @@ def _piped(value):
 @contextmanager
 def _own_state_kept():
     """A child keeps the job's storage options, and the classes that it unpickles, for life."""
-    options, recipes = list(_settings), list(definition._DEFINED)
+    options, recipes = list(_settings), list(_DEFINED)
     try:
         yield
     finally:
-        _settings[:], definition._DEFINED[:] = options, recipes
+        _settings[:], _DEFINED[:] = options, recipes
 
 
 def fail_on_alarm():

@@ -72,6 +72,7 @@ def test_a_read_only_dataset_still_reruns(finished, monkeypatch):
 
 
 @pytest.mark.usefixtures("_no_flock")
+@pytest.mark.processes
 def test_without_flock_a_job_gives_the_same_files(job, clean):
     job.run()
     assert contents(job.out) == clean
