@@ -14,8 +14,8 @@ from scripts.bench.kinds import Kind
 from shardprep.format.columns import packed_checksum
 from shardprep.format.layout import INDEX_FOLDER, MANIFEST, index_name, shard_name, table_name
 from shardprep.format.manifest import pack_manifest, read_manifest
-from shardprep.format.shard_index import ShardIndex
-from shardprep.format.shard_table import ShardRow, pack_shard_table
+from shardprep.format.shard_index import ShardIndex, ShardRow
+from shardprep.format.shard_table import pack_shard_table
 from shardprep.storage import open_folder
 from shardprep.write.cuts import default_shard_size
 from shardprep.write.plan import read_plan

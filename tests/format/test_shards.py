@@ -5,9 +5,9 @@ import tarfile
 import numpy as np
 import pytest
 
+from shardprep.format.members import member_header
 from shardprep.format.shard_index import ShardIndex
 from shardprep.format.shard_writer import ShardWriter
-from shardprep.format.tar import member_header
 from shardprep.interface import Record, Rejection
 from shardprep.storage import LocalFolder
 

@@ -7,8 +7,8 @@ from functools import partial
 from typing import Any
 
 from shardprep.errors import DamagedDataError, DatasetError, OptionError
-from shardprep.format.ids import encode_id
 from shardprep.format.manifest import FORMAT_VERSION, read_manifest
+from shardprep.format.members import encode_id
 from shardprep.format.shard_table import ShardTable
 from shardprep.interface.recipe import Recipe, Statistic, Totals
 from shardprep.read.opening import open_for_reading

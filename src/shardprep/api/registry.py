@@ -11,8 +11,7 @@ from collections.abc import Collection, Mapping
 from typing import TYPE_CHECKING, Any
 
 from shardprep.errors import DatasetError, OptionError, ShardprepError
-from shardprep.format.damage import damaged
-from shardprep.format.layout import MANIFEST
+from shardprep.format.layout import MANIFEST, damaged
 from shardprep.format.manifest import Manifest
 from shardprep.interface import Recipe
 from shardprep.interface.collator import TRIPS, InconsistentError

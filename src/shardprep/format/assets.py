@@ -1,4 +1,4 @@
-"""index/assets.idx: small files that a scan left for readers, such as a tokenizer."""
+"""index/assets.idx holds small files that a scan left for readers, such as a tokenizer."""
 
 from collections.abc import Iterator, Mapping
 
@@ -6,12 +6,12 @@ import numpy as np
 
 from shardprep.errors import OptionError
 from shardprep.format.columns import ColumnFile, pack_columns, packed_checksum
-from shardprep.format.damage import damaged
-from shardprep.format.layout import ASSETS
+from shardprep.format.layout import ASSETS, damaged
 from shardprep.storage import Folder
 
 
 def pack_assets(assets: Mapping[str, bytes]) -> bytes:
+    """Serialize assets as a column file. Anything but bytes under a string is refused."""
     for name, data in assets.items():
         if not isinstance(name, str) or not isinstance(data, bytes):
             raise OptionError(
@@ -23,12 +23,12 @@ def pack_assets(assets: Mapping[str, bytes]) -> bytes:
 
 
 def assets_checksum(assets: Mapping[str, bytes]) -> str:
-    """As the manifest has it. Without assets it is empty, and there is no file."""
+    """Return the checksum for the manifest. Without assets it is empty, and there is no file."""
     return f"{packed_checksum(pack_assets(assets)):016x}" if assets else ""
 
 
 class StoredAssets(Mapping[str, bytes]):
-    """It reads nothing until it is asked, and keeps nothing."""
+    """A dataset's assets by name. Each is read when it is asked for, and none is cached."""
 
     def __init__(self, folder: Folder, checksum: str) -> None:
         self._folder = folder

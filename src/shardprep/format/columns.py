@@ -1,7 +1,12 @@
-"""The column file, which every index uses: a JSON header, then arrays that can be read alone."""
+"""The column file, which every index uses: a JSON header, then arrays that can be read alone.
+
+The header has a checksum, and holds those of the columns. Whoever wrote a file could make its
+checksums right, so its values are validated too, with the predicates at the end of this module.
+"""
 
 import json
 import math
+import re
 import struct
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -11,8 +16,7 @@ from numpy.typing import ArrayLike, NDArray
 from xxhash import xxh3_64_intdigest as checksum
 
 from shardprep.errors import DamagedDataError, DatasetError, MissingFileError
-from shardprep.format.damage import damaged, missing
-from shardprep.format.values import LARGEST_COUNT, is_count, number_type, parse_json
+from shardprep.format.layout import LARGEST_COUNT, MOST_AXES, damaged, missing
 from shardprep.storage import Folder
 
 MAGIC = b"SHRDPRP1"
@@ -20,9 +24,10 @@ _PREFIX = struct.Struct("<8sIQ")  # The magic, then the header's size and checks
 _FIRST_READ, _FIRST_REQUEST = 4096, 32768  # A request costs more than the bytes that it brings.
 _REMOTE_TRIES = 3
 _LARGEST_HEADER = 1 << 26
-_MOST_AXES = 32
 
 Columns = Mapping[str, NDArray[Any]]
+_NUMBER_TYPE = re.compile(r"\|[biu]1|<[iu][248]|<f(?:[248]|16)|<c(?:8|16|32)")
+_DIGEST = re.compile(r"[0-9a-f]{16}")
 
 
 class _Column(NamedTuple):
@@ -34,7 +39,7 @@ class _Column(NamedTuple):
 
 
 def narrowest(values: ArrayLike) -> NDArray[Any]:
-    """The values in the smallest type that holds them, if they are whole and none is negative."""
+    """Return whole numbers in the smallest type that holds them, unless one is negative."""
     array = np.asarray(values)
     if array.dtype.kind not in "iu" or not array.size or array.min() < 0:
         return array
@@ -42,12 +47,13 @@ def narrowest(values: ArrayLike) -> NDArray[Any]:
 
 
 def join_strings(pieces: Sequence[bytes]) -> tuple[NDArray[Any], NDArray[np.uint8]]:
-    """Byte strings as two columns: where each starts (and the last ends), and their bytes."""
+    """Return two columns: where each string starts (and the last ends), and all their bytes."""
     bounds = np.cumsum([0, *map(len, pieces)])
     return narrowest(bounds), np.frombuffer(b"".join(pieces), np.uint8)
 
 
 def pack_columns(header: Mapping[str, Any], columns: Columns) -> bytes:
+    """Serialize a column file. Columns are little-endian, and aligned to 8 bytes."""
     described = {}
     body: list[bytes] = []
     offset = 0
@@ -63,7 +69,7 @@ def pack_columns(header: Mapping[str, Any], columns: Columns) -> bytes:
 
 
 def packed_checksum(packed: bytes) -> int:
-    """The checksum of a column file's header. It covers the columns, whose checksums are in it."""
+    """Return the checksum of a serialized file's header, which covers the columns too."""
     return int(_PREFIX.unpack_from(packed)[2])
 
 
@@ -72,16 +78,19 @@ def is_column_file(folder: Folder, name: str) -> bool:
 
 
 class ColumnFile:
-    """Reads the header at once and columns when asked, checking both. It keeps no file open."""
+    """A reader that loads the header at once and columns on demand, and keeps no file open.
+
+    Bytes that fail their checksum raise DamagedDataError.
+    """
 
     def __init__(self, folder: Folder, name: str, expected_checksum: int | None = None) -> None:
         self._folder = folder
         self._name = name
         self._loaded: dict[str, NDArray[Any]] = {}
-        self._patiently(lambda: self._read_header(expected_checksum))
+        self._reread_if_damaged(lambda: self._read_header(expected_checksum))
 
-    def _patiently(self, read: Callable[[], None]) -> None:
-        """Bytes from a network may have come to harm on the way."""
+    def _reread_if_damaged(self, read: Callable[[], None]) -> None:
+        """Read again after a checksum fails, if the bytes came over a network."""
         for _ in range(_REMOTE_TRIES - 1 if self._folder.remote else 0):
             try:
                 return read()
@@ -124,10 +133,11 @@ class ColumnFile:
 
     @property
     def end(self) -> int:
-        """Where whatever follows the columns starts."""
+        """The offset at which any data after the columns starts."""
         return max((-(-column.stop // 8) * 8 for column in self._columns.values()), default=0)
 
     def require(self, holds: object, fault: str) -> None:
+        """Raise DamagedDataError with `fault` unless the condition holds."""
         if not holds:
             raise damaged(self.label, fault)
 
@@ -150,7 +160,7 @@ class ColumnFile:
         return self._columns[name]
 
     def __getitem__(self, name: str) -> NDArray[Any]:
-        """A read-only column, kept for the next call."""
+        """Return a read-only column, which is cached for the next call."""
         if name not in self._loaded:
             self.load([name])
         return self._loaded[name]
@@ -159,7 +169,7 @@ class ColumnFile:
         """Fetch several columns in one read, which is cheap if they are neighbours."""
         wanted = {name: self._column(name) for name in names if name not in self._loaded}
         if wanted:
-            self._patiently(lambda: self._read_columns(wanted))
+            self._reread_if_damaged(lambda: self._read_columns(wanted))
 
     def _read_columns(self, wanted: dict[str, _Column]) -> None:
         start = min(column.start for column in wanted.values())
@@ -185,9 +195,42 @@ class ColumnFile:
 
 def _locate(base: int, dtype_name: str, shape: list[int], offset: int, digest: int) -> _Column:
     dtype = number_type(dtype_name)
-    if dtype.kind == "c" or not 0 < len(shape) <= _MOST_AXES:
+    if dtype.kind == "c" or not 0 < len(shape) <= MOST_AXES:
         raise ValueError("not a column of numbers")
     if not all(map(is_count, [offset, *shape])) or math.prod(filter(None, shape)) > LARGEST_COUNT:
         raise ValueError("no file is that large")
     start = base + offset
     return _Column(dtype, tuple(shape), start, start + math.prod(shape) * dtype.itemsize, digest)
+
+
+def parse_json(data: bytes) -> Any:
+    """Parse JSON. Anything that is not JSON raises ValueError, and no other error."""
+    try:
+        return json.loads(data)
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None
+
+
+def is_count(value: object) -> bool:
+    return type(value) is int and 0 <= value < LARGEST_COUNT
+
+
+def is_tally(value: object) -> bool:
+    """Return whether a value maps names to whole numbers."""
+    return isinstance(value, dict) and all(
+        type(count) is int and count.bit_length() <= 128 for count in value.values()
+    )
+
+
+def is_digest(value: object) -> bool:
+    return isinstance(value, str) and _DIGEST.fullmatch(value) is not None
+
+
+def number_type(name: str) -> np.dtype[Any]:
+    """Return the dtype of a stored name, and raise ValueError unless it is one of numbers.
+
+    NumPy would also take objects, whose bytes are pointers, and evaluate parts of a name.
+    """
+    if not _NUMBER_TYPE.fullmatch(name):
+        raise ValueError(f"{name!r} is not a type of numbers")
+    return np.dtype(name)

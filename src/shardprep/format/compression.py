@@ -1,9 +1,12 @@
-"""`--compress zstd`: each array's whole `.npy` file as one zstd frame."""
+"""`--compress zstd` stores each array's whole `.npy` file as one zstd frame.
+
+`prep --help` imports this module, so it imports no NumPy, and zstandard only when it is used.
+"""
 
 import threading
 from typing import Literal
 
-from shardprep.format.tar import LARGEST_MEMBER
+from shardprep.format.layout import LARGEST_MEMBER
 
 Compression = Literal["none", "zstd"]
 
@@ -23,6 +26,7 @@ def library_versions() -> dict[str, str]:
 
 
 def compress(prefix: bytes, payload: bytes | memoryview) -> bytes:
+    """Return one frame that holds `prefix` and then `payload`."""
     import zstandard
 
     if not hasattr(_per_thread, "compressor"):
@@ -31,7 +35,10 @@ def compress(prefix: bytes, payload: bytes | memoryview) -> bytes:
 
 
 def decompress(frame: bytes) -> bytes:
-    """Memory grows with what the frame gives, whatever it claims. Raises ValueError."""
+    """Return what a frame holds, or raise ValueError.
+
+    Memory grows with the bytes that come out, whatever size the frame claims.
+    """
     import zstandard
 
     try:
@@ -46,7 +53,7 @@ def decompress(frame: bytes) -> bytes:
 
 
 def decompress_payload(frame: memoryview, out: memoryview) -> bool:
-    """Fill `out` with the end of what `frame` holds. False if that is not an array of its size."""
+    """Fill `out` with the end of a frame's content. Return False if the sizes do not fit."""
     import zstandard
 
     if not hasattr(_per_thread, "decompressor"):

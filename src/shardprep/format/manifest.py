@@ -1,41 +1,50 @@
-"""manifest.json: what a dataset is. It is written last, so it also says that the job finished."""
+"""The two files that say what a dataset is: manifest.json, and the dataset card in README.md.
+
+The manifest is written last, so it also says that the job finished. Without the card's header,
+Hugging Face `datasets` loads the wrong files.
+"""
 
 import dataclasses
 import json
-import typing
-from typing import Any
+import re
+from typing import Annotated, Any
 
+import msgspec
 from xxhash import xxh3_64_hexdigest
 
 from shardprep.errors import DatasetError, MissingFileError
-from shardprep.format.damage import damaged
-from shardprep.format.layout import MANIFEST, PLAN
-from shardprep.format.values import check_depth, is_count, is_digest, is_tally, parse_json
+from shardprep.format.columns import is_digest, is_tally, parse_json
+from shardprep.format.layout import LARGEST_COUNT, MANIFEST, PLAN, damaged
 from shardprep.storage import WORK, Folder
 
 FORMAT = "shardprep"
 FORMAT_VERSION = 1
 
 _LARGEST = 1 << 26
+_DEEPEST = 100
+
+Count = Annotated[int, msgspec.Meta(ge=0, lt=LARGEST_COUNT)]
 
 
 @dataclasses.dataclass(frozen=True)
 class Manifest:
+    """The entries of manifest.json. `read_manifest` validates them against these types."""
+
     recipe: str
-    recipe_version: int
+    recipe_version: Count
     options: dict[str, Any]
     facts: dict[str, Any]
-    libraries: dict[str, str]
+    libraries: dict[str, Any]
     compress: str
-    samples: int
-    rejected: int
-    records: int
-    shards: int
-    bytes: int
+    samples: Count
+    rejected: Count
+    records: Count
+    shards: Count
+    bytes: Count
     counts: dict[str, int]
     """The recipe's own totals."""
-    appends: int
-    """How often shards were added. This is the edition, which names the shard table."""
+    appends: Count
+    """How often shards were added. It is the number of the last job, and names the shard table."""
     job: str
     """A digest of the recipe, its options, and the inputs and shards of the latest job."""
     fingerprint: str
@@ -45,12 +54,13 @@ class Manifest:
 
 
 def pack_manifest(manifest: Manifest) -> bytes:
+    """Serialize a manifest, with a checksum of its entries."""
     content = {"format": FORMAT, "format_version": FORMAT_VERSION, **dataclasses.asdict(manifest)}
     return (json.dumps({**content, "checksum": _checksum(content)}, indent=2) + "\n").encode()
 
 
 def has_manifest(folder: Folder) -> bool:
-    """Whether the folder has a manifest.json of this project's, of any version."""
+    """Return whether the folder has a manifest.json that shardprep wrote, in any format version."""
     try:
         return _load(folder).get("format") == FORMAT
     except (MissingFileError, ValueError):
@@ -58,6 +68,7 @@ def has_manifest(folder: Folder) -> bool:
 
 
 def read_manifest(folder: Folder) -> Manifest:
+    """Return a dataset's manifest, or raise a DatasetError that says what the folder is instead."""
     label = folder.label(MANIFEST)
     try:
         content = _load(folder)
@@ -77,20 +88,17 @@ def read_manifest(folder: Folder) -> Manifest:
     # The options decide how samples are normalised, so a changed digit would be a silent misread.
     if content.pop("checksum", None) != _checksum(content):
         raise damaged(label, "it fails its checksum")
-    content.setdefault("assets", "")
-    for name, hint in typing.get_type_hints(Manifest).items():
-        value = content.get(name)
-        if not (
-            is_count(value) if hint is int else type(value) is (typing.get_origin(hint) or hint)
-        ):
-            raise damaged(label, f"its entry {name!r} is missing or of the wrong type")
-    if not is_tally(content["counts"]):
+    try:
+        manifest = msgspec.convert(content, Manifest)
+    except (msgspec.ValidationError, UnicodeError) as error:
+        raise damaged(label, f"an entry is missing or of the wrong type ({error})") from error
+    if not is_tally(manifest.counts):  # msgspec cannot bound a number beyond 64 bits.
         raise damaged(label, "its counts are not whole numbers")
-    if not is_digest(content["fingerprint"]):
+    if not is_digest(manifest.fingerprint):
         raise damaged(label, "its fingerprint is not 16 hexadecimal digits")
-    if content["assets"] and not is_digest(content["assets"]):
+    if manifest.assets and not is_digest(manifest.assets):
         raise damaged(label, "the checksum of its assets is not 16 hexadecimal digits")
-    return Manifest(**{field.name: content[field.name] for field in dataclasses.fields(Manifest)})
+    return manifest
 
 
 def _checksum(content: dict[str, Any]) -> str:
@@ -104,7 +112,7 @@ def _load(folder: Folder) -> dict[str, Any]:
     content = parse_json(data)
     if not isinstance(content, dict):
         raise ValueError(f"it holds a {type(content).__name__}")
-    check_depth(content)
+    _check_depth(content)
     return content
 
 
@@ -118,3 +126,56 @@ def _explain_absence(folder: Folder) -> DatasetError:
         f"{folder.label()} is not a dataset: there is no {folder.label(MANIFEST)}.\n"
         "Give the output folder of a prep command."
     )
+
+
+def _check_depth(value: Any) -> None:
+    """Refuse deep nesting, since copying or printing takes more stack than parsing did."""
+    level = [value]
+    for _ in range(_DEEPEST):
+        lists = (each.values() if isinstance(each, dict) else each for each in level)
+        level = [inner for each in lists for inner in each if isinstance(inner, dict | list)]
+    if level:
+        raise ValueError("it is nested too deeply")
+
+
+_CARD = """\
+---
+configs:
+- config_name: default
+  data_files:
+  - split: train
+    path: shard-*.tar
+tags:
+- webdataset
+- shardprep
+---
+
+# {recipe} dataset
+
+WebDataset shards written by `prep {recipe}`. `manifest.json` has the options.
+
+| Samples | Shards | Bytes | Rejected inputs |
+| --- | --- | --- | --- |
+| {samples:,} | {shards:,} | {bytes:,} | {rejected:,} |
+
+```python
+import shardprep
+
+for batch in shardprep.loader("path/to/this/folder", batch_size=64, shuffle=True):
+    ...
+```
+
+"""
+_CARD_CHECKSUM = re.compile(rb"(.*)<!-- generated ([0-9a-f]{16}) -->\n", re.DOTALL)
+
+
+def pack_card(manifest: Manifest) -> bytes:
+    """Render the dataset card. It ends with a checksum, by which an edit shows."""
+    text = _CARD.format_map(vars(manifest)).encode()
+    return text + f"<!-- generated {xxh3_64_hexdigest(text)} -->\n".encode()
+
+
+def is_unedited_card(data: bytes) -> bool:
+    """Return whether a card is as it was generated. One that was edited is never replaced."""
+    sealed = _CARD_CHECKSUM.fullmatch(data)
+    return sealed is not None and xxh3_64_hexdigest(sealed[1]) == sealed[2].decode()

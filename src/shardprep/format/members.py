@@ -1,10 +1,14 @@
-"""How arrays and JSON become tar members, and come back."""
+"""How a record's arrays, fields and ids become tar members, and how they are read back.
+
+Each array is a `.npy` member. The fields and the ids share one JSON member, which comes last.
+"""
 
 import functools
 import io
 import json
 import math
 import re
+import tarfile
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,8 +16,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardprep.format import compression
-from shardprep.format.tar import LARGEST_MEMBER
-from shardprep.format.values import number_type
+from shardprep.format.columns import number_type
+from shardprep.format.layout import LARGEST_MEMBER
 
 FIELDS = "json"
 _ARRAY_SUFFIX = ".npy"
@@ -24,22 +28,26 @@ _NPY_HEADER = re.compile(
     re.DOTALL,
 )
 
+_BLANK_HEADER = tarfile.TarInfo("").tobuf(tarfile.USTAR_FORMAT)
+_BLANK_SUM = int(_BLANK_HEADER[148:154], 8) - sum(_BLANK_HEADER[124:135])
+
 
 def array_member(name: str) -> str:
-    """The member name of an array. WebDataset readers lower-case names and split them at dots."""
+    """Return an array's member name. WebDataset readers lower-case names and split them at dots."""
     if name == FIELDS or not ARRAY_NAME.fullmatch(name):
         raise ValueError(f"{name!r} cannot name an array: use a-z, 0-9 and _, but not {FIELDS!r}")
     return name + _ARRAY_SUFFIX
 
 
 def storable(array: NDArray[Any]) -> NDArray[Any]:
+    """Return the array contiguous and little-endian. Only arrays of numbers are accepted."""
     if array.dtype.kind not in "biufc":
         raise ValueError(f"an array of {array.dtype} cannot be stored: only numbers can")
     return np.asarray(array, array.dtype.newbyteorder("<"), order="C")
 
 
 def bytes_of(array: NDArray[Any]) -> memoryview:
-    """The memory of a contiguous array, flat."""
+    """Return the memory of a contiguous array as flat bytes, without a copy."""
     if array.dtype.hasobject:
         raise ValueError("the memory of objects holds pointers")
     return array.data.cast("B") if array.size else memoryview(bytearray())
@@ -59,7 +67,7 @@ def pack_fields(fields: Mapping[str, Any]) -> bytes:
 
 
 def decode_members(record: Mapping[str, Any]) -> dict[str, Any]:
-    """The arrays and fields of a record as a WebDataset reader gives it, decoded or not."""
+    """Return the arrays and fields of a record from a WebDataset reader, decoded or not."""
     members = {}
     for name, value in record.items():
         if name.endswith(compression.SUFFIX):
@@ -74,7 +82,7 @@ def decode_members(record: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _decode_array(data: bytes) -> NDArray[Any]:
-    """`np.load` would first allocate what the header claims."""
+    """Parse a `.npy` member. `np.load` would first allocate whatever its header claims."""
     found = _NPY_HEADER.match(data)
     if not found:
         raise ValueError("a member does not begin as an array does")
@@ -82,3 +90,36 @@ def _decode_array(data: bytes) -> NDArray[Any]:
     if math.prod(filter(None, shape)) > LARGEST_MEMBER:
         raise ValueError("a member has an impossible shape")
     return np.frombuffer(data, dtype, offset=found.end()).reshape(shape).copy()
+
+
+def encode_id(sample_id: str) -> bytes:
+    """Return an id as UTF-8, keeping the lone surrogates of an undecodable file name."""
+    return sample_id.encode("utf-8", "surrogatepass")
+
+
+def decode_id(stored: bytes) -> str:
+    return stored.decode("utf-8", "surrogatepass")
+
+
+def ids_in(fields: dict[str, Any], first_row: int, most: int) -> list[str]:
+    """Return the ids of a record's samples, given its fields and the first row of its shard."""
+    if "rows" in fields:
+        if sum(abs(stop - start) for start, stop in fields["rows"]) > most:
+            raise ValueError("a record has more rows than it can hold")
+        return [
+            str(first_row + row) for start, stop in fields["rows"] for row in range(start, stop)
+        ]
+    return [fields["id"]] if "id" in fields else list(fields["ids"])
+
+
+def member_header(name: str, size: int) -> bytes:
+    """Return the USTAR header that `tarfile` would write, at a tenth of the cost.
+
+    `name` is ASCII, of up to 100 bytes. The time, owner and mode are fixed.
+    """
+    name_field, size_field = name.encode("ascii"), b"%011o" % size
+    header = bytearray(_BLANK_HEADER)
+    header[: len(name_field)] = name_field
+    header[124:135] = size_field
+    header[148:154] = b"%06o" % (_BLANK_SUM + sum(name_field) + sum(size_field))
+    return bytes(header)

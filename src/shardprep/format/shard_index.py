@@ -1,24 +1,38 @@
-"""Reading a shard's index: where its members lie, and what is known of its samples."""
+"""Reading a shard's index: where its members lie, and what is known of its samples.
 
+Whoever wrote an index could make its checksums right, so each column is also validated against the
+others when it is first loaded. That takes a few passes, once, and spares the reading of samples.
+"""
+
+import re
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from shardprep.format import index_checks
-from shardprep.format.columns import ColumnFile
-from shardprep.format.damage import damaged
-from shardprep.format.ids import decode_id
-from shardprep.format.layout import index_name
-from shardprep.format.values import LARGEST_COUNT, is_count, is_tally, number_type, parse_json
+from shardprep.format.columns import ColumnFile, is_count, is_tally, number_type, parse_json
+from shardprep.format.compression import MOST_EXPANSION
+from shardprep.format.layout import (
+    LARGEST_COUNT,
+    LARGEST_MEMBER,
+    MOST_AXES,
+    MOST_IN_A_BLOCK,
+    damaged,
+    index_name,
+)
+from shardprep.format.members import ARRAY_NAME, FIELDS, decode_id
 from shardprep.interface import Rejection
 from shardprep.storage import Folder
 
 _NEEDED_BY_BATCHES = ("first_sample", "place.", "checksum.", "packed.")
 _BAD_REJECTIONS = "its rejections cannot be understood"
+_ABOUT_A_MEMBER = re.compile(r"(?:place|checksum|packed)\.(.*)", re.DOTALL)
 
 
 class ShardTotals(NamedTuple):
+    """The counts of a shard, and the size and checksum of its tar."""
+
     samples: int
     records: int
     rejected: int
@@ -26,8 +40,16 @@ class ShardTotals(NamedTuple):
     checksum: int
 
 
+class ShardRow(NamedTuple):
+    """What the shard table stores for one shard. `lines` are those of the source that it covers."""
+
+    totals: ShardTotals
+    index_checksum: int
+    lines: int
+
+
 class Place(NamedTuple):
-    """Where the payload of a member lies in its tar, and what it holds."""
+    """The position of a member's payload in its tar, and the array that it holds."""
 
     offset: int
     size: int
@@ -39,7 +61,10 @@ class Place(NamedTuple):
 
 
 class ShardIndex:
-    """Samples and records are numbered from 0 within the shard."""
+    """The index of one shard, within which samples and records are numbered from 0.
+
+    A file that is missing, damaged or at odds with itself raises DamagedDataError.
+    """
 
     def __init__(
         self, folder: Folder, number: int, expected_checksum: int | None = None, first_row: int = 0
@@ -61,7 +86,7 @@ class ShardIndex:
                 raise ValueError("a count is impossible")
             if type(self.totals.checksum) is not int or self.totals.checksum >> 64:
                 raise ValueError("the checksum is impossible")
-            index_checks.check_layout(self._file, self.members, *self.totals[:2])
+            _check_layout(self._file, self.members, *self.totals[:2])
         except (KeyError, TypeError, ValueError) as error:
             raise damaged(self._file.label, "it is not the index of a shard") from error
         self._ids_checked = False
@@ -74,22 +99,22 @@ class ShardIndex:
         return self._file.label
 
     def load_for_batches(self) -> tuple[int, int]:
-        """Returns the most bytes that a member takes in memory, and in the tar."""
+        """Load what batches need. Return the largest member's size in memory, and in the tar."""
         # With blocks, a row for each sample would outweigh all the rest.
         needed = _NEEDED_BY_BATCHES if self._blocks else (*_NEEDED_BY_BATCHES, "sample.")
         self._file.load(name for name in self._file.names if name.startswith(needed))
         if self._blocks:
-            index_checks.check_blocks(self._file, self.totals.samples)
-        return index_checks.check_places(self._file, self.members, self._dtypes, self.totals.bytes)
+            _check_blocks(self._file, self.totals.samples)
+        return _check_places(self._file, self.members, self._dtypes, self.totals.bytes)
 
     def load_ids(self) -> None:
         if self._ids_checked:
             return
         if self.numbered:
-            index_checks.check_skipped_rows(self._file, self.totals.samples, self.totals.rejected)
+            _check_skipped_rows(self._file, self.totals.samples, self.totals.rejected)
         else:
             self._file.load(["id_bounds", "id_bytes"])
-            index_checks.check_named_ids(self._file)
+            _check_named_ids(self._file)
         self._ids_checked = True
 
     def check(self) -> None:
@@ -102,7 +127,7 @@ class ShardIndex:
             self.lengths()
 
     def record_of(self, sample: int) -> tuple[int, int]:
-        """The record that holds a sample, and the sample's place in it."""
+        """Return the record that holds a sample, and the sample's position in it."""
         if not self._blocks:
             return sample, 0
         firsts = self._file["first_sample"]
@@ -118,12 +143,12 @@ class ShardIndex:
         return self._file["first_sample"].searchsorted(samples, "right") - 1
 
     def extents(self, records: NDArray[np.int64]) -> list[list[int]]:
-        """Where each record's first payload starts, and its last, the fields, ends."""
+        """Return where each record's first payload starts, and where its last one ends."""
         first, last = (self._file["place." + self.members[end]][records] for end in (0, -1))
         return list(np.column_stack([first[:, 0], last[:, :2].sum(1, dtype=np.uint64)]).tolist())
 
     def first_samples(self) -> NDArray[np.int64]:
-        """Where each block starts, and then the count of samples."""
+        """Return the first sample of each block, and then the number of samples."""
         return self._file["first_sample"].astype(np.int64)
 
     def place(self, member: str, record: int) -> Place:
@@ -133,7 +158,7 @@ class ShardIndex:
         return Place(offset, size, checksum, packed, self._dtypes[dtype], shape[:rank])
 
     def spans(self, member: str, records: NDArray[np.int64]) -> NDArray[np.uint64]:
-        """For each record, the first four items of a member's place, and its count of rows."""
+        """Return a row for each record: the first four items of `Place`, and `shape[0]`."""
         places = self._file["place." + member][records]
         spans = np.zeros((len(records), 5), np.uint64)
         spans[:, :2] = places[:, :2]
@@ -150,11 +175,11 @@ class ShardIndex:
         return [name.removeprefix("sample.") for name in names]
 
     def column(self, name: str) -> NDArray[Any]:
-        """One of the recipe's columns, with a row for each sample."""
+        """Return one of the recipe's columns, which has a row for each sample."""
         return self._file["sample." + name]
 
     def lengths(self) -> NDArray[Any]:
-        index_checks.check_lengths(self._file, self.column("length"))
+        _check_lengths(self._file, self.column("length"))
         return self.column("length")
 
     def id_of(self, sample: int) -> str:
@@ -165,14 +190,14 @@ class ShardIndex:
         return decode_id(self._file["id_bytes"][start:stop].tobytes())
 
     def rows_of(self, samples: NDArray[np.int64]) -> NDArray[np.int64]:
-        """The numbered samples' rows in the whole source."""
+        """Return the row numbers in the whole source of samples whose ids are row numbers."""
         self.load_ids()
         skipped = self._file["skipped_rows"].astype(np.int64)
         samples_before = skipped - np.arange(len(skipped))
         return np.asarray(self._first_row + samples + samples_before.searchsorted(samples, "right"))
 
     def sample_at_row(self, row: int) -> int | None:
-        """The numbered sample made of one of this shard's rows; None if that was rejected."""
+        """Return the sample made of one of this shard's rows, or None if the row was rejected."""
         self.load_ids()
         skipped, own_row = self._file["skipped_rows"].astype(np.int64), row - self._first_row
         before = int(skipped.searchsorted(own_row))
@@ -190,6 +215,118 @@ class ShardIndex:
             entries = parse_json(self._file["rejections"].tobytes())
         except ValueError:
             entries = None
-        sound = isinstance(entries, list) and all(map(index_checks.is_rejection, entries))
+        sound = isinstance(entries, list) and all(map(_is_rejection, entries))
         self._file.require(sound and len(entries) == self.totals.rejected, _BAD_REJECTIONS)
         return [Rejection(*entry) for entry in entries]
+
+
+def _check_layout(file: ColumnFile, members: list[str], samples: int, records: int) -> None:
+    """Validate the types and shapes of the columns, from the header alone."""
+    names = set(file.names)
+    file.require(
+        all(ARRAY_NAME.fullmatch(name) for name in members)
+        and len(set(members)) == len(members)
+        and members[-1:] == ([FIELDS] if records else []),
+        "its list of members is impossible",
+    )
+    if "first_sample" in names:
+        file.expect("first_sample", "u", records + 1)
+    most = records * MOST_IN_A_BLOCK if "first_sample" in names else records
+    file.require(records <= samples <= most, "its counts of samples and records disagree")
+    for member in members:
+        file.expect(f"place.{member}", "u", records, range(4, 5 + MOST_AXES))
+        file.expect(f"checksum.{member}", "u", records)
+    for name in names:
+        if about := _ABOUT_A_MEMBER.fullmatch(name):
+            file.require(about[1] in members, f"its column {name!r} belongs to no member")
+        if name.startswith("packed."):
+            file.expect(name, "u", records)
+        elif name.startswith("sample."):
+            file.require(file.shape_of(name)[0] == samples, f"{name!r} has not a row a sample")
+    if "skipped_rows" not in names:
+        file.expect("id_bounds", "u", samples + 1)
+        file.expect("id_bytes", "u", range(LARGEST_COUNT))
+        file.expect("id_hash", "u", samples)
+
+
+def _check_blocks(file: ColumnFile, samples: int) -> None:
+    firsts = file["first_sample"]
+    sizes = np.diff(firsts.astype(np.float64))
+    whole = (firsts.item(0), firsts.item(-1)) == (0, samples)
+    file.require(
+        whole and ((sizes >= 1) & (sizes <= MOST_IN_A_BLOCK)).all(),
+        "its blocks do not hold its samples",
+    )
+
+
+def _check_places(
+    file: ColumnFile, members: list[str], dtypes: Sequence[np.dtype[Any]], tar_bytes: int
+) -> tuple[int, int]:
+    """Validate the members' places. Return the largest size in memory, and in the tar."""
+    # In floats, which cannot wrap around, and are exact for every number that can pass.
+    item_sizes = np.array([dtype.itemsize for dtype in dtypes], np.float64)
+    edges, largest, largest_stored = [], 0.0, 0.0
+    for member in members:
+        place = np.ascontiguousarray(file[f"place.{member}"].T, np.float64)
+        (offsets, sizes, kinds, ranks), shapes = place[:4], place[4:]
+        most = place.max(1).tolist()
+        file.require(
+            most[2] < len(dtypes) and most[3] <= len(shapes) and max(most) < LARGEST_COUNT,
+            f"it describes an impossible array as {member!r}",
+        )
+        shapes = np.where(np.arange(len(shapes))[:, None] < ranks, shapes, 1)
+        with np.errstate(over="ignore"):  # Even an empty array's other axes must be possible.
+            room = np.maximum(shapes, 1).prod(0) * item_sizes[kinds.astype(np.intp)]
+        file.require(
+            room.max() <= LARGEST_MEMBER and (sizes == room * shapes.all(0)).all(),
+            f"the sizes of {member!r} do not match its shapes",
+        )
+        stored = sizes
+        if f"packed.{member}" in file.names:
+            stored = file[f"packed.{member}"].astype(np.float64)
+            file.require(
+                (sizes < stored * MOST_EXPANSION).all(), f"no zstd frame can hold {member!r}"
+            )
+        edges += [offsets, offsets + stored]
+        largest, largest_stored = max(largest, most[1]), max(largest_stored, stored.max())
+    if edges:
+        in_order = np.stack(edges, 1).ravel()
+        file.require(
+            (in_order[1:] >= in_order[:-1]).all() and in_order[-1] <= tar_bytes,
+            "its members overlap, or lie outside the tar",
+        )
+    return int(largest), int(largest_stored)
+
+
+def _check_lengths(file: ColumnFile, lengths: NDArray[Any]) -> None:
+    sound = lengths.ndim == 1 and ((lengths >= 0) & (lengths.astype(float) < LARGEST_COUNT)).all()
+    file.require(sound, "its lengths are impossible")
+
+
+def _check_named_ids(file: ColumnFile) -> None:
+    bounds, text = file["id_bounds"], file["id_bytes"]
+    file.require(
+        (bounds.item(0), bounds.item(-1)) == (0, text.nbytes)
+        and text.itemsize == 1
+        and (bounds[1:] >= bounds[:-1]).all(),
+        "the bounds of its ids are out of order",
+    )
+    try:
+        decode_id(text.tobytes())
+        whole = (text[bounds[bounds < len(text)]] >> 6 != 0b10).all()
+    except UnicodeDecodeError:
+        whole = False
+    file.require(whole, "its ids are not UTF-8")
+
+
+def _check_skipped_rows(file: ColumnFile, samples: int, rejected: int) -> None:
+    file.expect("skipped_rows", "iu", rejected)
+    rows = np.concatenate([[-1.0], file["skipped_rows"], [samples + rejected]])
+    file.require((rows[1:] > rows[:-1]).all(), "its skipped rows are out of order")
+
+
+def _is_rejection(entry: object) -> bool:
+    match entry:
+        case [str(), str(), None | int()]:
+            return True
+    return False

@@ -4,44 +4,39 @@ import copy
 import dataclasses
 import tarfile
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from shardprep.format.columns import ColumnFile, pack_columns
-from shardprep.format.damage import damaged
-from shardprep.format.index_checks import MOST_IN_A_BLOCK
-from shardprep.format.layout import MANIFEST, table_name
+from shardprep.format.columns import ColumnFile, is_count, is_digest, pack_columns
+from shardprep.format.layout import LARGEST_COUNT, MANIFEST, MOST_IN_A_BLOCK, damaged, table_name
 from shardprep.format.manifest import Manifest
-from shardprep.format.shard_index import ShardIndex, ShardTotals
-from shardprep.format.values import LARGEST_COUNT, is_count, is_digest
+from shardprep.format.shard_index import ShardIndex, ShardRow, ShardTotals
 from shardprep.storage import Folder
 
 _COLUMNS = (*ShardTotals._fields, "index_checksum", "lines")
 _TOTALS = ("samples", "records", "rejected", "bytes")
 
 
-class ShardRow(NamedTuple):
-    totals: ShardTotals
-    index_checksum: int
-    lines: int
-
-
 def pack_shard_table(shards: Sequence[ShardRow], earlier: Sequence[tuple[str, int]]) -> bytes:
+    """Serialize the table. `earlier` has the fingerprint and shard count before each append."""
     rows = np.array([(*row.totals, *row[1:]) for row in shards], np.uint64)
     return pack_columns({"earlier": earlier}, dict(zip(_COLUMNS, rows.T, strict=True)))
 
 
 class ShardTable:
-    """A row for each planned shard. One whose inputs gave no sample has an index but no tar."""
+    """The table that a manifest names, with a row for each planned shard.
+
+    A shard whose inputs gave no sample has an index but no tar.
+    """
 
     def __init__(self, folder: Folder, manifest: Manifest) -> None:
         self.folder = folder
         file = ColumnFile(folder, table_name(manifest.appends), int(manifest.fingerprint, 16))
         self._use(_checked_columns(file))
-        self.earlier = _checked_editions(file, manifest.appends, self.first_samples)
-        """The fingerprint of each earlier edition, and how many of the shards it had."""
+        self.earlier = _checked_history(file, manifest.appends, self.first_samples)
+        """The dataset's fingerprint and number of shards before each append."""
         for name, total in self._sums().items():
             if total != getattr(manifest, name):
                 raise damaged(folder.label(MANIFEST), f"its count of {name} is not the index's")
@@ -56,7 +51,7 @@ class ShardTable:
         self.first_rows = self.first_samples + _starts(columns["rejected"])
 
     def as_of(self, manifest: Manifest, fingerprint: str) -> tuple["ShardTable", Manifest] | None:
-        """The table and totals of the earlier edition with this fingerprint, if there was one."""
+        """Return the earlier table and manifest that had this fingerprint, if any."""
         if (shards := dict(self.earlier).get(fingerprint)) is None:
             return None
         table = copy.copy(self)
@@ -77,6 +72,7 @@ class ShardTable:
         return ShardRow(self.totals(number), *rest)
 
     def index(self, number: int) -> ShardIndex:
+        """Open a shard's index, and refuse one that is not the index that this table records."""
         checksum = self._columns["index_checksum"].item(number)
         index = ShardIndex(self.folder, number, checksum, self.first_rows.item(number))
         if index.totals != self.totals(number):
@@ -99,19 +95,19 @@ def _checked_columns(file: ColumnFile) -> dict[str, NDArray[np.uint64]]:
     return {name: file[name] for name in _COLUMNS}
 
 
-def _checked_editions(
+def _checked_history(
     file: ColumnFile, appends: int, first_samples: NDArray[np.int64]
 ) -> list[tuple[str, int]]:
-    listed, editions = file.header.get("earlier"), list[tuple[str, int]]()
+    listed, history = file.header.get("earlier"), list[tuple[str, int]]()
     for entry in listed if isinstance(listed, list) else ():
         match entry:
             case [fingerprint, shards] if is_digest(fingerprint) and is_count(shards):
-                least = editions[-1][1] if editions else 0
+                least = history[-1][1] if history else 0
                 if least < shards < len(first_samples) and first_samples[shards]:
-                    editions.append((fingerprint, shards))
-    sound = len(editions) == appends and listed == list(map(list, editions))
+                    history.append((fingerprint, shards))
+    sound = len(history) == appends and listed == list(map(list, history))
     file.require(sound, "its earlier editions are impossible")
-    return editions
+    return history
 
 
 def _starts(counts: NDArray[np.uint64]) -> NDArray[np.int64]:

@@ -1,26 +1,31 @@
-"""Records in; a tar and its index out."""
+"""Writing a shard: records go in, and a tar and its index come out.
 
+The same records always give the same bytes.
+"""
+
+import itertools
 import json
+import tarfile
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from xxhash import xxh3_64
 from xxhash import xxh3_64_intdigest as checksum
 
+from shardprep.errors import BadInputError
 from shardprep.format import compression, members
-from shardprep.format.columns import narrowest, pack_columns
-from shardprep.format.ids import NamedIds, NumberedIds
-from shardprep.format.index_checks import MOST_AXES, MOST_IN_A_BLOCK
-from shardprep.format.layout import record_key
+from shardprep.format.columns import Columns, join_strings, narrowest, pack_columns
+from shardprep.format.layout import LARGEST_MEMBER, MOST_AXES, MOST_IN_A_BLOCK, record_key
 from shardprep.format.shard_index import ShardTotals
-from shardprep.format.tar import TarWriter, check_member_size
 from shardprep.interface import Record, Rejection, Tally
 from shardprep.storage import Sink
 
 
 class ShardWriter:
-    """Streams records to a sink, and keeps only what the index needs."""
+    """A writer that streams records to a sink, and keeps only what the index needs."""
 
     def __init__(
         self,
@@ -32,11 +37,11 @@ class ShardWriter:
         compress: compression.Compression = "none",
     ) -> None:
         self._compressed = compress == "zstd"
-        self._tar = TarWriter(sink)
+        self._tar = _TarWriter(sink)
         self._number = number
         self._blocks = blocks
         self._names: tuple[list[str], list[str]] | None = None
-        self._ids = NumberedIds() if numbered else NamedIds(blocks)
+        self._ids = _NumberedIds() if numbered else _NamedIds(blocks)
         self.counts: Counter[str] = Counter()
         self.lines = 0
         self._rows_before = self._lines_before = 0
@@ -56,13 +61,18 @@ class ShardWriter:
 
     @property
     def rows(self) -> int:
+        """The number of samples and rejections so far."""
         return self._first_samples[-1] + len(self.rejections)
 
     def start_input(self) -> None:
-        """Row and line numbers count from here until the next call."""
+        """Begin an input. The row and line numbers in its results count from here."""
         self._rows_before, self._lines_before = self.rows, self.lines
 
     def add(self, result: Record | Rejection | Tally) -> None:
+        """Store one of an encoder's results.
+
+        A malformed record raises ValueError, and an array too large for tar BadInputError.
+        """
         if isinstance(result, Rejection):
             self.rejections.append(result.after(self._lines_before))
         elif isinstance(result, Tally):
@@ -147,4 +157,87 @@ class ShardWriter:
             raise ValueError(f"an array has at most {MOST_AXES} axes")
         self._names = names
         for array in arrays.values():
-            check_member_size(array.nbytes)
+            _check_member_size(array.nbytes)
+
+
+class _TarWriter:
+    """A writer of plain USTAR in one pass, which hashes the bytes as they go by."""
+
+    def __init__(self, sink: Sink) -> None:
+        self._sink = sink
+        self._hash = xxh3_64()
+        self._padding = b""
+        self.size = 0
+
+    @property
+    def checksum(self) -> int:
+        return self._hash.intdigest()
+
+    def add(self, name: str, prefix: bytes, payload: bytes | memoryview) -> int:
+        """Write a member that holds `prefix` and then `payload`. Return the payload's offset."""
+        size = len(prefix) + len(payload)
+        self._write(self._padding + members.member_header(name, size) + prefix)
+        offset = self.size
+        self._write(payload)
+        self._padding = bytes(-size % tarfile.BLOCKSIZE)
+        return offset
+
+    def close(self) -> None:
+        self._write(self._padding + bytes(2 * tarfile.BLOCKSIZE))
+
+    def _write(self, data: bytes | memoryview) -> None:
+        self._sink.write(data)
+        self._hash.update(data)
+        self.size += len(data)
+
+
+def _check_member_size(size: int) -> None:
+    if size > LARGEST_MEMBER - tarfile.BLOCKSIZE:
+        raise BadInputError(f"it makes an array of {size:,} bytes, and tar holds at most 8 GiB")
+
+
+class _NamedIds:
+    """Ids that are strings, which the index stores along with their hashes."""
+
+    def __init__(self, blocks: bool) -> None:
+        self._blocks = blocks
+        self._ids: list[bytes] = []
+
+    def add(self, ids: Sequence[str] | NDArray[Any], rows_before: int) -> dict[str, Any]:
+        """Take a record's ids, and return the fields that store them in it."""
+        self._ids += map(members.encode_id, ids)
+        return {"ids": list(ids)} if self._blocks else {"id": ids[0]}
+
+    def columns(self, rows: int) -> Columns:
+        bounds, text = join_strings(self._ids)
+        hashes = np.array([checksum(stored) for stored in self._ids], np.uint64)
+        return {"id_bounds": bounds, "id_bytes": text, "id_hash": hashes}
+
+
+class _NumberedIds:
+    """Ids that are row numbers, of which the index stores only the gaps.
+
+    Rows count from 0 in each shard, as a worker cannot know how many came before.
+    """
+
+    def __init__(self) -> None:
+        self._next = 0
+        self._skipped: list[int] = []
+
+    def add(self, ids: Sequence[str] | NDArray[Any], rows_before: int) -> dict[str, Any]:
+        rows = np.asarray(ids, np.int64) + rows_before
+        breaks = np.flatnonzero(rows[1:] != rows[:-1] + 1) + 1
+        edges = itertools.pairwise([0, *breaks.tolist(), len(rows)])
+        ranges = [(rows.item(start), rows.item(stop - 1) + 1) for start, stop in edges]
+        for start, stop in ranges:
+            if start < self._next:
+                raise ValueError("row numbers must go up")
+            self._skipped += range(self._next, start)
+            self._next = stop
+        return {"rows": ranges}
+
+    def columns(self, rows: int) -> Columns:
+        if self._next > rows:
+            raise ValueError("a row is neither a sample nor a rejection")
+        skipped = np.array([*self._skipped, *range(self._next, rows)], np.int64)
+        return {"skipped_rows": narrowest(skipped)}

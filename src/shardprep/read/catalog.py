@@ -12,10 +12,9 @@ from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
 from shardprep.errors import DamagedDataError, DatasetError, OptionError
-from shardprep.format.damage import damaged, missing
-from shardprep.format.ids import encode_id
-from shardprep.format.layout import shard_name
+from shardprep.format.layout import damaged, missing, shard_name
 from shardprep.format.manifest import read_manifest
+from shardprep.format.members import encode_id
 from shardprep.format.shard_index import ShardIndex
 from shardprep.format.shard_table import ShardTable
 from shardprep.read.permutation import Positions

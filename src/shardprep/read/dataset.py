@@ -11,11 +11,8 @@ import numpy as np
 import torch.utils.data
 
 from shardprep.errors import MissingFileError, OptionError, UnknownSampleError
-from shardprep.format.damage import inconsistent
-from shardprep.format.ids import ids_in
-from shardprep.format.index_checks import MOST_IN_A_BLOCK
-from shardprep.format.layout import shard_name, shard_of_key
-from shardprep.format.members import FIELDS, decode_members
+from shardprep.format.layout import MOST_IN_A_BLOCK, inconsistent, shard_name, shard_of_key
+from shardprep.format.members import FIELDS, decode_members, ids_in
 from shardprep.interface import EPOCH_KEY, Collator, Members, Recipe, Sample
 from shardprep.interface.buffers import BufferPool
 from shardprep.interface.collator import InconsistentError, blames_data

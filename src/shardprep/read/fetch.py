@@ -14,7 +14,7 @@ from xxhash import xxh3_64_intdigest as checksum
 
 from shardprep.errors import MissingFileError
 from shardprep.format.compression import decompress_payload
-from shardprep.format.damage import damaged, missing
+from shardprep.format.layout import damaged, missing
 from shardprep.interface import Conversion
 from shardprep.read import direct
 from shardprep.read.catalog import Locator

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from shardprep.errors import DamagedDataError
 from shardprep.format.columns import narrowest
-from shardprep.format.damage import inconsistent
+from shardprep.format.layout import inconsistent
 from shardprep.format.shard_index import ShardIndex
 from shardprep.interface.collator import blames_data
 from shardprep.read.catalog import Locator

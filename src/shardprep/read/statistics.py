@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from shardprep.format.damage import damaged
+from shardprep.format.layout import damaged
 from shardprep.format.shard_index import ShardIndex
 from shardprep.format.shard_table import ShardTable
 from shardprep.storage.parallel import map_requests

@@ -12,9 +12,9 @@ from shardprep.format.assets import StoredAssets
 from shardprep.format.columns import ColumnFile
 from shardprep.format.layout import plan_name, record_key, shard_name, shard_number
 from shardprep.format.manifest import Manifest, read_manifest
+from shardprep.format.members import member_header
 from shardprep.format.shard_index import Place, ShardIndex
 from shardprep.format.shard_table import ShardTable
-from shardprep.format.tar import member_header
 from shardprep.storage import Folder, OpenFile
 from shardprep.storage.links import RefusedFileError
 

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from shardprep.errors import DatasetError, JobError
 from shardprep.format.layout import INDEX_FOLDER, index_name, plan_name, shard_name
 from shardprep.format.manifest import read_manifest
-from shardprep.format.shard_table import ShardRow, ShardTable
+from shardprep.format.shard_index import ShardRow
+from shardprep.format.shard_table import ShardTable
 from shardprep.interface import Rejection
 from shardprep.storage import Folder
 from shardprep.storage.parallel import map_requests

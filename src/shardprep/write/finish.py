@@ -8,10 +8,9 @@ from contextlib import suppress
 from xxhash import xxh3_64
 
 from shardprep.errors import JobError, MissingFileError
-from shardprep.format.card import is_unedited_card, pack_card
 from shardprep.format.columns import packed_checksum
 from shardprep.format.layout import CARD, MANIFEST, REJECTED, table_name
-from shardprep.format.manifest import Manifest, pack_manifest
+from shardprep.format.manifest import Manifest, is_unedited_card, pack_card, pack_manifest
 from shardprep.format.shard_table import pack_shard_table
 from shardprep.interface import Rejection
 from shardprep.storage import Folder

@@ -7,8 +7,7 @@ from typing import NamedTuple
 
 from shardprep.errors import DatasetError
 from shardprep.format.layout import INDEX_FOLDER, shard_name, shard_number
-from shardprep.format.shard_index import ShardIndex
-from shardprep.format.shard_table import ShardRow
+from shardprep.format.shard_index import ShardIndex, ShardRow
 from shardprep.interface import Rejection
 from shardprep.storage import Folder
 from shardprep.storage.parallel import map_requests

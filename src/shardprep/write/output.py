@@ -5,7 +5,6 @@ from contextlib import suppress
 
 from shardprep.errors import DatasetError, JobError
 from shardprep.format import layout
-from shardprep.format.card import is_unedited_card
 from shardprep.format.columns import is_column_file
 from shardprep.format.layout import (
     CARD,
@@ -16,7 +15,7 @@ from shardprep.format.layout import (
     shard_name,
     shard_number,
 )
-from shardprep.format.manifest import has_manifest, read_manifest
+from shardprep.format.manifest import has_manifest, is_unedited_card, read_manifest
 from shardprep.storage import Folder
 from shardprep.storage.parallel import map_requests
 from shardprep.write import repairs
@@ -62,7 +61,7 @@ def later_plans(folder: Folder) -> list[int]:
 
 
 def _editions_among(names: list[str]) -> list[int]:
-    return sorted(edition for edition in map(layout.edition_of_plan, names) if edition)
+    return sorted(edition for edition in map(layout.job_of_plan, names) if edition)
 
 
 def remove_dataset(folder: Folder) -> None:

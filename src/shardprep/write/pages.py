@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 
 from xxhash import xxh3_128
 
-from shardprep.format.damage import damaged
+from shardprep.format.layout import damaged
 from shardprep.interface import FileStamp, Input
 from shardprep.storage import OpenFile, Sink
 from shardprep.write.spill import Spill

@@ -11,8 +11,7 @@ from xxhash import xxh3_64_hexdigest
 
 from shardprep.format import compression
 from shardprep.format.columns import ColumnFile, pack_columns
-from shardprep.format.damage import damaged
-from shardprep.format.layout import plan_name
+from shardprep.format.layout import damaged, plan_name
 from shardprep.interface import Input
 from shardprep.storage import Folder
 from shardprep.write.pages import PagedInputs

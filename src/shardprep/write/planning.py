@@ -14,7 +14,7 @@ from xxhash import xxh3_128_digest
 from shardprep.errors import SourceError
 from shardprep.format import compression
 from shardprep.format.assets import assets_checksum
-from shardprep.format.ids import encode_id
+from shardprep.format.members import encode_id
 from shardprep.interface import Input, Recipe, Survey
 from shardprep.interface.recipe import options_like
 from shardprep.write.cuts import cut_shards

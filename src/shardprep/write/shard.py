@@ -9,7 +9,7 @@ from shardprep.errors import BadInputError, JobError, ShardprepError
 from shardprep.format.columns import packed_checksum
 from shardprep.format.compression import Compression
 from shardprep.format.layout import index_name, shard_name
-from shardprep.format.shard_table import ShardRow
+from shardprep.format.shard_index import ShardRow
 from shardprep.format.shard_writer import ShardWriter
 from shardprep.interface import Encoder, Input, Recipe, Record, Rejection, Survey, Tally
 from shardprep.storage import Folder, RemoteOptions
