@@ -61,7 +61,7 @@ bench-peers: $(PEERS)/.ready
 	rm -rf $(PEERS)/source && mkdir $(PEERS)/source
 	cp -R pyproject.toml README.md $(wildcard LICENSE*) src $(PEERS)/source
 	$(PEERS)/bin/pip install --quiet --no-deps --no-build-isolation --force-reinstall $(PEERS)/source
-	$(PEERS)/bin/python -m scripts.peers $(ARGS)
+	$(PEERS)/bin/python -m scripts.bench --peers $(ARGS)
 
 shards: $(READY)
 	@test -n "$$RECIPE" && test -n "$$SRC" && test -n "$$OUT" || \

@@ -1,73 +1,87 @@
-"""The reader's time and memory in a process of its own, counted from the end of the imports."""
+"""Measurements that run in a process of their own, so that its memory and its time are theirs.
+
+This module imports next to nothing: a driver, for one, must not be charged for torch.
+"""
 
 import importlib
 import math
-import multiprocessing
-import re
 import time
 from collections import deque
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
-from contextlib import suppress
 from pathlib import Path
-from typing import Any, TypeVar
-
-import torch
+from typing import Any
 
 import shardprep
+from scripts.bench.processes import ChildProcess, descendants, memory, reset_peak_memory
 
-Result = TypeVar("Result")
-Opener = Callable[[], shardprep.Dataset]
+# A shard of 256 MB holds this many real photos.
+_INPUTS_IN_A_SHARD = 1300
+_READER_MODULES = ("read/[!_]*.py", "fields/[!_]*.py", "recipes/*/collate.py")
 
 
-def in_fresh_process(probe: Callable[..., Result], *arguments: Any, **options: Any) -> Result:
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _import_all) as pool:
-        return pool.submit(probe, *arguments, **options).result()
+def in_fresh_reader(probe: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+    """Run a probe in a new process that has made a reader's imports and nothing else."""
+    with ChildProcess() as process:
+        process.call(_import_reader)
+        return process.call(probe, *arguments, **options)
+
+
+def _import_reader() -> None:
+    """The imports' fixed cost would be on both sides of a ratio, and hide the reader's."""
+    for name in ("loader", "Naflex", "Patches", "Triples"):
+        getattr(shardprep, name)
+    package = Path(shardprep.__file__).parent
+    for path in (path for pattern in _READER_MODULES for path in package.glob(pattern)):
+        importlib.import_module(".".join(path.relative_to(package.parent).with_suffix("").parts))
+    importlib.import_module("s3fs")
 
 
 def first_batch(dataset: Path, state: dict[str, Any] | None, **options: Any) -> tuple[float, float]:
-    """Seconds from opening a dataset to holding a batch, and the most bytes that this added."""
-    before, start = _memory("VmRSS"), time.perf_counter()
+    """Return the seconds from opening a dataset to holding a batch, and the most bytes added."""
+    before, start = memory("VmRSS"), time.perf_counter()
     loader = shardprep.loader(dataset, shuffle=True, **options)
     if state:
         loader.load_state_dict(state)
     batches = iter(loader)
     next(batches)
-    return time.perf_counter() - start, _memory("VmHWM") - before
+    return time.perf_counter() - start, memory("VmHWM") - before
 
 
-def peak_of_reading(open_dataset: Opener, **options: Any) -> float:
-    """The most bytes that opening a dataset and reading an epoch added."""
-    before = _memory("VmRSS")
-    deque(shardprep.loader(open_dataset(), shuffle=True, **options), 0)
-    return _memory("VmHWM") - before
-
-
-def peaks_of_epochs(open_dataset: Opener, epochs: int, **options: Any) -> tuple[float, list[float]]:
-    """The RSS in bytes after the imports, and its peak within each epoch."""
-    before = _memory("VmRSS")
+def peaks_of_epochs(
+    open_dataset: Callable[[], object], epochs: int, **options: Any
+) -> tuple[float, list[float]]:
+    """Return the RSS in bytes before the dataset is opened, and its peak within each epoch."""
+    before = memory("VmRSS")
+    reset_peak_memory()
     loader = shardprep.loader(open_dataset(), shuffle=True, **options)
     peaks = []
     for _ in range(epochs):
-        with suppress(OSError):  # Without this reset, each peak is that of all epochs so far.
-            Path("/proc/self/clear_refs").write_text("5")
         deque(loader, 0)
-        peaks.append(_memory("VmHWM"))
+        peaks.append(memory("VmHWM"))
+        reset_peak_memory()
     return before, peaks
 
 
-def _import_all() -> None:
-    """Or their fixed cost would be on both sides of a ratio, and hide the reader's."""
-    torch.set_num_threads(1)
-    for recipe in ("naflex", "patches", "triples"):
-        importlib.import_module(f"shardprep.recipes.{recipe}.collate")
-    for module in ("shardprep.api.reading", "s3fs"):
-        importlib.import_module(module)
+def watch_driver(source: str, out: Path, engine: str, part: str | None) -> dict[str, float]:
+    """Prepare tiny images, and return the driver's peak memory and the seconds that it planned.
 
+    On Ray the driver is two processes, as a child holds the connection: "both" counts it too.
+    """
 
-def _memory(field: str) -> float:
-    """Bytes, or NaN without /proc."""
-    with suppress(OSError):
-        if match := re.search(rf"{field}:\s+(\d+) kB", Path("/proc/self/status").read_text()):
-            return 1024 * int(match[1])
-    return math.nan
+    class Watch(shardprep.Progress):
+        planning, child_peak = math.nan, 0.0
+
+        def started(self, inputs: int, done: int) -> None:
+            self.planning = time.perf_counter() - began
+
+        def advanced(self, done: int, rejected: int) -> None:
+            if engine == "ray" and (children := descendants()):
+                self.child_peak = memory("VmHWM", children[0], default=self.child_peak)
+
+    recipe, watch = shardprep.Naflex(patch_size=4, max_patches=1), Watch()
+    began = time.perf_counter()
+    weight = next(recipe.scan(source, shardprep.Survey())).weight
+    settings = {"engine": engine, "part": part, "shard_size": _INPUTS_IN_A_SHARD * weight}
+    shardprep.prepare(recipe, source, out, on_error="fail", progress=watch, **settings)
+    own = memory("VmHWM")
+    return {"own": own, "both": own + watch.child_peak, "planning": watch.planning}

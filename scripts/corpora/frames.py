@@ -13,7 +13,7 @@ from PIL import Image, ImageDraw, ImageFilter, ImageOps
 from scripts.corpora.photos import draw_photo
 
 FOLDERS = ("input", "target", "mask")
-DISTINCT = 4
+DISTINCT_FRAMES = 4
 _GRAIN = 1.5
 _FIGURE_RADIUS = 0.285
 
@@ -28,7 +28,7 @@ def draw_frame(rng: np.random.Generator, size: tuple[int, int]) -> dict[str, Ima
 
 
 def write_frames(root: Path, count: int, size: tuple[int, int], seed: int = 0) -> None:
-    """`count` distinct frames, which are the same on every run."""
+    """Write `count` distinct frames, which are the same on every run."""
     rng = np.random.default_rng(seed)
     for folder in FOLDERS:
         (root / folder).mkdir(parents=True)
@@ -38,7 +38,7 @@ def write_frames(root: Path, count: int, size: tuple[int, int], seed: int = 0) -
 
 
 def repeat_frames(originals: Path, root: Path, count: int) -> Path:
-    """`count` frames. They are copies, as links would share pages and flatter every reader."""
+    """Copy frames until there are `count`. Links would share pages and flatter every reader."""
     for folder in FOLDERS:
         (root / folder).mkdir(parents=True)
         paths = sorted((originals / folder).iterdir())
@@ -52,7 +52,7 @@ def _name(number: int) -> str:
 
 
 def _draw_mask(rng: np.random.Generator, size: tuple[int, int]) -> Image.Image:
-    """One lobed figure with a ragged, soft edge."""
+    """Draw one lobed figure with a ragged, soft edge."""
     angles = np.linspace(0, 2 * np.pi, 720, endpoint=False)
     lobes = sum(0.08 * np.sin(count * angles + rng.uniform(0, 2 * np.pi)) for count in (2, 3, 5))
     radii = _FIGURE_RADIUS * (1 + lobes + 0.03 * rng.standard_normal(len(angles)))

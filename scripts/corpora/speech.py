@@ -32,7 +32,7 @@ class Utterance(NamedTuple):
 
 
 def draw_speech(rng: np.random.Generator, frames: int) -> Audio:
-    """Vowels, hisses and pauses in one voice, over the noise of a room."""
+    """Draw vowels, hisses and pauses in one voice, over the noise of a room."""
     pitch = rng.uniform(90, 230)
     signal = _ROOM_NOISE * rng.standard_normal(frames)
     start = 0
@@ -48,7 +48,7 @@ def draw_speech(rng: np.random.Generator, frames: int) -> Audio:
 
 
 def write_utterances(folder: Path, count: int, suffix: str) -> list[Utterance]:
-    """Files that are the same on every run, and hold the same audio whatever the `suffix`."""
+    """Write files that are the same on every run, with the same audio whatever the `suffix`."""
     folder.mkdir(parents=True)
     rng = np.random.default_rng(1)
     utterances = []
@@ -61,7 +61,7 @@ def write_utterances(folder: Path, count: int, suffix: str) -> list[Utterance]:
 
 
 def link_utterances(originals: Sequence[Utterance], folder: Path, count: int) -> list[Utterance]:
-    """`count` files that take no room. Links share pages, so these are not for timing."""
+    """Make `count` files that take no room. Links share pages, so these are not for timing."""
     folder.mkdir(parents=True)
     utterances = []
     for number, original in zip(range(count), itertools.cycle(originals)):
@@ -87,8 +87,18 @@ def write_tables(folder: Path, utterances: Iterable[Utterance]) -> None:
             print(key, speaker, file=speakers)
 
 
+def read_table(path: Path) -> dict[str, str]:
+    return dict(line.split(maxsplit=1) for line in path.read_text("utf-8").splitlines())
+
+
+def read_utterances(folder: Path) -> list[Utterance]:
+    """Return what `write_tables` was given."""
+    paths, texts = read_table(folder / "wav.scp"), read_table(folder / "text")
+    return [Utterance(Path(path), texts[key]) for key, path in paths.items()]
+
+
 def _cuts(count: int) -> Iterator[Audio]:
-    """Each has a length of its own: equal lengths would batch with no padding."""
+    """Each cut has a length of its own: equal lengths would batch with no padding."""
     rng = np.random.default_rng(0)
     recordings = [draw_speech(rng, LONGEST * RATE) for _ in range(min(count, RECORDINGS))]
     for recording in itertools.islice(itertools.cycle(recordings), count):
@@ -110,7 +120,7 @@ def _hiss(rng: np.random.Generator, size: int) -> NDArray[np.float64]:
 def _resonate(
     source: NDArray[np.float64], peaks: Sequence[float], width: float
 ) -> NDArray[np.float64]:
-    """`source` through resonances that weaken as they rise, at unit power. All are in Hz."""
+    """Pass `source` through resonances, given in Hz, that weaken as they rise. Its power is 1."""
     hertz = np.fft.rfftfreq(len(source), 1 / RATE)
     response = sum(1 / (peak * (width + 1j * (hertz - peak))) for peak in peaks)
     sound = np.fft.irfft(np.fft.rfft(source) * response, len(source))

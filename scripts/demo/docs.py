@@ -10,8 +10,7 @@ from PIL import Image, ImageDraw
 from torch import nn
 
 import shardprep
-from scripts.demo.preparing import show_prep
-from scripts.demo.training import train
+from scripts.demo.steps import show_prep, train
 from scripts.demo.wordpiece import write_tokenizer
 
 Batch = dict[str, torch.Tensor]

@@ -10,8 +10,7 @@ from torch import nn
 
 import shardprep
 from scripts.corpora.photos import draw_photo
-from scripts.demo.preparing import show_prep
-from scripts.demo.training import train
+from scripts.demo.steps import show_prep, train
 
 PHOTOS = 128
 # Their grids differ in length, so batches are padded and the mask matters.
@@ -32,7 +31,7 @@ class Scorer(nn.Module):
 
 
 def write_corpus(folder: Path) -> Path:
-    """Photos and their manifest. Scores average zero, so learning a constant gains nothing."""
+    """Write photos and their manifest. Scores average zero, so a constant gains nothing."""
     (folder / "photos").mkdir()
     rng = np.random.default_rng(0)
     manifest = folder / "photos.csv"

@@ -7,8 +7,7 @@ from torch import nn
 
 import shardprep
 from scripts.corpora.frames import write_frames
-from scripts.demo.preparing import show_prep
-from scripts.demo.training import train
+from scripts.demo.steps import show_prep, train
 
 KEYFRAMES = 6
 SIZE = (256, 192)
@@ -16,7 +15,7 @@ PATCHES_PER_EPOCH = 256
 
 
 def painter(width: int = 16) -> nn.Module:
-    """Only convolutions, so what it learns from patches applies to frames of any size."""
+    """It has only convolutions, so what it learns from patches applies to frames of any size."""
     return nn.Sequential(
         nn.Conv2d(3, width, 3, padding=1, padding_mode="replicate"),
         nn.BatchNorm2d(width),

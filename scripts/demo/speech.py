@@ -9,8 +9,7 @@ from numpy.typing import NDArray
 from torch import nn
 
 import shardprep
-from scripts.demo.preparing import show_prep
-from scripts.demo.training import train
+from scripts.demo.steps import show_prep, train
 
 UTTERANCES = 192
 RATE = 16_000
@@ -32,7 +31,7 @@ class Transcriber(nn.Module):
         )
 
     def forward(self, speech: torch.Tensor) -> torch.Tensor:
-        """Log probabilities as CTC takes them: (windows, batch, tokens)."""
+        """Return log probabilities as CTC takes them: (windows, batch, tokens)."""
         spectra = torch.fft.rfft(speech.unfold(1, WINDOW, WINDOW)).abs().log1p()
         return self.layers(spectra.mT).permute(2, 0, 1).log_softmax(2)
 
@@ -48,7 +47,7 @@ def play(rng: np.random.Generator, tokens: list[int]) -> NDArray[np.float64]:
 
 
 def write_corpus(folder: Path) -> tuple[Path, Path]:
-    """Audio files, and the tables of their paths and of their tokens."""
+    """Write audio files, and the tables of their paths and of their tokens."""
     (folder / "audio").mkdir()
     rng = np.random.default_rng(0)
     sounds, transcripts = folder / "wav.scp", folder / "tokens"

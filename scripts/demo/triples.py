@@ -8,8 +8,7 @@ import torch
 from torch import nn
 
 import shardprep
-from scripts.demo.preparing import show_prep
-from scripts.demo.training import train
+from scripts.demo.steps import show_prep, train
 from scripts.demo.wordpiece import write_tokenizer
 
 Padded = tuple[torch.Tensor, torch.Tensor]
@@ -48,7 +47,7 @@ class LateInteraction(nn.Module):
 
 
 def _in_context(tokens: torch.Tensor) -> torch.Tensor:
-    """Stands in for BERT. Without it, a token that is never the closest would never learn."""
+    """Stand in for BERT. Without it, a token that is never the closest would never learn."""
     return nn.functional.normalize(tokens + tokens.sum(1, keepdim=True), dim=2)
 
 

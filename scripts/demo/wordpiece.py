@@ -10,7 +10,7 @@ SPECIAL = {"pad": "[PAD]", "unk": "[UNK]", "cls": "[CLS]", "sep": "[SEP]", "mask
 
 
 def write_tokenizer(folder: Path, texts: Iterable[str]) -> int:
-    """It knows the words of `texts`, also with -s and -ing. Returns its size."""
+    """Write a tokenizer of the words in `texts`, also with -s and -ing, and return its size."""
     splitter = pre_tokenizers.BertPreTokenizer()
     words = sorted({word for word, _ in splitter.pre_tokenize_str(" ".join(texts).lower())})
     # Ids 1 and 2 are the default markers of `prep triples`.

@@ -1,1 +1,0 @@
-"""What training does in every epoch without prepared shards, with one module per recipe."""

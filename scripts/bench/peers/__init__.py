@@ -1,0 +1,1 @@
+"""shardprep beside webdataset, LitData, MosaicML Streaming and Lhotse. It needs Linux."""

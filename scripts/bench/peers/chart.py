@@ -1,0 +1,89 @@
+"""Draw shardprep's speed over the fastest peer's, from the JSON of `make bench-peers`."""
+
+import argparse
+import json
+from collections.abc import Iterator
+from html import escape
+from pathlib import Path
+
+Bar = tuple[str, str, float]
+
+_WIDTH, _LEFT, _LONGEST = 560, 112, 310
+_ROW, _THICKNESS = 22, 14
+# These mid-tones read on white and on black alike.
+_INK, _COLOURS = "#737b85", {"reading": "#2f81d8", "preparing": "#2a9a77"}
+_TITLE = "Samples per second on one core, over the fastest peer's"
+
+
+def bars_in(report: dict) -> dict[str, list[Bar]]:
+    """Return each stage's cases, with the rival and the ratio of each one's first row."""
+    stages: dict[str, list[Bar]] = {}
+    for title, results in report["results"].items():
+        stage, _, name = title.lower().partition(" ")
+        if stage in _COLOURS:
+            headline = results["rows"][0]
+            stages.setdefault(stage, []).append((name, headline["note"], headline["median"]))
+    return stages
+
+
+def draw(stages: dict[str, list[Bar]]) -> str:
+    unit = _LONGEST / max(1, *(ratio for bars in stages.values() for *_, ratio in bars))
+    shapes, top = [f'<text x="0" y="14" font-weight="600">{escape(_TITLE)}</text>'], 28
+    for stage, bars in stages.items():
+        shapes += _group(stage, bars, top, unit)
+        top += _ROW * (len(bars) + 1) + 8
+    return "\n".join(
+        [
+            f'<svg xmlns="http://www.w3.org/2000/svg" width="{_WIDTH}" height="{top}"'
+            f' viewBox="0 0 {_WIDTH} {top}" role="img" fill="{_INK}" font-size="13"'
+            ' font-family="system-ui, Helvetica, Arial, sans-serif">',
+            f"<title>{escape(_TITLE)}</title>",
+            *shapes,
+            "</svg>\n",
+        ]
+    )
+
+
+def _group(stage: str, bars: list[Bar], top: int, unit: float) -> Iterator[str]:
+    colour, level = _COLOURS[stage], _LEFT + unit
+    yield f'<text x="0" y="{top + 15}" font-weight="600" fill="{colour}">{stage.title()}</text>'
+    yield f'<text x="{level:.1f}" y="{top + 15}" text-anchor="middle" font-size="11">1x</text>'
+    for number, (name, rival, ratio) in enumerate(bars, 1):
+        y = top + _ROW * number
+        yield f'<text x="0" y="{y + 15}">{escape(name)}</text>'
+        yield (
+            f'<rect x="{_LEFT}" y="{y + (_ROW - _THICKNESS) // 2}" width="{unit * ratio:.1f}"'
+            f' height="{_THICKNESS}" rx="2" fill="{colour}"/>'
+        )
+        yield (
+            f'<text x="{_LEFT + unit * max(1, ratio) + 6:.1f}" y="{y + 15}">'
+            f'<tspan font-weight="600">{ratio:.1f}x</tspan> {escape(rival)}</text>'
+        )
+    yield (
+        f'<path d="M{level:.1f} {top + _ROW - 2}v{_ROW * len(bars) + 2}" stroke="{_INK}"'
+        ' stroke-dasharray="3 2"/>'
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        prog="python -m scripts.bench.peers.chart", description=__doc__
+    )
+    parser.add_argument("results", type=Path, help="what --json wrote")
+    parser.add_argument("svg", type=Path, help="the file to write")
+    options = parser.parse_args()
+    try:
+        stages = bars_in(json.loads(options.results.read_text()))
+        if not stages:
+            parser.error(f"{options.results} has no results of reading or preparing.")
+        if any(ratio is None for bars in stages.values() for *_, ratio in bars):
+            parser.error(f"{options.results} has runs too short to measure; raise --scale.")
+        options.svg.write_text(draw(stages))
+    except OSError as error:
+        parser.error(f"{error.filename}: {error.strerror}.")
+    except (KeyError, TypeError, ValueError):
+        parser.error(f"{options.results} is not what `make bench-peers ARGS='--json FILE'` writes.")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,4 +1,0 @@
-"""What the results call the contestants that are not peers."""
-
-OURS, COPY, DECODING = "shardprep", "plain copy", "decoding alone"
-ONLINE, PREPARED = "online", "prepared"
