@@ -87,10 +87,10 @@ def _fetched_rows(bucket: Bucket, case: Case, dataset: Path) -> list[Row]:
     # Opened twice, it is two datasets that share no index and no request.
     mixed = partial(shardprep.mix, [url, url], storage_options=bucket.options)
 
-    def row(name: str, open_source: Callable[[], object], batch: int, whole: int) -> Row:
+    def row(name: str, opener: Callable[[], object], batch: int, whole: int) -> Row:
         bucket.proxy.reset()
         for rank in range(RANKS):  # The order ignores timing, so the ranks can take turns.
-            deque(shardprep.loader(open_source(), batch, True, rank=rank, world_size=RANKS), 0)
+            deque(shardprep.loader(opener(), batch, True, rank=rank, world_size=RANKS), 0)
         fetched = bucket.proxy.counts().body_bytes
         return Row(f"Bytes fetched: {recipe}, {name}", fetched / whole, Target("at most", 1.2))
 

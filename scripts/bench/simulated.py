@@ -19,12 +19,12 @@ from numpy.typing import NDArray
 
 import shardprep
 from scripts.bench.jobs import Corpus
-from shardprep.api.recipes import recipe_of
+from shardprep.api.registry import recipe_of
 from shardprep.format.columns import packed_checksum
 from shardprep.format.layout import INDEX_FOLDER, MANIFEST, index_name, shard_name, table_name
 from shardprep.format.manifest import pack_manifest, read_manifest
-from shardprep.format.shard_index import ShardIndex
-from shardprep.format.shard_table import ShardRow, pack_shard_table
+from shardprep.format.shard_index import ShardIndex, ShardRow
+from shardprep.format.shard_table import pack_shard_table
 from shardprep.read.catalog import Catalog
 from shardprep.read.schedule import Schedule
 from shardprep.read.view import View

@@ -10,8 +10,8 @@ from PIL import Image, ImageDraw
 from torch import nn
 
 import shardprep
+from scripts.corpora.tokenizer import write_tokenizer
 from scripts.demo.steps import show_prep, train
-from scripts.demo.wordpiece import write_tokenizer
 
 Batch = dict[str, torch.Tensor]
 

@@ -8,8 +8,8 @@ import torch
 from torch import nn
 
 import shardprep
+from scripts.corpora.tokenizer import write_tokenizer
 from scripts.demo.steps import show_prep, train
-from scripts.demo.wordpiece import write_tokenizer
 
 Padded = tuple[torch.Tensor, torch.Tensor]
 

@@ -1,4 +1,4 @@
-"""python -m scripts.fuzz [TARGET ...]: each in turn, or all. Finds are kept in --out."""
+"""Fuzz the given targets in turn, or all of them. Finds are kept in --out."""
 
 import argparse
 import os

@@ -1,4 +1,8 @@
-"""Datasets whose manifest, table, index and payloads are changed, and then sealed again."""
+"""Datasets whose manifest, table, index and payloads are changed, and then sealed again.
+
+The originals are tiny datasets of every recipe, each in one shard. A `Forgery` takes one apart, and
+writes it back with checksums that hold.
+"""
 
 import copy
 import functools
@@ -8,22 +12,103 @@ import random
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import redirect_stderr, redirect_stdout, suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import soundfile
+from PIL import Image
+from xxhash import xxh3_64_hexdigest, xxh3_64_intdigest
 
 import shardprep
-from scripts.fuzz.forging import Columns, Forgery
-from scripts.fuzz.originals import prepare_originals
+from scripts.corpora.tokenizer import write_tokenizer
 from scripts.fuzz.target import Target, mutated
 from shardprep.cli import inspecting
+from shardprep.format.columns import MAGIC, ColumnFile, pack_columns, packed_checksum
+from shardprep.format.layout import MANIFEST, index_name, shard_name, table_name
+from shardprep.storage import LocalFolder
 
 _NUMBERS = [0, 1, 2, 3, 5, 79, 255, 4096, 8192, 2**20, 2**31, 2**32, 2**40, 2**63 - 1, 2**64 - 1]
 _VALUES = [*_NUMBERS, -1, 10**400, 0.5, float("nan"), None, True, "", "O", "../x", "\ud800\0"]
 _VALUES += [[], {}, [[]], [1, 2], ["a"], {"a": None}, "<f4", "<u8", "|u1", "|b1", "<c8", "json"]
 _TYPES = ["u1", "i1", "u8", "i8", "f2", "f8", "?"]
 _EDIT_BYTES, _MOST_EDITS = 4, 4
+
+
+@dataclass
+class Columns:
+    header: dict[str, Any]
+    columns: dict[str, np.ndarray]
+    text: bytes | None = None
+    """This is written in place of the header that describes the columns truly."""
+
+    @classmethod
+    def read(cls, folder: Path, name: str) -> "Columns":
+        file = ColumnFile(LocalFolder(str(folder)), name)
+        return cls(file.header, {name: file[name].copy() for name in file.names})
+
+    def parts(self) -> tuple[bytes, bytes]:
+        packed = pack_columns(self.header, self.columns)
+        end = 20 + int.from_bytes(packed[8:12], "little")
+        return packed[20:end], packed[end:]
+
+    def pack(self) -> bytes:
+        text, body = self.parts()
+        text = text if self.text is None else self.text
+        numbers = len(text).to_bytes(4, "little") + xxh3_64_intdigest(text).to_bytes(8, "little")
+        return MAGIC + numbers + text + body
+
+    def put(self, name: str, position: int, value: int) -> None:
+        """Set a value, if the column can still hold it."""
+        column = self.columns.get(name)
+        if column is not None and column.dtype == np.uint64 and position < column.size:
+            column.flat[position] = value
+
+
+class Forgery:
+    """A dataset whose manifest, table and first shard can be changed at will."""
+
+    def __init__(self, folder: Path) -> None:
+        self.manifest = json.loads((folder / MANIFEST).read_bytes())
+        self.table = Columns.read(folder, table_name(0))
+        self.index = Columns.read(folder, index_name(0))
+        self.tar = bytearray((folder / shard_name(0)).read_bytes())
+        self.payloads = {}
+        """This tells, by member and record, where each payload lay at first."""
+        for member in self.index.header["members"]:
+            places = self.index.columns[f"place.{member}"].astype(int)
+            sizes = self.index.columns.get(f"packed.{member}", places[:, 1]).tolist()
+            for record, (start, size) in enumerate(zip(places[:, 0].tolist(), sizes, strict=True)):
+                self.payloads[member, record] = slice(start, start + size)
+
+    def rewrite(self, member: str, record: int, payload: bytes) -> None:
+        """Replace a payload, cut or padded to the size that it had."""
+        span = self.payloads[member, record]
+        self.tar[span] = payload.ljust(span.stop - span.start)[: span.stop - span.start]
+        self.index.put(f"checksum.{member}", record, xxh3_64_intdigest(self.tar[span]))
+        self.total("checksum", xxh3_64_intdigest(self.tar))
+
+    def total(self, name: str, value: int) -> None:
+        """Say the same in the index, the table and the manifest."""
+        self.table.put(name, 0, value)
+        if isinstance(self.index.header.get("totals"), dict):
+            self.index.header["totals"][name] = value
+        if name != "checksum" and name in self.table.columns:
+            self.manifest[name] = sum(self.table.columns[name].ravel().tolist())
+
+    def write(self, folder: Path) -> Path:
+        index = self.index.pack()
+        self.table.put("index_checksum", 0, packed_checksum(index))
+        table = self.table.pack()
+        content = {**self.manifest, "fingerprint": f"{packed_checksum(table):016x}"}
+        content.pop("checksum", None)
+        text = json.dumps(content, sort_keys=True, separators=(",", ":")).encode()
+        manifest = json.dumps({**content, "checksum": xxh3_64_hexdigest(text)}).encode()
+        names = (MANIFEST, table_name(0), index_name(0), shard_name(0))
+        for name, data in zip(names, (manifest, table, index, self.tar), strict=True):
+            (folder / name).write_bytes(data)
+        return folder
 
 
 def _slots(value: Any) -> Iterator[tuple[Any, Any]]:
@@ -69,7 +154,7 @@ def _edit_column(file: Columns, dice: random.Random) -> None:
 
 
 def _edit_array(forgery: Forgery, dice: random.Random) -> None:
-    """Another type and shape of the same size, which no check of the index alone can refuse."""
+    """Give an array another type and shape of its size, which the index alone cannot refuse."""
     member, record = dice.choice(list(forgery.payloads))
     with suppress(LookupError, AttributeError, TypeError, ValueError, OverflowError):
         places, dtypes = forgery.index.columns[f"place.{member}"], forgery.index.header["dtypes"]
@@ -109,7 +194,7 @@ _EDITS: list[Callable[[Forgery, random.Random], object]] = [
 
 
 def use(folder: Path) -> None:
-    """All that a user does with a dataset. Each step may be refused, and nothing else."""
+    """Do all that a user does with a dataset. A step may be refused, but may not crash."""
     refusals = (shardprep.DatasetError, shardprep.OptionError)
     with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()), suppress(*refusals):
         inspecting.info(str(folder))
@@ -135,7 +220,7 @@ def use(folder: Path) -> None:
 
 @functools.cache
 def originals(scratch: Path) -> dict[str, Path]:
-    return prepare_originals(scratch / "source")
+    return _prepare_originals(scratch / "source")
 
 
 def _forging(scratch: Path, edit: Callable[[Forgery, bytes], None]) -> Callable[[bytes], None]:
@@ -176,3 +261,58 @@ def index(scratch: Path) -> Target:
 
     texts = (Forgery(folder).index.parts()[0] for folder in originals(scratch).values())
     return Target([bytes([n]) + text for n, text in enumerate(texts)], _forging(scratch, edit))
+
+
+class Letters(shardprep.FileRecipe):
+    name = "fuzzed-letters"
+    suffixes = ".txt"
+
+    def encode(self, data):
+        return {"letters": np.frombuffer(data, np.uint8).astype(np.int64), "size": len(data)}
+
+
+def _write_sources(root: Path) -> None:
+    pixels = np.random.default_rng(0).integers(0, 256, (20, 28, 3), np.uint8)
+    for folder in ("input", "target"):
+        (root / "frames" / folder).mkdir(parents=True)
+        for number in range(3):
+            Image.fromarray(pixels + number).save(root / "frames" / folder / f"{number}.png")
+    for number in range(3):
+        soundfile.write(root / f"{number}.wav", np.arange(80 + number, dtype=np.int16), 8000)
+        (root / f"{number}.txt").write_text("letters" * (number + 1))
+    rows = [
+        {"image_path": f"frames/input/{n}.png", "text": "<image> who", "score": n, "labels": [n]}
+        for n in range(4)  # The last is rejected.
+    ]
+    tables = {
+        "rows.jsonl": map(json.dumps, rows),
+        "wav.scp": (f"u{n} {n}.wav" for n in range(3)),
+        "text": (f"u{n} who is" for n in range(3)),
+        "rttm": (f"SPEAKER u{n} 1 0.001 0.005 <NA> <NA> s{n} <NA> <NA>" for n in range(3)),
+        "rows.tsv": ["who\tshe is\tit", "is it\tit is\tshe", "bad", "she\twho\tis is is"],
+    }
+    for name, lines in tables.items():
+        (root / name).write_text("\n".join(lines) + "\n")
+    write_tokenizer(root / "tokenizer", ["who she is it"])
+
+
+def _prepare_originals(root: Path) -> dict[str, Path]:
+    _write_sources(root)
+    tokenizer, rows, frames = str(root / "tokenizer"), root / "rows.jsonl", root / "frames"
+    jobs = {
+        "naflex": (shardprep.Naflex(patch_size=4, max_patches=6), rows),
+        "zstd": (shardprep.Naflex(patch_size=4, max_patches=6), rows),
+        "docs": (shardprep.Docs(tokenizer=tokenizer, tile_size=8, image_tokens_per_tile=1), rows),
+        "patches": (shardprep.Patches(patch_size=8, jitter=2, live_jitter=True), frames),
+        "frames": (shardprep.Patches(whole_frames=True), frames),
+        "speech": (shardprep.Speech(data=[(root / "rttm", "turns", "rttm")]), root),
+        "triples": (shardprep.Triples(tokenizer=tokenizer), root / "rows.tsv"),
+        "letters": (Letters(), root),
+    }
+    outs = {name: root.with_name(f"{root.name}-{name}") for name in jobs}
+    for name, (recipe, source) in jobs.items():
+        compress = "zstd" if name == "zstd" else "none"
+        shardprep.prepare(
+            recipe, source, outs[name], workers=1, shard_size="1GB", compress=compress
+        )
+    return outs

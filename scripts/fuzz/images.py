@@ -33,7 +33,7 @@ def _chunk(kind: bytes, body: bytes) -> bytes:
 
 
 def _sealed(data: bytes) -> bytes:
-    """A PNG whose checksums hold, from a width, a height, a colour type and filtered rows."""
+    """Make a PNG whose checksums hold, from a width, a height, a colour type and filtered rows."""
     width, height, color = data[:3].ljust(3, b"\0")
     header = struct.pack(">IIBBBBB", width, height, 8, color & 2, 0, 0, 0)
     chunks = [(b"IHDR", header), (b"IDAT", zlib.compress(data[3:])), (b"IEND", b"")]

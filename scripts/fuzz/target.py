@@ -33,7 +33,7 @@ def make_target(name: str, scratch: Path) -> Target:
 
 
 def mutated(data: bytes, dice: random.Random) -> bytes:
-    """With edits that a fuzzer is slow to hit on, such as a number of thousands of digits."""
+    """Make edits that a fuzzer is slow to hit on, such as a number of thousands of digits."""
     for _ in range(dice.randint(1, 3)):
         at, start = (dice.randint(0, len(data)) for _ in range(2))
         copied = data[start : start + dice.randint(0, 20)]
@@ -43,6 +43,6 @@ def mutated(data: bytes, dice: random.Random) -> bytes:
 
 
 def mutations(seeds: list[bytes], count: int) -> Iterator[bytes]:
-    """The same ones every time."""
+    """Yield mutated seeds, which are the same every time."""
     dice = random.Random(0)
     return (mutated(seeds[number % len(seeds)], dice) for number in range(count))

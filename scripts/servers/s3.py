@@ -20,7 +20,7 @@ from scripts.servers.tether import tethered
 HOST = "127.0.0.1"
 BUCKET = "bucket"
 KEY, SECRET, REGION = "dummy-key", "dummy-secret", "us-east-1"
-_PATIENCE = 60
+_START_SECONDS = 60
 
 
 class S3Server:
@@ -37,12 +37,12 @@ class S3Server:
         )
 
     def new_bucket(self) -> str:
-        """The URL of an empty place. It is a prefix in `BUCKET`, not a bucket of its own."""
+        """Return the URL of an empty place. It is a prefix in `BUCKET`, not a bucket of its own."""
         # SeaweedFS would take time to set up volumes for each bucket.
         return f"s3://{BUCKET}/{secrets.token_hex(6)}"
 
     def options(self, endpoint: str | None = None) -> dict:
-        """The `storage_options` by which fsspec reaches this server, or a proxy of it."""
+        """Return the `storage_options` by which fsspec reaches this server, or a proxy of it."""
         return {
             "endpoint_url": endpoint or self.endpoint,
             "key": KEY,
@@ -51,7 +51,7 @@ class S3Server:
         }
 
     def environment(self, endpoint: str | None = None) -> dict[str, str]:
-        """Variables that lead s3fs to this server, whatever the user has configured."""
+        """Return variables that lead s3fs to this server, whatever the user has configured."""
         return {
             "AWS_ENDPOINT_URL": endpoint or self.endpoint,
             "AWS_ENDPOINT_URL_S3": endpoint or self.endpoint,
@@ -96,7 +96,7 @@ def s3_server(folder: Path) -> Iterator[S3Server]:
         tethered(command, cwd=folder, env=variables, stdout=log, stderr=log) as process,
         closing(server.client),
     ):
-        deadline = time.monotonic() + _PATIENCE
+        deadline = time.monotonic() + _START_SECONDS
         while not _stores_files(server):
             if process.poll() is not None or time.monotonic() > deadline:
                 raise RuntimeError(f"{kind} did not start; see {log.name}")

@@ -11,7 +11,7 @@ import zstandard
 
 import shardprep
 from scripts.fuzz import datasets
-from scripts.fuzz.forging import Forgery
+from scripts.fuzz.datasets import Forgery
 from scripts.fuzz.target import make_target, mutations
 from shardprep import DamagedDataError, DatasetError
 

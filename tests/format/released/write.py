@@ -12,7 +12,7 @@ import numpy as np
 from xxhash import xxh3_64_hexdigest
 
 import shardprep
-from scripts.demo.wordpiece import write_tokenizer
+from scripts.corpora.tokenizer import write_tokenizer
 from shardprep.format.manifest import FORMAT_VERSION
 from tests.corpora import write_photos
 from tests.recipes.docs import pages

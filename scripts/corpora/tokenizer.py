@@ -1,4 +1,4 @@
-"""A small tokenizer like BERT's, so that the demo downloads nothing."""
+"""A small tokenizer like BERT's, so that the demo and the fuzzer download nothing."""
 
 import json
 from collections.abc import Iterable
