@@ -1,3 +1,4 @@
+import functools
 import gc
 import inspect
 import os
@@ -114,7 +115,17 @@ def either_kernels(request, monkeypatch):
 
 
 @pytest.fixture(scope="session")
-def s3(request, tmp_path_factory):
+def _parse_service_models_once():
+    """Each new S3 client would parse megabytes of botocore's JSON."""
+    from botocore.loaders import JSONFileLoader
+
+    load = staticmethod(functools.cache(JSONFileLoader().load_file))
+    with mock.patch.object(JSONFileLoader, "load_file", load):
+        yield
+
+
+@pytest.fixture(scope="session")
+def s3(request, tmp_path_factory, _parse_service_models_once):
     """An S3 server on the loopback interface."""
     from scripts.servers.s3 import s3_server  # boto3 is slow to import.
 
