@@ -140,7 +140,7 @@ def test_every_recipe_runs_and_gives_what_the_checkout_gives(installed, tmp_path
 def test_every_recipe_runs_on_real_data(newest, external, tmp_path):
     data = external / "data"
     rows = (data / "documents/manifest.jsonl").read_text()
-    (tmp_path / "rows.jsonl").write_text(re.sub(r"\w+://", "", rows))
+    (tmp_path / "rows.jsonl").write_text(rows.replace("://", " "))
     commands = {
         "naflex": [data / "photos/coco"],
         "docs": ["rows.jsonl", "--data-root", data / "documents"],
