@@ -39,7 +39,7 @@ if TYPE_CHECKING:
     )
     from shardprep.read.dataset import Dataset
     from shardprep.read.loader import Loader
-    from shardprep.read.view import Mix
+    from shardprep.read.mix import Mix
     from shardprep.recipes import Docs, Naflex, Patches, Speech, Triples
     from shardprep.recipes.files import FileRecipe
     from shardprep.write.estimate import Estimate

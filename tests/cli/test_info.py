@@ -3,7 +3,7 @@ import json
 import pytest
 
 import shardprep
-from shardprep.read.reasons import kind_of
+from shardprep.read.inspect import kind_of
 from tests.commands import prep
 from tests.corpora import write_photos
 from tests.recipes.docs.pages import small_recipe, write_manifest

@@ -4,7 +4,7 @@ import numpy as np
 
 
 def batches_of(order, rank, first_step=0):
-    for samples, bounds in order.stretches(rank, first_step):
+    for samples, bounds in order.chunks(rank, first_step):
         yield from np.split(samples, bounds[1:-1])
 
 

@@ -7,7 +7,7 @@ import threading
 import pytest
 
 import shardprep
-from shardprep.read.downloads import Downloads
+from shardprep.read.downloads import Downloader
 from tests.batches import assert_same
 from tests.recipes.examples import EXAMPLES
 from tests.recipes.triples.plain import make_rows, write_rows
@@ -108,7 +108,8 @@ def test_ranks_fetch_little_more_than_their_share_of_tiny_samples(
 def test_batches_that_need_no_download_are_not_all_planned_before_the_first():
     numbers = itertools.count()
     assert (
-        next(Downloads().ahead_of((number, []) for number in itertools.islice(numbers, 10**5))) == 0
+        next(Downloader().ahead_of((number, []) for number in itertools.islice(numbers, 10**5)))
+        == 0
     )
     assert next(numbers) < 10**4
 

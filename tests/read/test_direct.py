@@ -10,7 +10,7 @@ import shardprep
 from shardprep import kernels
 from shardprep.fields.pixels import Normalizer, PlaneNormalizer
 from shardprep.interface import Conversion
-from shardprep.read import direct
+from shardprep.read import fetch
 from tests.batches import assert_same
 from tests.recipes.examples import EXAMPLES
 from tests.recipes.patches.frames import run, write_frames
@@ -30,10 +30,8 @@ def either_stores(request):
 @pytest.mark.parametrize("name", EXAMPLES)
 def test_every_recipe_takes_it_and_gives_the_same_batches_without_it(name, tmp_path, monkeypatch):
     shardprep.prepare(*EXAMPLES[name](tmp_path), tmp_path / "out", workers=1)
-    outcomes, read = [], direct.read_members
-    monkeypatch.setattr(
-        direct, "read_members", lambda *a: outcomes.append(read(*a)) or outcomes[-1]
-    )
+    outcomes, read = [], fetch.read_members
+    monkeypatch.setattr(fetch, "read_members", lambda *a: outcomes.append(read(*a)) or outcomes[-1])
     fast = list(shardprep.loader(tmp_path / "out", 6, shuffle=True))
     assert set(outcomes) == {True}
     monkeypatch.setattr(kernels, "native", None)
@@ -51,7 +49,7 @@ def read(tmp_path, data, rows, width, conversion, size=None, checksum=None):
         if hasattr(os, "posix_fadvise"):  # So that it has to wait for the disk, too.
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
         bounds, descriptors = np.arange(rows + 1) * 4 * width, np.full(rows, file.fileno())
-        sound = direct.read_members(descriptors, spans, bounds, out.data.cast("B"), conversion)
+        sound = fetch.read_members(descriptors, spans, bounds, out.data.cast("B"), conversion)
     return out if sound else None
 
 

@@ -2,9 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from shardprep.read.length_order import LengthOrder
-from shardprep.read.order import Leg
-from shardprep.read.shares import Batching
+from shardprep.read.batching import BatchesByLength, Batching, Leg
 from tests.read.orders import flat
 
 all_lengths = st.lists(st.integers(0, 400), min_size=1, max_size=150).map(np.array)
@@ -18,7 +16,7 @@ def epoch(order, world_size, first_step=0):
     return [
         [
             batch.tolist()
-            for samples, bounds in order.stretches(rank, first_step)
+            for samples, bounds in order.chunks(rank, first_step)
             for batch in np.split(samples, bounds[1:-1])
         ]
         for rank in range(world_size)
@@ -27,9 +25,9 @@ def epoch(order, world_size, first_step=0):
 
 @given(all_lengths, batchings, keys)
 def test_ranks_take_equal_steps_of_batches_within_both_limits(lengths, batching, key):
-    order = LengthOrder(lengths, [], batching, key)
+    order = BatchesByLength(lengths, [], batching, key)
     ranks = epoch(order, batching.world_size)
-    assert {len(batches) for batches in ranks} == {LengthOrder(lengths, [], batching, 1).steps}
+    assert {len(batches) for batches in ranks} == {BatchesByLength(lengths, [], batching, 1).steps}
     for batch in (batch for batches in ranks for batch in batches):
         assert 1 <= len(batch) <= batching.batch_size
         assert len(batch) == 1 or len(batch) * lengths[batch].max() <= batching.max_length
@@ -46,11 +44,11 @@ def test_ranks_take_equal_steps_of_batches_within_both_limits(lengths, batching,
 def test_after_any_resizes_the_rest_is_exactly_the_unseen(lengths, stops, last, key):
     legs, seen = [], set()
     for batching, share in stops:
-        order = LengthOrder(lengths, legs, batching, key)
+        order = BatchesByLength(lengths, legs, batching, key)
         if steps := int(share * order.steps):
             seen |= set(flat(batches[:steps] for batches in epoch(order, batching.world_size)))
             legs.append(Leg(batching, steps))
-    order = LengthOrder(lengths, legs, last._replace(drop_last=False), key)
+    order = BatchesByLength(lengths, legs, last._replace(drop_last=False), key)
     rest = flat(epoch(order, last.world_size))
     assert set(rest) == set(range(len(lengths))) - seen
     assert len(rest) == len(lengths) - len(seen) + order.repeats
@@ -59,6 +57,6 @@ def test_after_any_resizes_the_rest_is_exactly_the_unseen(lengths, stops, last, 
 def test_each_epoch_has_other_batches_with_little_padding():
     lengths = np.random.default_rng(0).integers(32_000, 240_000, 2000)
     batching = Batching(1, 2000, False, 3_200_000)
-    [first], [second] = (epoch(LengthOrder(lengths, [], batching, key), 1) for key in (1, 2))
+    [first], [second] = (epoch(BatchesByLength(lengths, [], batching, key), 1) for key in (1, 2))
     assert len(set(map(frozenset, first)) & set(map(frozenset, second))) < len(first) / 10
     assert lengths.sum() > 0.95 * sum(len(batch) * lengths[batch].max() for batch in first)

@@ -9,11 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from shardprep.interface.hashing import derive_key
-from shardprep.read.mixture import Mixture, Stream
-from shardprep.read.order import EpochOrder, Leg
-from shardprep.read.shares import Batching
-from shardprep.read.shuffle import Shuffle
-from shardprep.read.subset import Subset
+from shardprep.read.batching import BatchesByCount, Batching, Leg
+from shardprep.read.order import MixSequence, MixSource, WindowShuffle
+from shardprep.read.views import Split
 from tests.read.orders import batches_of, epoch, flat
 
 sources = st.lists(st.tuples(st.integers(1, 90), st.integers(1, 9)), min_size=1, max_size=4)
@@ -23,14 +21,14 @@ shares = st.fractions(Fraction(1, 500), Fraction(1, 2), max_denominator=500)
 
 def order_of(sizes_and_weights, length, number, batching, earlier=()):
     def arrange(source, lap, starts):
-        return Shuffle(3, starts, derive_key(source, lap), 12)
+        return WindowShuffle(3, starts, derive_key(source, lap), 12)
 
     streams = [
-        Stream(size, Fraction(weight), functools.partial(arrange, source))
+        MixSource(size, Fraction(weight), functools.partial(arrange, source))
         for source, (size, weight) in enumerate(sizes_and_weights)
     ]
-    return EpochOrder(
-        length, earlier, batching, lambda starts: Mixture(streams, number, starts, 20)
+    return BatchesByCount(
+        length, earlier, batching, lambda starts: MixSequence(streams, number, starts, 20)
     )
 
 
@@ -81,7 +79,7 @@ def test_a_mix_of_billions_does_not_overflow_and_never_changes_between_releases(
 
 @given(shares, st.integers(0, 3000), st.integers(0, 9))
 def test_the_sides_of_a_split_are_all_the_samples_in_the_right_shares(share, samples, seed):
-    sides = [Subset(share, seed, held_out) for held_out in (True, False)]
+    sides = [Split(share, seed, held_out) for held_out in (True, False)]
     held, rest = (side.positions(np.arange(side.count(samples))).tolist() for side in sides)
     assert sorted(held + rest) == list(range(samples))
     assert (held, rest) == (sorted(held), sorted(rest))
@@ -91,5 +89,5 @@ def test_the_sides_of_a_split_are_all_the_samples_in_the_right_shares(share, sam
 
 
 def test_a_split_never_changes_between_releases():
-    held_out = Subset(Fraction(1, 10), 0, True).positions(np.array([0, 1, 10**11]))
+    held_out = Split(Fraction(1, 10), 0, True).positions(np.array([0, 1, 10**11]))
     assert held_out.tolist() == [6, 10, 10**12 + 6]

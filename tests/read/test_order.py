@@ -7,11 +7,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from shardprep.interface.hashing import derive_key
-from shardprep.read.order import EpochOrder, Leg
-from shardprep.read.permutation import permute
-from shardprep.read.sequences import EpochSequence, UniformShuffle
-from shardprep.read.shares import Batching
-from shardprep.read.shuffle import Shuffle, run_length, window_length
+from shardprep.read.batching import BatchesByCount, Batching, Leg
+from shardprep.read.order import (
+    EpochSequence,
+    UniformShuffle,
+    WindowShuffle,
+    permute,
+    run_length,
+    window_length,
+)
 from tests.read.orders import batches_of, epoch, flat
 
 sizes = st.integers(1, 60) | st.integers(1, 5000)
@@ -25,10 +29,12 @@ def order_of(samples, earlier, batching, key, run):
         if key is None:
             return EpochSequence(run)
         return (
-            Shuffle(run, starts, key, window_length(run)) if run else UniformShuffle(samples, key)
+            WindowShuffle(run, starts, key, window_length(run))
+            if run
+            else UniformShuffle(samples, key)
         )
 
-    return EpochOrder(samples, earlier, batching, arrange)
+    return BatchesByCount(samples, earlier, batching, arrange)
 
 
 @given(sizes, batchings, keys, runs)
@@ -138,7 +144,7 @@ def test_a_shuffled_stretch_touches_few_blocks_beyond_those_it_needs():
     samples, block = 3_000_000, 128
     run = run_length(samples, samples // block, samples * 350)
     order = order_of(samples, [], Batching(8, 32, False), derive_key(0, 0), run)
-    fetched = sum(len(np.unique(stretch.samples // block)) for stretch in order.stretches(5))
+    fetched = sum(len(np.unique(chunk.samples // block)) for chunk in order.chunks(5))
     assert fetched * block < 1.2 * samples / 8
 
 

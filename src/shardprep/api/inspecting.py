@@ -11,10 +11,15 @@ from shardprep.format.manifest import FORMAT_VERSION, read_manifest
 from shardprep.format.members import encode_id
 from shardprep.format.shard_table import ShardTable
 from shardprep.interface.recipe import Recipe, Statistic, Totals
-from shardprep.read.opening import open_for_reading
-from shardprep.read.reasons import group_rejections
-from shardprep.read.statistics import count_values, length_histogram, shaped_names, shapes_of
-from shardprep.read.verify import find_faults
+from shardprep.read.catalog import open_for_reading
+from shardprep.read.inspect import (
+    count_values,
+    find_faults,
+    group_rejections,
+    length_histogram,
+    shaped_names,
+    shapes_of,
+)
 from shardprep.recipes import BUILT_IN
 from shardprep.storage import WORK, Folder, LocalFolder, Location, RemoteOptions, disk_path
 from shardprep.write import repairs

@@ -11,13 +11,12 @@ from shardprep.errors import OptionError
 from shardprep.format.assets import StoredAssets
 from shardprep.interface import Recipe
 from shardprep.interface.options import parse_size, whole_number
-from shardprep.read.catalog import Catalog
+from shardprep.read.batches import Device
+from shardprep.read.catalog import Catalog, open_for_reading
 from shardprep.read.dataset import Dataset
-from shardprep.read.devices import Device
 from shardprep.read.loader import Loader, OnError
-from shardprep.read.opening import open_for_reading
+from shardprep.read.mix import Mix
 from shardprep.read.state import Shuffling
-from shardprep.read.view import Mix
 from shardprep.storage import DiskCache, Location, RemoteOptions, disk_path
 from shardprep.storage.options import is_number
 

@@ -12,8 +12,7 @@ from shardprep.interface import Recipe
 from shardprep.interface.options import whole_number
 from shardprep.interface.preview import HeatMap, Numbers, Panel, Picture, Previewer, Sound
 from shardprep.interface.recipe import defined_recipes
-from shardprep.read.catalog import Catalog
-from shardprep.read.opening import open_for_reading
+from shardprep.read.catalog import Catalog, open_for_reading
 from shardprep.recipes import BUILT_IN
 from shardprep.showing import destination, samples, unknown
 from shardprep.showing.page import draw_card, draw_page

@@ -33,7 +33,7 @@ def info(
 ) -> None:
     """Show a dataset's recipe, options, size, lengths and rejections."""
     from shardprep.api.inspecting import describe
-    from shardprep.read.opening import open_for_reading
+    from shardprep.read.catalog import open_for_reading
 
     if shape_files:
         for path in shardprep.write_shape_files(out, shape_files, follow_links=follow_links):
@@ -132,7 +132,7 @@ def verify(
     from tqdm import tqdm
 
     from shardprep.format.manifest import read_manifest
-    from shardprep.read.opening import open_for_reading
+    from shardprep.read.catalog import open_for_reading
 
     # Not `info`, which would stop at the first damaged index.
     folder = open_for_reading(out, follow_links=follow_links)

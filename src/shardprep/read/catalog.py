@@ -1,26 +1,40 @@
 """A dataset's manifest and indexes: where each sample lies, and which sample has an id."""
 
+from __future__ import annotations
+
 import copy
 import functools
+import os
 import re
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import Any, Protocol
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
 from shardprep.errors import DamagedDataError, DatasetError, OptionError
-from shardprep.format.layout import damaged, missing, shard_name
+from shardprep.format.columns import narrowest
+from shardprep.format.layout import MANIFEST, damaged, inconsistent, missing, shard_name
 from shardprep.format.manifest import read_manifest
 from shardprep.format.members import encode_id
 from shardprep.format.shard_index import ShardIndex
 from shardprep.format.shard_table import ShardTable
-from shardprep.read.permutation import Positions
+from shardprep.interface.collator import blames_data
+from shardprep.read.order import Positions
 from shardprep.read.prefetch import prefetched
-from shardprep.read.shard_file import ShardFile
-from shardprep.storage import DiskCache, Folder
+from shardprep.storage import (
+    DiskCache,
+    Folder,
+    LocalFolder,
+    Location,
+    OpenFile,
+    RemoteOptions,
+    open_folder,
+)
 
 _KEPT_INDEXES = 1024
 _INDEXES_IN_FLIGHT = 16
@@ -63,7 +77,7 @@ class Catalog:
         vars(self).update(state)
         self._start_caches()
 
-    def as_of(self, fingerprint: str) -> "Catalog | None":
+    def as_of(self, fingerprint: str) -> Catalog | None:
         """The catalog of an earlier edition."""
         if (found := self.table.as_of(self.manifest, fingerprint)) is None:
             return None
@@ -159,3 +173,152 @@ def _load_index(table: ShardTable, number: int) -> ShardIndex:
         if size < in_the_tar:
             raise damaged(table.folder.label(name), "it ends too early for its largest member")
     return index
+
+
+def open_for_reading(
+    path: Location, options: RemoteOptions | None = None, *, follow_links: bool = False
+) -> Folder:
+    folder = open_folder(path, options)
+    if isinstance(folder, LocalFolder):
+        # Hugging Face's cache and `cp -s` hold only links, which all lead to one other folder.
+        home = os.path.dirname(os.path.realpath(folder.address(MANIFEST)))
+        folder.link_roots.append(os.sep if follow_links else home)
+    return folder
+
+
+class JoinedCatalog:
+    def __init__(self, catalogs: list[Catalog]) -> None:
+        self._catalogs = catalogs
+        self.remote = any(catalog.remote for catalog in catalogs)
+        self.first_samples = np.cumsum([0, *(catalog.manifest.samples for catalog in catalogs)])
+        self._first_shards = np.cumsum([0, *(len(catalog.table) for catalog in catalogs)])
+        self._shard_starts = np.concatenate(
+            [
+                first + catalog.table.first_samples[:-1]
+                for first, catalog in zip(self.first_samples, catalogs, strict=False)
+            ]
+        )
+
+    def locate(self, samples: Positions) -> tuple[Positions, Positions]:
+        shards = self._shard_starts.searchsorted(samples, "right") - 1
+        return shards, samples - self._shard_starts[shards]
+
+    def sources_of(self, shards: Positions) -> Positions:
+        return self._first_shards.searchsorted(shards, "right") - 1
+
+    def index(self, shard: int, /) -> ShardIndex:
+        catalog, number = self._owner(shard)
+        return catalog.index(number)
+
+    def shard_file(self, shard: int) -> ShardFile:
+        catalog, number = self._owner(shard)
+        return catalog.shard_file(number)
+
+    def _owner(self, shard: int) -> tuple[Catalog, int]:
+        source = int(self._first_shards.searchsorted(shard, "right")) - 1
+        return self._catalogs[source], shard - self._first_shards.item(source)
+
+
+Lookup = Callable[[ShardIndex, Positions], NDArray[Any]]
+
+
+class ShardGroup(NamedTuple):
+    shard: int
+    shard_index: ShardIndex
+    rows: Positions
+    """Which of the samples are in that shard."""
+
+
+class LocatedSamples:
+    """Samples in any order. Each shard's index is asked once for all of its own."""
+
+    def __init__(
+        self, catalog: Locator, samples: Positions, index_of: Callable[[int], ShardIndex]
+    ) -> None:
+        self.catalog = catalog
+        self.shards, self.within = catalog.locate(samples)
+        # NumPy sorts 16 bits or fewer by radix, which is many times as fast.
+        order = np.argsort(narrowest(self.shards), kind="stable")
+        groups = np.split(order, np.flatnonzero(np.diff(self.shards[order])) + 1)
+        shards = [self.shards.item(rows[0]) for rows in groups]
+        self._indexes = {shard: index_of(shard) for shard in shards}
+        self.groups = list(map(ShardGroup, shards, self._indexes.values(), groups))
+        self._known: dict[tuple[str, str], NDArray[Any]] = {}
+
+    def index_of(self, row: int) -> tuple[ShardIndex, int]:
+        """A sample's shard, and its number there."""
+        return self._indexes[self.shards.item(row)], self.within.item(row)
+
+    def id_of(self, row: int) -> str:
+        index, sample = self.index_of(row)
+        return index.id_of(sample)
+
+    def blame(self, row: int, fault: Exception) -> DamagedDataError:
+        label = self.catalog.shard_file(self.shards.item(row)).label
+        return inconsistent(label, self.id_of(row), fault)
+
+    def ids(self, start: int, stop: int) -> list[str]:
+        if self.groups[0].shard_index.numbered:
+            return list(map(str, self._gather("rows", "", ShardIndex.rows_of)[start:stop].tolist()))
+        return list(map(self.id_of, range(start, stop)))
+
+    @blames_data
+    def column(self, name: str) -> NDArray[Any]:
+        return self._gather("column", name, lambda index, samples: index.column(name)[samples])
+
+    def spans(self, member: str) -> NDArray[np.uint64]:
+        """For each sample, what `ShardIndex.spans` says of a member of its record."""
+        return self._gather(
+            "spans", member, lambda index, samples: index.spans(member, index.records_of(samples))
+        )
+
+    def _gather(self, kind: str, name: str, look_up: Lookup) -> NDArray[Any]:
+        if (kind, name) not in self._known:
+            found = np.concatenate(
+                [look_up(index, self.within[rows]) for _, index, rows in self.groups]
+            )
+            ordered = np.empty_like(found)
+            ordered[np.concatenate([group.rows for group in self.groups])] = found
+            self._known[kind, name] = ordered
+        return self._known[kind, name]
+
+
+@dataclass(frozen=True)
+class ShardFile(OpenFile):
+    folder: Folder
+    name: str
+    size: int
+    checksum: int
+    cache: DiskCache | None
+
+    @property
+    def label(self) -> str:
+        return self.folder.label(self.name)
+
+    def open(self) -> OpenFile:
+        return self if self.folder.remote else self.folder.open(self.name)
+
+    def fetch(
+        self, start: int, stop: int, cancelled: threading.Event | None = None
+    ) -> bytes | memoryview:
+        def download(first: int, end: int) -> bytes:
+            return self.folder.read_range(self.name, first, end, cancelled)
+
+        if self.cache is None:
+            return download(start, stop)
+        return self.cache.read(self._key, self.size, start, stop, download)
+
+    def read_into(self, offset: int, buffer: memoryview) -> int:
+        data = self.fetch(offset, offset + len(buffer)) if buffer else b""
+        buffer[: len(data)] = data
+        return len(data)
+
+    def read_afresh(self, offset: int, buffer: memoryview) -> int:
+        """After a failed check, for which the network or the cache may be to blame."""
+        if self.cache:
+            self.cache.forget(self._key, offset, offset + len(buffer))
+        return self.read_into(offset, buffer)
+
+    @property
+    def _key(self) -> str:
+        return f"{self.checksum:016x}"  # By content, so an overwritten dataset is never served.

@@ -19,12 +19,10 @@ from shardprep.interface.collator import InconsistentError, blames_data
 from shardprep.interface.hashing import derive_key
 from shardprep.interface.options import as_names, whole_number
 from shardprep.interface.recipe import may_differ_in_a_mix
-from shardprep.read.catalog import Catalog
-from shardprep.read.fetch import OpenShards
-from shardprep.read.located import Located
-from shardprep.read.permutation import Positions
-from shardprep.read.selection import Selection
-from shardprep.read.subset import Subset, split_sides
+from shardprep.read.catalog import Catalog, LocatedSamples
+from shardprep.read.fetch import OpenShards, StoredBatch
+from shardprep.read.order import Positions
+from shardprep.read.views import Split, split_sides
 
 _IDS_AT_ONCE = 1 << 16
 
@@ -46,7 +44,7 @@ class Dataset(torch.utils.data.Dataset[Sample]):
         self._options = _with_defaults(recipe, options)
         self.collate = recipe.collator()(recipe, self.manifest.facts, **options)
         """Makes a batch of a list of samples; a DataLoader's `collate_fn`."""
-        self.subsets: tuple[Subset, ...] = ()
+        self.subsets: tuple[Split, ...] = ()
         """The splits that led here from the whole dataset."""
         self.set_epoch(0)
         self.block_memory = BufferPool()
@@ -65,9 +63,9 @@ class Dataset(torch.utils.data.Dataset[Sample]):
         """The sample at a position, or with an id."""
         position = self.positions(np.array([self._number(key)]))
         with self.catalog.noticing_replacement():
-            located = Located(self.catalog, position, self.catalog.index)
+            located = LocatedSamples(self.catalog, position, self.catalog.index)
             try:
-                members, slot = Selection(self._shards, located, 0, 1).record(0)
+                members, slot = StoredBatch(self._shards, located, 0, 1).record(0)
                 return self._sample(members, slot, located.id_of(0))
             except InconsistentError as error:
                 raise located.blame(0, error) from error
@@ -83,7 +81,9 @@ class Dataset(torch.utils.data.Dataset[Sample]):
         for start in range(0, len(self), _IDS_AT_ONCE):
             positions = self.positions(np.arange(start, min(start + _IDS_AT_ONCE, len(self))))
             with self.catalog.noticing_replacement():
-                ids = Located(self.catalog, positions, self.catalog.index).ids(0, len(positions))
+                ids = LocatedSamples(self.catalog, positions, self.catalog.index).ids(
+                    0, len(positions)
+                )
             yield from ids
 
     def split(self, validation: float | int = 0.1, seed: int = 0) -> tuple["Dataset", "Dataset"]:

@@ -1,29 +1,174 @@
-"""Getting samples' bytes out of shards, checked."""
+"""The samples of one batch, as a collator sees them."""
 
+from __future__ import annotations
+
+import ctypes
+import json
+import math
 import resource
 import sys
 import weakref
 from collections import OrderedDict
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 from typing import Any, ClassVar
 
 import numpy as np
+import xxhash
 from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest as checksum
 
+from shardprep import kernels
 from shardprep.errors import MissingFileError
 from shardprep.format.compression import decompress_payload
 from shardprep.format.layout import damaged, missing
-from shardprep.interface import Conversion
-from shardprep.read import direct
-from shardprep.read.catalog import Locator
+from shardprep.format.members import FIELDS, bytes_of
+from shardprep.format.shard_index import ShardIndex
+from shardprep.interface import Conversion, Members
+from shardprep.interface.buffers import BufferPool
+from shardprep.interface.collator import blames_data, require
+from shardprep.read.catalog import LocatedSamples, Locator
+from shardprep.read.order import Positions
 from shardprep.storage import OpenFile
+
+
+class StoredBatch:
+    """Rows `start` to `stop` of some located samples. It is the collator's `StoredSamples`."""
+
+    def __init__(self, shards: ShardReader, located: LocatedSamples, start: int, stop: int) -> None:
+        self._shards = shards
+        self._located = located
+        self._rows = slice(start, stop)
+        self._start = start
+        self._count = stop - start
+        self._fields: list[dict[str, Any]] | None = None
+
+    def __len__(self) -> int:
+        return self._count
+
+    def id_of(self, row: int) -> str:
+        return self._located.id_of(self._start + row)
+
+    def column(self, name: str) -> NDArray[Any]:
+        rows = self._located.column(name)[self._rows]
+        # The index stores the narrowest type, in which arithmetic would overflow.
+        return rows.astype(np.int64 if rows.dtype.kind in "iu" else rows.dtype)
+
+    def expect_sizes(self, name: str, sizes: Sequence[int]) -> None:
+        stored = self._located.spans(name)[self._rows, 1].tolist()
+        require(stored == list(sizes), f"{name} has another size than the index or options say")
+
+    def read_into(
+        self, name: str, out: NDArray[Any], then: Callable[[int], object] | None = None
+    ) -> None:
+        if then is None and self.read_converted(name, out, None):
+            return
+        memory = bytes_of(out)
+        stride = len(memory) // len(out) if len(out) > 1 else 0
+        shards = self._located.shards[self._rows].tolist()
+        spans = self._located.spans(name)[self._rows].tolist()
+        requests = [
+            (shards[row], offset, checksum, packed, memory[row * stride : row * stride + size])
+            for row, (offset, size, checksum, packed, _) in enumerate(spans)
+        ]
+        self._shards.read(requests, self.id_of, then)
+
+    def read_converted(self, name: str, out: NDArray[Any], conversion: Conversion | None) -> bool:
+        if len(out) != self._count or not out.size:
+            return False
+        bounds = np.arange(self._count + 1) * (out.nbytes // self._count)
+        shards, spans = self._located.shards[self._rows], self._located.spans(name)[self._rows]
+        return self._shards.read_directly(shards, spans, bounds, bytes_of(out), conversion)
+
+    def fields(self) -> list[dict[str, Any]]:
+        if self._fields is None:  # Several of a batch's fields may ask.
+            self._fields = self._read_fields()
+        return self._fields
+
+    @blames_data
+    def _read_fields(self) -> list[dict[str, Any]]:
+        # Each in a row padded with spaces and ended by a comma, so that one call parses them all.
+        width = int(self._located.spans(FIELDS)[self._rows, 1].max()) + 1
+        text = np.full((len(self), width), ord(" "), np.uint8)
+        text[:-1, -1] = ord(",")
+        self.read_into(FIELDS, text)
+        fields: list[dict[str, Any]] = json.loads(b"[" + text.tobytes() + b"]")
+        require(list(map(type, fields)) == [dict] * len(self), "its fields are no JSON object")
+        return fields
+
+    @blames_data
+    def record(self, row: int) -> tuple[Members, int]:
+        index, sample = self._located.index_of(self._start + row)
+        members: dict[str, Any] = {name: self._array(row, name) for name in index.members}
+        members[FIELDS] = json.loads(members[FIELDS].tobytes())
+        return members, index.record_of(sample)[1]
+
+    def _array(self, row: int, name: str) -> NDArray[Any]:
+        index, sample = self._located.index_of(self._start + row)
+        place = index.place(name, index.record_of(sample)[0])
+        array = np.empty(place.shape, place.dtype)
+        shard = self._located.shards.item(self._start + row)
+        request = (shard, place.offset, place.checksum, place.packed, bytes_of(array))
+        self._shards.read([request], lambda _: self.id_of(row))
+        return array
+
+
+Blocks = list[tuple[int, ShardIndex, Positions]]
+"""Shards, each with its index and the numbers of some of its blocks."""
+
+
+@blames_data
+def load_blocks(
+    shards: ShardReader, located: LocatedSamples, pool: BufferPool
+) -> tuple[Members, Positions]:
+    """The joined arrays, and each sample's slot in them."""
+    blocks: Blocks = []
+    slots = np.empty(len(located.within), np.int64)
+    joined = 0
+    for shard, index, rows in located.groups:
+        firsts, within = index.first_samples(), located.within[rows]
+        records = index.records_of(within)
+        needed = np.flatnonzero(np.bincount(records))
+        sizes = firsts[needed + 1] - firsts[needed]
+        shifts = np.empty(len(firsts), np.int64)
+        shifts[needed] = joined + np.cumsum(sizes) - sizes - firsts[needed]
+        slots[rows] = within + shifts[records]
+        joined += int(sizes.sum())
+        blocks.append((shard, index, needed))
+    names = (name for name in blocks[0][1].members if name != FIELDS)
+    return {name: _join(shards, blocks, name, pool) for name in names}, slots
+
+
+def _join(shards: ShardReader, blocks: Blocks, name: str, pool: BufferPool) -> NDArray[Any]:
+    spans = np.concatenate([index.spans(name, needed) for _, index, needed in blocks])
+    like = blocks[0][1].place(name, 0)
+    row_bytes = float(math.prod(like.shape[1:]) * like.dtype.itemsize)
+    require((spans[:, 4] * row_bytes == spans[:, 1]).all(), f"the blocks of {name} do not join")
+    array = pool.empty((int(spans[:, 4].sum()), *like.shape[1:]), like.dtype)
+    memory, bounds = bytes_of(array), np.cumsum(np.insert(spans[:, 1], 0, 0))
+    numbers = np.repeat([shard for shard, _, _ in blocks], [len(needed) for *_, needed in blocks])
+    if shards.read_directly(numbers, spans, bounds, memory):
+        return array
+    owners = [
+        (shard, index, index.first_sample_of(block))
+        for shard, index, needed in blocks
+        for block in needed.tolist()
+    ]
+    ends = bounds[1:].tolist()
+    requests = [
+        (shard, offset, checksum, packed, memory[end - size : end])
+        for (shard, _, _), (offset, size, checksum, packed, _), end in zip(
+            owners, spans.tolist(), ends, strict=True
+        )
+    ]
+    shards.read(requests, lambda number: ShardIndex.id_of(*owners[number][1:]))
+    return array
+
 
 _MOST_OPEN_SHARDS = 512
 _FRESH_TRIES = 2
 
-Request = tuple[int, int, int, int, memoryview]
+MemberRead = tuple[int, int, int, int, memoryview]
 """A shard's number, a member's offset, checksum and packed size, and the memory that it fills."""
 
 
@@ -34,7 +179,7 @@ class ShardReader:
 
     def read(
         self,
-        requests: Iterable[Request],
+        requests: Iterable[MemberRead],
         id_of: Callable[[int], str],
         then: Callable[[int], object] | None = None,
     ) -> None:
@@ -141,7 +286,7 @@ class OpenShards(ShardReader):
         self._kept = _KeptFiles(catalog, most)
         super().__init__(catalog, self._kept.open)
 
-    def __reduce__(self) -> tuple[type["OpenShards"], tuple[Locator, int | None]]:
+    def __reduce__(self) -> tuple[type[OpenShards], tuple[Locator, int | None]]:
         return OpenShards, (self.catalog, self._most)
 
     def read_directly(
@@ -152,7 +297,7 @@ class OpenShards(ShardReader):
         batch: memoryview,
         conversion: Conversion | None = None,
     ) -> bool:
-        if not direct.is_available() or self.catalog.remote or spans[:, 3].any():
+        if not can_read_directly() or self.catalog.remote or spans[:, 3].any():
             return False
         numbers = shards.tolist()
         try:
@@ -162,7 +307,47 @@ class OpenShards(ShardReader):
         if files is None:
             return False
         descriptors = np.array([files[number].descriptor for number in numbers])
-        return direct.read_members(descriptors, spans, bounds, batch, conversion)
+        return read_members(descriptors, spans, bounds, batch, conversion)
 
     def close(self) -> None:
         self._kept.close()
+
+
+_KINDS = {"pixels": 1, "planes": 2, "audio": 3}
+_HASHING_FUNCTIONS = ("createState", "64bits_reset", "64bits_update", "64bits_digest", "freeState")
+
+
+def _find_hashing() -> NDArray[np.uintp] | None:
+    """The addresses of the functions behind `xxh3_64`, if this build of xxhash shows them."""
+    try:
+        library = ctypes.CDLL(xxhash._xxhash.__file__)  # type: ignore[attr-defined]
+        functions = [
+            getattr(library, f"XXH3_{name}_dispatch", None) or getattr(library, f"XXH3_{name}")
+            for name in _HASHING_FUNCTIONS
+        ]
+    except (AttributeError, OSError):
+        return None
+    return np.array([ctypes.cast(each, ctypes.c_void_p).value for each in functions], np.uintp)
+
+
+_HASHING = _find_hashing()
+
+
+def can_read_directly() -> bool:
+    return kernels.native is not None and _HASHING is not None
+
+
+def read_members(
+    descriptors: NDArray[Any],
+    spans: NDArray[np.uint64],
+    bounds: NDArray[Any],
+    batch: memoryview,
+    conversion: Conversion | None,
+) -> bool:
+    """Whether every member was read and sound. Member i goes to `bounds[i]` to `bounds[i + 1]`."""
+    assert kernels.native
+    table = np.empty((len(spans), 6), np.uint64)
+    table[:, 0], table[:, 1:4] = descriptors, spans[:, :3]
+    table[:, 4], table[:, 5] = bounds[:-1], bounds[1:]
+    how = (_KINDS[conversion.kind], *conversion[1:]) if conversion else (0, b"", 0)
+    return bool(kernels.native.read_members(_HASHING, table, batch, *how))

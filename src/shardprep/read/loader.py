@@ -1,25 +1,27 @@
 """Batches for one rank, prefetched, with a place that can be saved and restored."""
 
+from __future__ import annotations
+
+import functools
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, get_args
 
+import numpy as np
 import torch.utils.data
 
 from shardprep.errors import OptionError
 from shardprep.interface.options import one_of, whole_number
-from shardprep.read import wrappers
+from shardprep.read import trainers
+from shardprep.read.batches import Delivery, Device, find_device
+from shardprep.read.batching import BatchesByCount, BatchesByLength, Batching, Leg, Shares
 from shardprep.read.dataset import Dataset
-from shardprep.read.delivery import Delivery
-from shardprep.read.devices import Device, find_device
+from shardprep.read.mix import Corpus, Mix
+from shardprep.read.order import share_starts
 from shardprep.read.prefetch import closing_by_exit
-from shardprep.read.ranks import Ranks
-from shardprep.read.schedule import Schedule
-from shardprep.read.shares import Batching
-from shardprep.read.state import Shuffling, State, parse_state
-from shardprep.read.view import Mix, View
-from shardprep.read.worker_link import WorkerLink
+from shardprep.read.state import LoaderState, Shuffling, parse_state
+from shardprep.read.trainers import Ranks, WorkerLink
 
 OnError = Literal["fail", "skip"]
 
@@ -35,7 +37,7 @@ class _Loop:
     """How far one loop over a loader has come."""
 
     schedule: Schedule
-    start: State
+    start: LoaderState
     batching: Batching
     steps: int
     delivered: int = 0
@@ -75,14 +77,14 @@ class Loader(torch.utils.data.IterableDataset[Any]):
         one_of("shuffle", shuffle, [False, True, "full"])
         one_of("on_error", on_error, get_args(OnError))
         self.dataset = dataset
-        view = dataset if isinstance(dataset, Mix) else View(dataset)
+        corpus = dataset if isinstance(dataset, Mix) else Corpus(dataset)
         if batch_size is None and max_batch_length is None:
             batch_size = _BATCH_SIZE
         self.batch_size = _optional("batch_size", batch_size)
         if self.batch_size:
-            view.datasets[0].collate.check_batch_size(self.batch_size)
+            corpus.datasets[0].collate.check_batch_size(self.batch_size)
         self._schedule = self._latest = Schedule(
-            view,
+            corpus,
             self.batch_size,
             bool(drop_last),
             _optional("max_batch_length", max_batch_length),
@@ -109,8 +111,8 @@ class Loader(torch.utils.data.IterableDataset[Any]):
 
     def __len__(self) -> int:
         """The steps of a whole epoch, which are the same on every rank."""
-        varies = self._schedule.by_length and not self._schedule.view.is_whole(self._start)
-        if varies and wrappers.in_lightning_fit():
+        varies = self._schedule.by_length and not self._schedule.corpus.is_whole(self._start)
+        if varies and trainers.in_lightning_fit():
             warnings.warn(
                 "with max_batch_length, these epochs differ in steps. Lightning will cut each to "
                 "the length of the first, so longer ones lose their last batches.",
@@ -137,14 +139,14 @@ class Loader(torch.utils.data.IterableDataset[Any]):
         return self._delivery.skipped
 
     @property
-    def sampler(self) -> "Loader":
+    def sampler(self) -> Loader:
         """Where trainers such as Lightning's look for `set_epoch`."""
         return self
 
     def set_epoch(self, epoch: int) -> None:
         """Choose the next loop's epoch. A restored place is kept if it lies in that epoch."""
         epoch = whole_number("epoch", epoch, 0)
-        if wrappers.in_accelerate_loop():
+        if trainers.in_accelerate_loop():
             # Accelerate counts from 0 in each process, which would undo a restored place.
             self._refuse_lossy_sharing()
             self._read_ahead = True
@@ -157,8 +159,8 @@ class Loader(torch.utils.data.IterableDataset[Any]):
 
     def state_dict(self) -> dict[str, Any]:
         """The place after the last batch delivered. It is small, JSON, and alike on all ranks."""
-        ahead = self._read_ahead and not wrappers.in_accelerate()
-        if not wrappers.in_worker() and (ahead or self._link.reported() is not None):
+        ahead = self._read_ahead and not trainers.in_accelerate()
+        if not trainers.in_worker() and (ahead or self._link.reported() is not None):
             raise OptionError(
                 "a DataLoader reads this loader ahead of your loop, so its place is unknown.\n"
                 "Loop over the loader itself, or save the state of a StatefulDataLoader around it."
@@ -183,7 +185,7 @@ class Loader(torch.utils.data.IterableDataset[Any]):
         saved = parse_state(state, own, schedule.by_length)
         self._schedule = schedule if saved.legs else self._latest
         self._restore(saved if saved.legs else self._start_of(saved.epoch))
-        if wrappers.in_lightning_fit() and self._start.legs:
+        if trainers.in_lightning_fit() and self._start.legs:
             allowed = max(0, len(self) - sum(leg.steps for leg in self._start.legs))
             if (lost := self._steps_left() - allowed) > 0:
                 warnings.warn(
@@ -207,17 +209,17 @@ class Loader(torch.utils.data.IterableDataset[Any]):
 
     def normalize(self, batch: Any) -> Any:
         """Normalise a batch that was read with `normalize=False`, on the device where it lies."""
-        return self._schedule.view.datasets[0].normalize(batch)
+        return self._schedule.corpus.datasets[0].normalize(batch)
 
     def __iter__(self) -> Iterator[Any]:
         # A generator, so that the epoch can be set until the first batch, as Lightning does.
         rank, world_size = self._ranks.find()
         self._refuse_lossy_sharing()
-        if wrappers.is_spare_worker():
+        if trainers.is_spare_worker():
             return
         self._ranks.warn_if_tasks_repeat()
-        self._read_ahead = wrappers.in_accelerate()
-        if wrappers.in_worker():
+        self._read_ahead = trainers.in_accelerate()
+        if trainers.in_worker():
             self._open_loops = []  # A fork has copied them.
         outer = next((loop for loop in self._open_loops if loop is self._turn), None)
         self._follow_link()
@@ -238,8 +240,8 @@ class Loader(torch.utils.data.IterableDataset[Any]):
                 "Pass drop_last=True to drop samples instead.",
                 stacklevel=2,
             )
-        view, stretches = self._schedule.view, order.stretches(rank, first_step)
-        batches = self._delivery.batches(view, stretches, batching, self._start.key)
+        corpus, chunks = self._schedule.corpus, order.chunks(rank, first_step)
+        batches = self._delivery.batches(corpus, chunks, batching, self._start.key)
         try:
             with closing_by_exit(batches):
                 for batch in batches:
@@ -292,19 +294,19 @@ class Loader(torch.utils.data.IterableDataset[Any]):
 
     def _refuse_lossy_sharing(self) -> None:
         uneven = self._schedule.by_length or self._delivery.skips
-        wrappers.refuse_lossy_sharing(self.world_size, uneven, self._link.sharing)
+        trainers.refuse_lossy_sharing(self.world_size, uneven, self._link.sharing)
 
     def _steps_left(self) -> int:
         batching = self._schedule.batching(self._start, self.world_size)
         earlier, taken = self._start.split_at(batching)
         return self._schedule.order(self._start, earlier, batching).steps - taken
 
-    def _restore(self, state: State) -> None:
+    def _restore(self, state: LoaderState) -> None:
         self._move_to(state)
         self._open_loops = []
         self._read_ahead = False
         self._link.announce(state, restored=True)
-        if wrappers.in_worker():
+        if trainers.in_worker():
             # After an epoch's end, torchdata restores workers only to replace them with new ones.
             self._link.report(state.epoch + (not self._steps_left()))
 
@@ -319,11 +321,11 @@ class Loader(torch.utils.data.IterableDataset[Any]):
         self._schedule = self._latest
         self._move_to(self._start_of(epoch))
 
-    def _start_of(self, epoch: int) -> State:
+    def _start_of(self, epoch: int) -> LoaderState:
         return self._schedule.start(self._start.shuffle, self._start.seed).start_of(epoch)
 
-    def _move_to(self, state: State, batching: Batching | None = None) -> None:
-        self._start: State = state
+    def _move_to(self, state: LoaderState, batching: Batching | None = None) -> None:
+        self._start: LoaderState = state
         self._batching = batching
         self._delivered = 0
         self._all_delivered = False
@@ -333,3 +335,59 @@ class Loader(torch.utils.data.IterableDataset[Any]):
 
 def _optional(name: str, value: int | None) -> int | None:
     return None if value is None else whole_number(name, value, 1)
+
+
+class Schedule:
+    def __init__(
+        self,
+        corpus: Corpus,
+        batch_size: int | None,
+        drop_last: bool,
+        max_length: int | None,
+        samples_per_epoch: int | None,
+    ) -> None:
+        self.corpus = corpus
+        self.by_length = max_length is not None
+        self._batch_size, self._drop_last, self._max_length = batch_size, drop_last, max_length
+        self._samples_per_epoch = samples_per_epoch
+        self._lengths = corpus.lengths() if self.by_length else None
+        self._counted: tuple[object, int] = (None, 0)
+
+    def as_of(self, fingerprint: object) -> Schedule:
+        """The schedule with which an epoch began, if the datasets have been appended to since."""
+        if not isinstance(fingerprint, str) or fingerprint == self.corpus.fingerprint:
+            return self
+        arguments = (self._batch_size, self._drop_last, self._max_length, self._samples_per_epoch)
+        return Schedule(self.corpus.as_of(fingerprint), *arguments)
+
+    def start(self, shuffle: Shuffling, seed: int) -> LoaderState:
+        samples = self.corpus.epoch_length(self._samples_per_epoch)
+        return LoaderState(
+            self.corpus.fingerprint, self.corpus.description, shuffle, seed, samples, epoch=0
+        )
+
+    def batching(self, state: LoaderState, world_size: int) -> Batching:
+        batch_size = self._batch_size or state.samples_per_epoch
+        return Batching(world_size, batch_size, self._drop_last, self._max_length)
+
+    def steps(self, state: LoaderState, world_size: int) -> int:
+        """Of the whole of the state's epoch."""
+        batching = self.batching(state, world_size)
+        if not self.by_length:
+            return Shares(state.samples_per_epoch, batching).steps
+        asked = batching, None if self.corpus.is_whole(state) else state.epoch
+        if self._counted[0] != asked:
+            self._counted = asked, self.order(state, (), batching).steps
+        return self._counted[1]
+
+    def order(
+        self, state: LoaderState, earlier: Sequence[Leg], batching: Batching
+    ) -> BatchesByCount | BatchesByLength:
+        samples, arrange = state.samples_per_epoch, functools.partial(self.corpus.sequence, state)
+        if self._lengths is None:
+            return BatchesByCount(samples, earlier, batching, arrange)
+        drawn = None
+        if not self.corpus.is_whole(state):
+            drawn = arrange(share_starts(samples, 1)).samples_at(np.arange(samples))
+        key = state.key if state.shuffle else None
+        return BatchesByLength(self._lengths, earlier, batching, key, drawn)

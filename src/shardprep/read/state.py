@@ -7,8 +7,7 @@ from typing import Any, Literal
 from shardprep.errors import OptionError
 from shardprep.interface.hashing import derive_key
 from shardprep.interface.options import one_of, whole_number
-from shardprep.read.order import Leg
-from shardprep.read.shares import Batching, Shares
+from shardprep.read.batching import Batching, Leg, Shares
 
 _VERSION = 1
 
@@ -16,7 +15,7 @@ Shuffling = bool | Literal["full"]
 
 
 @dataclasses.dataclass(frozen=True)
-class State:
+class LoaderState:
     """It names no rank, so any rank's state restores them all."""
 
     dataset: str
@@ -38,13 +37,13 @@ class State:
             return self.legs[:-1], self.legs[-1].steps
         return self.legs, 0
 
-    def after(self, batching: Batching, steps: int) -> "State":
+    def after(self, batching: Batching, steps: int) -> "LoaderState":
         if not steps:
             return self
         earlier, taken = self.split_at(batching)
         return dataclasses.replace(self, legs=(*earlier, Leg(batching, taken + steps)))
 
-    def skipping(self, count: int, batching: Batching) -> "State":
+    def skipping(self, count: int, batching: Batching) -> "LoaderState":
         """From the start of an epoch, the state with `count` samples behind it."""
         samples = self.samples_per_epoch
         shares = Shares(samples, batching)
@@ -56,7 +55,7 @@ class State:
         more = left if count >= samples else count - steps * per_step
         return self.after(batching, steps).after(Batching(1, 1, drop_last=False), more)
 
-    def start_of(self, epoch: int) -> "State":
+    def start_of(self, epoch: int) -> "LoaderState":
         return dataclasses.replace(self, epoch=epoch, legs=())
 
     def as_dict(self) -> dict[str, Any]:
@@ -64,11 +63,11 @@ class State:
         return {"version": _VERSION, **vars(self), "legs": legs}
 
 
-def parse_state(saved: Mapping[str, Any], own: State, by_length: bool) -> State:
+def parse_state(saved: Mapping[str, Any], own: LoaderState, by_length: bool) -> LoaderState:
     """The state in `saved`, if a loader whose state is `own` can go on from it."""
     try:
         one_of("its version", saved["version"], [_VERSION])
-        state = State(
+        state = LoaderState(
             dataset=saved["dataset"],
             view=saved["view"],
             shuffle=saved["shuffle"],

@@ -9,10 +9,8 @@ from shardprep.errors import UnknownSampleError
 from shardprep.interface import EPOCH_KEY
 from shardprep.interface.hashing import derive_key
 from shardprep.interface.preview import StoredSample
-from shardprep.read.catalog import Catalog
-from shardprep.read.fetch import OpenShards
-from shardprep.read.located import Located
-from shardprep.read.selection import Selection
+from shardprep.read.catalog import Catalog, LocatedSamples
+from shardprep.read.fetch import OpenShards, StoredBatch
 
 
 def spread(total: int, count: int, seed: int) -> list[int]:
@@ -37,8 +35,8 @@ def read_samples(
     """With their ids, and one at a time, as a sample can be hours of audio."""
     shards = OpenShards(catalog, 1)
     for position in positions:
-        located = Located(catalog, np.array([position]), catalog.index)
-        members, slot = Selection(shards, located, 0, 1).record(0)
+        located = LocatedSamples(catalog, np.array([position]), catalog.index)
+        members, slot = StoredBatch(shards, located, 0, 1).record(0)
         index, within = located.index_of(0)
         slots = index.first_sample_of(index.record_of(within)[0] + 1) - (within - slot)
         columns = {name: index.column(name)[within].tolist() for name in index.column_names}

@@ -9,18 +9,23 @@ import numpy as np
 
 from shardprep.errors import OptionError
 from shardprep.interface.hashing import derive_key
-from shardprep.read.catalog import Locator
+from shardprep.read.catalog import JoinedCatalog, Locator
 from shardprep.read.dataset import Dataset
-from shardprep.read.joined import JoinedCatalog
-from shardprep.read.mixture import Mixture, Stream
-from shardprep.read.permutation import Positions
-from shardprep.read.sequences import EpochSequence, UniformShuffle
-from shardprep.read.shares import share_starts
-from shardprep.read.shuffle import Shuffle, run_length, window_length
-from shardprep.read.state import Shuffling, State
+from shardprep.read.order import (
+    EpochSequence,
+    MixSequence,
+    MixSource,
+    Positions,
+    UniformShuffle,
+    WindowShuffle,
+    run_length,
+    share_starts,
+    window_length,
+)
+from shardprep.read.state import LoaderState, Shuffling
 
 
-class View:
+class Corpus:
     """A dataset, or one side of its split. The order numbers its samples from 0."""
 
     def __init__(self, dataset: Dataset) -> None:
@@ -40,18 +45,18 @@ class View:
         """What a state must agree on, besides the datasets."""
         return _splits_of(self.datasets[0])
 
-    def as_of(self, fingerprint: str) -> "View":
+    def as_of(self, fingerprint: str) -> "Corpus":
         """The view as it was before an append, as far as it once had that fingerprint."""
-        return View(self.datasets[0].as_of(fingerprint))
+        return Corpus(self.datasets[0].as_of(fingerprint))
 
     def epoch_length(self, wanted: int | None) -> int:
         return min(len(self), wanted or len(self))
 
-    def is_whole(self, state: State) -> bool:
+    def is_whole(self, state: LoaderState) -> bool:
         """Whether every epoch holds each sample once."""
         return state.samples_per_epoch == len(self)
 
-    def sequence(self, state: State, starts: Positions) -> EpochSequence:
+    def sequence(self, state: LoaderState, starts: Positions) -> EpochSequence:
         if not self.is_whole(state):
             # Not shared out first, or a short epoch would come from one rank's share.
             starts = share_starts(len(self), 1)
@@ -77,7 +82,7 @@ class View:
         return ids
 
 
-class Mix(View):
+class Mix(Corpus):
     """Several datasets, drawn from by weight. Give it to `shardprep.loader`."""
 
     catalog: JoinedCatalog
@@ -101,7 +106,7 @@ class Mix(View):
         parts = zip(self.weights, map(_splits_of, self.datasets), strict=True)
         return " + ".join(f"{weight} x {splits}" for weight, splits in parts)
 
-    def as_of(self, fingerprint: str) -> View:
+    def as_of(self, fingerprint: str) -> Corpus:
         prints = fingerprint.split("+")
         if len(prints) != len(self.datasets):
             return self
@@ -111,23 +116,23 @@ class Mix(View):
     def epoch_length(self, wanted: int | None) -> int:
         return wanted or len(self)
 
-    def is_whole(self, state: State) -> bool:
+    def is_whole(self, state: LoaderState) -> bool:
         return False
 
-    def sequence(self, state: State, starts: Positions) -> EpochSequence:
+    def sequence(self, state: LoaderState, starts: Positions) -> EpochSequence:
         def arrange(source: int, number: int, shares: Positions) -> EpochSequence:
             key = derive_key(state.seed, "source", source, number)
             return _arrange(self.datasets[source], state.shuffle, key, shares, self.weights[source])
 
         streams = [
-            Stream(len(dataset), weight, functools.partial(arrange, source))
+            MixSource(len(dataset), weight, functools.partial(arrange, source))
             for source, (dataset, weight) in enumerate(
                 zip(self.datasets, self.weights, strict=True)
             )
         ]
         first = self.datasets[0]
         like = _arrange(first, state.shuffle, 0, share_starts(len(first), 1))
-        return Mixture(streams, state.epoch, starts, like.widest_window)
+        return MixSequence(streams, state.epoch, starts, like.widest_window)
 
     def positions(self, samples: Positions) -> Positions:
         positions = np.empty_like(samples)
@@ -158,7 +163,7 @@ def _arrange(
     if not shuffle:
         return EpochSequence(run)
     # The windows of a mix's sources add up to one, so that it holds no more than a dataset does.
-    return Shuffle(run, starts, key, max(4 * run, math.ceil(weight * window_length(run))))
+    return WindowShuffle(run, starts, key, max(4 * run, math.ceil(weight * window_length(run))))
 
 
 def _splits_of(dataset: Dataset) -> str:

@@ -9,11 +9,11 @@ import numpy as np
 
 from shardprep.errors import OptionError
 from shardprep.interface.hashing import derive_key, scramble
-from shardprep.read.permutation import Positions, scaled
+from shardprep.read.order import Positions, scaled
 
 
 @dataclass(frozen=True)
-class Subset:
+class Split:
     """The samples are cut into groups of about `1 / share`, and one of each is held out.
 
     So the share is exact in every part of a sorted corpus, and more samples at the end move none
@@ -57,7 +57,7 @@ class Subset:
         return first + (luck % (stop - first).astype(np.uint64)).astype(np.int64)
 
 
-def split_sides(validation: float | int, samples: int, seed: int) -> tuple[Subset, Subset]:
+def split_sides(validation: float | int, samples: int, seed: int) -> tuple[Split, Split]:
     """For training, and for validation with this share or count of the samples."""
     share = Fraction(0)
     if isinstance(validation, numbers.Integral):
@@ -70,7 +70,7 @@ def split_sides(validation: float | int, samples: int, seed: int) -> tuple[Subse
             f"samples, not {validation!r}."
         )
     smaller = min(share, 1 - share)
-    sides = Subset(smaller, seed, share != smaller), Subset(smaller, seed, share == smaller)
+    sides = Split(smaller, seed, share != smaller), Split(smaller, seed, share == smaller)
     if not all(side.count(samples) for side in sides):
         raise OptionError(
             f"validation={validation!r} of {samples:,} samples leaves one side empty.\n"

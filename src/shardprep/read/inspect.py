@@ -1,22 +1,29 @@
 """Checking every byte of a dataset against its checksums, and every index against its tar."""
 
+import itertools
+import re
+from collections import Counter
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
 from xxhash import xxh3_64, xxh3_64_intdigest
 
 from shardprep.errors import DatasetError, MissingFileError
 from shardprep.format import compression, members
 from shardprep.format.assets import StoredAssets
 from shardprep.format.columns import ColumnFile
-from shardprep.format.layout import plan_name, record_key, shard_name, shard_number
+from shardprep.format.layout import damaged, plan_name, record_key, shard_name, shard_number
 from shardprep.format.manifest import Manifest, read_manifest
 from shardprep.format.members import member_header
 from shardprep.format.shard_index import Place, ShardIndex
 from shardprep.format.shard_table import ShardTable
+from shardprep.interface import Rejection
 from shardprep.storage import Folder, OpenFile
 from shardprep.storage.links import RefusedFileError
+from shardprep.storage.parallel import map_requests
 
 _CHUNK = 1 << 22
 _THREADS = 4
@@ -148,3 +155,84 @@ def _matches(tar: _Scan, key: str, name: str, place: Place) -> bool:
     head = member_header(path, len(prefix) + size) + prefix
     data = tar.span(place.offset - len(head), place.offset + size)
     return data[: len(head)] == head and xxh3_64_intdigest(data[len(head) :]) == place.checksum
+
+
+_MOST_SHARDS_READ = 128
+_BINS = 10
+_SHAPE = "shape."
+
+
+def _sampled(table: ShardTable, name: str) -> list[NDArray[Any]]:
+    """A column of each shard, or of some where there are many; nothing if there is no such one."""
+    shards = table.with_samples()
+    if name not in table.index(shards[0]).column_names:
+        return []
+    chosen = shards[:: -(-len(shards) // _MOST_SHARDS_READ)]
+    return list(map_requests(table.folder, lambda n: _column(table.index(n), name), chosen))
+
+
+def _column(index: ShardIndex, name: str) -> NDArray[Any]:
+    return index.lengths() if name == "length" else index.column(name)
+
+
+def count_values(table: ShardTable, name: str) -> dict[str, int]:
+    """Count the values of an index column, commonest first. A pair is spelled as `3x4`."""
+    found: Counter[str] = Counter()
+    for column in _sampled(table, name):
+        rows = column.reshape(len(column), -1).tolist() if column.size else []
+        found.update("x".join(map(str, row)) for row in rows)
+    return dict(found.most_common())
+
+
+def length_histogram(table: ShardTable) -> dict[str, Any] | None:
+    """Bin i counts lengths from `edges[i]` up to `edges[i + 1]`."""
+    if not (columns := _sampled(table, "length")):
+        return None
+    shortest, longest = min(int(c.min()) for c in columns), max(int(c.max()) for c in columns)
+    width = -(-(longest + 1 - shortest) // _BINS)
+    edges = [*range(shortest, longest + 1, width), longest + 1]
+    counts = np.sum([np.histogram(column.astype(np.int64), edges)[0] for column in columns], axis=0)
+    return {"edges": edges, "counts": counts.tolist()}
+
+
+def shaped_names(table: ShardTable) -> list[str]:
+    columns = table.index(table.with_samples()[0]).column_names
+    return [column.removeprefix(_SHAPE) for column in columns if column.startswith(_SHAPE)]
+
+
+def shapes_of(table: ShardTable, name: str) -> Iterator[tuple[str, list[int]]]:
+    """Each sample's id, and the shape of one of its fields."""
+    for index in map(table.index, table.with_samples()):
+        shapes = index.column(_SHAPE + name)
+        if shapes.ndim != 2 or not shapes.size or shapes.dtype.kind not in "iu":
+            raise damaged(index.label, f"its shapes of {name!r} are impossible")
+        for sample, (axes, *sizes) in enumerate(shapes.tolist()):
+            yield index.id_of(sample), sizes[:axes]
+
+
+_MOST_GROUPS = 1000
+_PATH_BEFORE = re.compile(r"^(?:(?!: ).)*[./]\w+(?::\d+)?: ")
+_PARTICULARS = re.compile(
+    r"""(?<!\w)'(?:[^'\\]|\\.)*'(?!\w)|"(?:[^"\\]|\\.)*"|\(.*\)|\S*\w[/.]\w*[a-z]\w*|\S*\d[\w.]*"""
+)
+
+
+def kind_of(reason: str) -> str:
+    """The reason without the names and numbers that set one input apart from the next."""
+    return _PARTICULARS.sub("…", _PATH_BEFORE.sub("", reason[:300]))
+
+
+def group_rejections(folder: Folder, table: ShardTable) -> list[dict[str, Any]]:
+    """The commonest first, each with its count, and its first rejection's reason as the example."""
+
+    def read(number: int) -> list[Rejection]:
+        return table.index(number).rejections()
+
+    groups: dict[str, dict[str, Any]] = {}
+    shards = (number for number in range(len(table)) if table.totals(number).rejected)
+    for rejection in itertools.chain.from_iterable(map_requests(folder, read, shards)):
+        kind = kind_of(rejection.reason)
+        kind = kind if kind in groups or len(groups) < _MOST_GROUPS else "other reasons"
+        group = groups.setdefault(kind, {"reason": kind, "count": 0, "example": rejection.reason})
+        group["count"] += 1
+    return sorted(groups.values(), key=lambda group: -group["count"])

@@ -1,0 +1,223 @@
+"""How samples are shared among ranks and steps, so that all ranks take the same number of steps."""
+
+from __future__ import annotations
+
+import heapq
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from shardprep.interface.hashing import derive_key, scramble
+from shardprep.read.order import Arrange, Positions, share_starts, shuffled_range
+
+
+class Batching(NamedTuple):
+    world_size: int
+    batch_size: int
+    drop_last: bool
+    max_length: int | None = None
+    """If set, batches are formed by length, and `batch_size` is only a limit."""
+
+
+@dataclass(frozen=True)
+class Shares:
+    samples: int
+    batching: Batching
+
+    @property
+    def steps(self) -> int:
+        per_step = self.batching.world_size * self.batching.batch_size
+        return self.samples // per_step if self.batching.drop_last else -(-self.samples // per_step)
+
+    @property
+    def repeats(self) -> int:
+        """Batches that must repeat a sample, because there are fewer samples than rank-steps."""
+        return max(0, self.steps * self.batching.world_size - self.samples)
+
+    def starts(self) -> Positions:
+        return share_starts(self.samples, self.batching.world_size)
+
+    def sizes(self) -> Positions:
+        return np.diff(self.starts())
+
+    def delivered(self, steps: int) -> int:
+        """How many samples the ranks together have had after `steps` steps."""
+        return int(self.taken(self.sizes(), steps).sum())
+
+    def taken(self, size: int | Positions, step: int | Positions) -> Positions:
+        """How much of a share of `size` is delivered after `step` steps.
+
+        Batches are full for as long as that leaves one sample for each remaining step.
+        """
+        full = np.asarray(step) * self.batching.batch_size
+        if self.batching.drop_last:
+            return np.broadcast_arrays(full, size)[0]
+        held_back = np.minimum(self.steps, size) - step
+        return np.asarray(np.minimum(full, size - np.maximum(held_back, 0)))
+
+
+class Leg(NamedTuple):
+    """Steps taken with one batching. An epoch has several legs if it resumed with another."""
+
+    batching: Batching
+    steps: int
+
+
+class Chunk(NamedTuple):
+    """Consecutive batches of one rank, whose samples lie close enough to be fetched together."""
+
+    samples: Positions
+    bounds: list[int]
+    """Where each batch starts in `samples`, and the last ends."""
+
+
+class BatchesByCount:
+    """What is left of an epoch of `samples` after the `earlier` legs, shared out by `batching`."""
+
+    def __init__(
+        self, samples: int, earlier: Sequence[Leg], batching: Batching, arrange: Arrange
+    ) -> None:
+        self._samples = samples
+        first = earlier[0].batching if earlier else batching
+        self._sequence = arrange(Shares(samples, first).starts())
+        # Each leg leaves a suffix of each rank's share; end to end, those are the next leg's list.
+        self._leftovers: list[tuple[Positions, Positions]] = []
+        for leg in earlier:
+            shares = Shares(samples, leg.batching)
+            taken = shares.taken(shares.sizes(), leg.steps)
+            self._leftovers.append((np.cumsum(shares.sizes() - taken), np.cumsum(taken)))
+            samples -= int(taken.sum())
+        self.shares = Shares(samples, batching)
+        self.samples, self.steps, self.repeats = samples, self.shares.steps, self.shares.repeats
+
+    def chunks(self, rank: int, first_step: int = 0) -> Iterator[Chunk]:
+        """A rank's batches from `first_step` on. When shuffling, a chunk ends with its window."""
+        size = int(self.shares.sizes()[rank])
+        # A share that is one sample short of the steps has nothing of its own for the last.
+        step, last = first_step, min(self.shares.steps, size)
+        while step < last:
+            steps = np.arange(step, min(step + self._most_steps(), last) + 1)
+            bounds = self.shares.taken(size, steps)
+            places = self._places(rank, np.arange(bounds[0], bounds[-1]))
+            bounds = bounds - bounds[0]
+            inside = places.searchsorted(self._sequence.window_end(int(places[0])))
+            bounds = bounds[: bounds.searchsorted(inside) + 1]
+            yield Chunk(self._sequence.samples_at(places[: bounds[-1]]), bounds.tolist())
+            step += len(bounds) - 1
+        if step < self.shares.steps:
+            owner = rank if size else rank % self.shares.samples
+            first_place = self._places(owner, np.zeros(1, np.int64))
+            yield Chunk(self._sequence.samples_at(first_place), [0, 1])
+
+    def _most_steps(self) -> int:
+        world_size, batch_size = self.shares.batching[:2]
+        places_per_step = batch_size * world_size if self._sequence.dealt else batch_size
+        return -(-self._sequence.widest_window // places_per_step)
+
+    def _places(self, rank: int, turns: Positions) -> Positions:
+        """Where a rank's samples with these numbers stand in the sequence of the whole epoch."""
+        if self._sequence.dealt:
+            # Ranks take turns, so what earlier legs delivered is a prefix of the dataset.
+            seen = self._samples - self.shares.samples
+            return seen + rank + turns * self.shares.batching.world_size
+        places = turns + self.shares.starts()[rank]
+        for ends, taken_so_far in reversed(self._leftovers):
+            places = places + taken_so_far[ends.searchsorted(places, "right")]
+        return np.asarray(places)
+
+
+_CLASS_WIDTH = 50  # Lengths within a 50th of each other count as equal, and are mixed.
+_SAMPLES_IN_A_CHUNK = 1024
+
+
+class BatchesByLength:
+    """What is left of an epoch after the `earlier` legs. Its count of steps ignores `key`.
+
+    The epoch holds the samples in `drawn`, or else each once.
+    """
+
+    def __init__(
+        self,
+        lengths: Positions,
+        earlier: Sequence[Leg],
+        batching: Batching,
+        key: int | None,
+        drawn: Positions | None = None,
+    ) -> None:
+        lengths = lengths if drawn is None else lengths[drawn]
+        self._world_size = batching.world_size
+        left = np.arange(len(lengths))
+        for leg in earlier:
+            samples, batches = _form_batches(lengths, left, leg.batching, key)
+            edges = np.zeros(len(samples) + 1, np.int8)
+            taken = batches[: leg.steps * leg.batching.world_size]
+            edges[taken[:, 0]] += 1
+            edges[taken[:, 1]] -= 1
+            left = np.sort(samples[np.cumsum(edges[:-1]) == 0])
+        self.samples = len(left)
+        self._samples, self._batches = _form_batches(lengths, left, batching, key)
+        self._samples = self._samples if drawn is None else drawn[self._samples]
+        self.steps = -(-len(self._batches) // batching.world_size)
+        self.repeats = self.steps * batching.world_size - len(self._batches)
+
+    def chunks(self, rank: int, first_step: int = 0) -> Iterator[Chunk]:
+        numbers = np.arange(first_step, self.steps) * self._world_size + rank
+        spans = self._batches[numbers % max(1, len(self._batches))]
+        together = max(1, _SAMPLES_IN_A_CHUNK * len(self._batches) // max(1, self.samples))
+        for first in range(0, len(spans), together):
+            batches = [self._samples[start:stop] for start, stop in spans[first : first + together]]
+            bounds = [0, *itertools.accumulate(map(len, batches))]
+            yield Chunk(np.concatenate(batches), bounds)
+
+
+def _form_batches(
+    lengths: Positions, samples: Positions, batching: Batching, key: int | None
+) -> tuple[Positions, Positions]:
+    """The samples sorted, and each batch's start and stop among them, in the order of delivery."""
+    ceilings = _ceilings(lengths[samples])
+    ties = samples if key is None else scramble(samples.astype(np.uint64), key)
+    order = np.lexsort((ties, -ceilings))
+    spans = _cut(ceilings[order], batching)
+    surplus = len(spans) % batching.world_size
+    if surplus and not batching.drop_last:
+        spans = _split_largest(spans, batching.world_size - surplus)
+    batches = np.array(spans, np.int64).reshape(-1, 2)
+    if key is not None:
+        batches = batches[shuffled_range(len(batches), derive_key(key, "batches"))]
+    return samples[order], batches[: len(batches) - surplus] if batching.drop_last else batches
+
+
+def _ceilings(lengths: Positions) -> Positions:
+    """For each length the longest of its class, so that no mixing can overfill a batch."""
+    edges = [0]
+    while edges[-1] <= lengths.max(initial=0):
+        edges.append(edges[-1] + 1 + edges[-1] // _CLASS_WIDTH)
+    classes = np.searchsorted(edges, lengths, "right")
+    longest = np.ones(len(edges), np.int64)
+    np.maximum.at(longest, classes, lengths)
+    return longest[classes]
+
+
+def _cut(descending: Positions, batching: Batching) -> list[tuple[int, int]]:
+    assert batching.max_length
+    spans, start = [], 0
+    while start < len(descending):
+        size = min(batching.batch_size, max(1, batching.max_length // descending.item(start)))
+        spans.append((start, min(start + size, len(descending))))
+        start += size
+    return spans
+
+
+def _split_largest(spans: list[tuple[int, int]], more: int) -> list[tuple[int, int]]:
+    """Make `more` batches by halving the fullest, for as long as any has two samples."""
+    heap = [(start - stop, start, stop) for start, stop in spans]
+    heapq.heapify(heap)
+    while more and heap[0][0] < -1:
+        _, start, stop = heapq.heappop(heap)
+        for half in itertools.pairwise([start, (start + stop) // 2, stop]):
+            heapq.heappush(heap, (half[0] - half[1], *half))
+        more -= 1
+    return sorted((start, stop) for _, start, stop in heap)
