@@ -16,6 +16,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from shardprep.read.view import View
 
 import shardprep
 from scripts.bench.jobs import Corpus
@@ -26,8 +27,7 @@ from shardprep.format.manifest import pack_manifest, read_manifest
 from shardprep.format.shard_index import ShardIndex, ShardRow
 from shardprep.format.shard_table import pack_shard_table
 from shardprep.read.catalog import Catalog
-from shardprep.read.schedule import Schedule
-from shardprep.read.view import View
+from shardprep.read.loader import Schedule
 from shardprep.storage import RemoteOptions, open_folder
 from shardprep.storage.remote import RemoteFolder
 from shardprep.write.cuts import default_shard_size

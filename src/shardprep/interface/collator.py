@@ -5,9 +5,11 @@ from __future__ import annotations
 import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, ParamSpec, Protocol, TypeVar
 
 from shardprep.errors import DamagedDataError, OptionError, ShardprepError
+from shardprep.interface.options import as_names
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -118,6 +120,16 @@ class Collator(ABC):
     def traits(self, first: Callable[[], Sample]) -> dict[str, Any]:
         """Return what mixed datasets must agree on, but only a sample, such as `first`, shows."""
         return {}
+
+    def canonical(self, option: str, value: Any) -> Any:
+        """Return a reader's option in a form that is equal wherever its meaning is.
+
+        Datasets are mixed only if their options are equal in this form.
+        """
+        if option == "extras" and not isinstance(value, Mapping):
+            with suppress(TypeError):  # A user's own recipe may mean something else by the name.
+                return sorted(set(as_names(value)))
+        return list(value) if isinstance(value, tuple) else value
 
     def check_batch_size(self, batch_size: int) -> None:  # noqa: B027
         """Raise an OptionError if this collator's options do not suit the size."""

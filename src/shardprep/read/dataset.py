@@ -17,7 +17,7 @@ from shardprep.interface import EPOCH_KEY, Collator, Members, Recipe, Sample
 from shardprep.interface.buffers import BufferPool
 from shardprep.interface.collator import InconsistentError, blames_data
 from shardprep.interface.hashing import derive_key
-from shardprep.interface.options import as_names, whole_number
+from shardprep.interface.options import whole_number
 from shardprep.interface.recipe import may_differ_in_a_mix
 from shardprep.read.catalog import Catalog, LocatedSamples
 from shardprep.read.fetch import OpenShards, StoredBatch
@@ -125,7 +125,9 @@ class Dataset(torch.utils.data.Dataset[Sample]):
         free = may_differ_in_a_mix(self.recipe)
         kept = {name: value for name, value in terms.items() if name not in free}
         traits = self.collate.traits(lambda: self[0])
-        options = {name: _one_spelling(name, value) for name, value in self._options.items()}
+        options = {
+            name: self.collate.canonical(name, value) for name, value in self._options.items()
+        }
         return {"the recipe": self.recipe.name, **kept, **options, **traits}
 
     def raw_collator(self) -> Collator | None:
@@ -206,17 +208,6 @@ class Dataset(torch.utils.data.Dataset[Sample]):
                 f"{self._label} has {len(self):,} samples, so none at position {position}."
             )
         return position % len(self)
-
-
-def _one_spelling(name: str, value: Any) -> Any:
-    """A reader's option in a form that is equal wherever its meaning is."""
-    with suppress(TypeError):  # A user's own recipe may mean something else by these names.
-        if name in ("extras", "not_sequence") and not isinstance(value, Mapping):
-            return sorted(set(as_names(value)))
-        if name in ("float_dtype", "int_dtype"):
-            known = value if isinstance(value, type) else str(value).removeprefix("torch.")
-            return np.dtype(known).name
-    return list(value) if isinstance(value, tuple) else value
 
 
 def _with_defaults(recipe: Recipe, options: Mapping[str, Any]) -> dict[str, Any]:

@@ -67,6 +67,14 @@ class SpeechCollator(Collator):
     def names(self) -> tuple[str, ...]:
         return tuple(field.name for field in self._fields)
 
+    def canonical(self, option: str, value: Any) -> Any:
+        parsed = {
+            "float_dtype": self._float.name,
+            "int_dtype": self._int.name,
+            "not_sequence": sorted(self._not_sequence),
+        }
+        return parsed.get(option, super().canonical(option, value))
+
     def traits(self, first: Callable[[], Sample]) -> dict[str, Any]:
         return {
             f"each step of {name}": (value.dtype.name, value.shape[1:])
