@@ -14,7 +14,7 @@ import pytest
 
 from shardprep.interface.recipe import _DEFINED
 from shardprep.isolation import Isolated, _attempt, _unwrap
-from shardprep.storage.sources import _settings
+from shardprep.storage.files import _settings
 from shardprep.write.engines import local
 from shardprep.write.engines.tasks import Advanced, Builder, pack_assignment
 

@@ -18,7 +18,7 @@ from typing import Any, Generic, Protocol, Self, TypeVar
 
 from shardprep import storage
 from shardprep.errors import BadInputError, JobError, ShardprepError, StorageError
-from shardprep.storage.sources import options_in_use
+from shardprep.storage.files import options_in_use
 
 _START = (
     "import importlib, json, sys; sys.path[:] = json.loads(sys.argv[3]); "

@@ -9,8 +9,8 @@ from PIL import Image
 import shardprep
 from shardprep.errors import JobError, StorageError
 from shardprep.interface import Survey
-from shardprep.media.remote import prefetcher, ranges
 from shardprep.storage import RemoteOptions, open_folder, use_options
+from shardprep.storage.prefetch import JoinedRanges
 from tests.archives import files_in, prepared, shards_of, write_img2dataset, write_tar, write_zip
 from tests.commands import contents
 from tests.corpora import write_photos
@@ -42,7 +42,7 @@ def root(tmp_path):
 
 @pytest.fixture
 def through_proxy(s3, bucket, proxy, monkeypatch):
-    monkeypatch.setattr("shardprep.storage.patience.FIRST_PAUSE", 1e-5)
+    monkeypatch.setattr("shardprep.storage.retry.FIRST_PAUSE", 1e-5)
     with use_options(RemoteOptions(s3.options(proxy.endpoint), retries=4)):
         yield proxy
 
@@ -117,8 +117,8 @@ def test_a_worker_reads_ahead_within_its_budget(monkeypatch):
         together.wait()  # Passes only if four requests are in flight.
         return url.encode().ljust(stop)
 
-    monkeypatch.setattr(prefetcher, "BUDGET", 300)
-    ahead = ranges.JoinedRanges([[(name, 0, 100)] for name in "abcdefgh"], read)
+    monkeypatch.setattr("shardprep.storage.prefetch.BUDGET", 300)
+    ahead = JoinedRanges([[(name, 0, 100)] for name in "abcdefgh"], read)
     assert ahead.read(0, ("a", 0, 100)).strip() == b"a"
     assert sorted(asked) == list("abcd")
     assert ahead.read(4, ("e", 0, 100)).strip() == b"e"

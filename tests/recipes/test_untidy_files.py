@@ -55,7 +55,7 @@ def test_a_folder_gives_its_inputs_under_their_own_names_and_nothing_else(name, 
 
 @pytest.mark.parametrize("name", RECIPES)
 def test_a_folder_that_vanishes_after_the_scan_rejects_nothing(name, tmp_path, monkeypatch):
-    monkeypatch.setattr("shardprep.storage.retry.PAUSES", ())
+    monkeypatch.setattr("shardprep.storage.retry.DISK_PAUSES", ())
     files = {"a.wav": encode(noise())} if name == "speech" else {"a.png": saved(picture(0))}
     found = run(name, tmp_path, files)
     encoder = RECIPES[name](tmp_path).encoder(str(tmp_path / "in"), found.survey)

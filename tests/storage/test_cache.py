@@ -8,8 +8,7 @@ import pytest
 
 from shardprep.errors import OptionError
 from shardprep.storage import DiskCache
-from shardprep.storage.cache import SUBFOLDER
-from shardprep.storage.chunks import CHUNK
+from shardprep.storage.cache import CHUNK, SUBFOLDER
 
 DATA = random.Random(0).randbytes(4 * CHUNK + 1000)
 SIZE = len(DATA)

@@ -10,8 +10,7 @@ import pytest
 
 from shardprep.errors import StorageError
 from shardprep.storage import DiskCache, RemoteOptions, open_folder
-from shardprep.storage.cache import SUBFOLDER
-from shardprep.storage.chunks import CHUNK
+from shardprep.storage.cache import CHUNK, SUBFOLDER
 
 FILES = {f"{n:x}": random.Random(n).randbytes(2 * CHUNK + 999 * n) for n in range(8)}
 FORK = multiprocessing.get_context("fork")

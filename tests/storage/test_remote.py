@@ -14,8 +14,8 @@ from fsspec.implementations.memory import MemoryFileSystem
 
 import shardprep
 from shardprep.errors import MissingFileError
-from shardprep.storage import RemoteOptions, open_folder, patience
-from shardprep.storage.clients.blocking import BlockingClient
+from shardprep.storage import RemoteOptions, open_folder, retry
+from shardprep.storage.clients import BlockingClient
 from tests.corpora import write_photos
 
 
@@ -90,7 +90,7 @@ def test_another_writers_changes_show_through_a_listing_cache(monkeypatch, is_as
     fsspec.register_implementation("listingcache", ListingCache, clobber=True)
     monkeypatch.setattr(ListingCache, "sizes", sizes := {"old": 1, "grown": 1})
     if not is_async:
-        monkeypatch.setattr("shardprep.storage.clients.AsyncClient", blocking_client)
+        monkeypatch.setattr("shardprep.storage.connection.AsyncClient", blocking_client)
     folder = open_folder("listingcache://container/out")
     assert folder.names() == ["grown", "old"]
     sizes["new"] = 1
@@ -164,11 +164,11 @@ def test_storage_that_ignores_a_range_is_not_misread(url, monkeypatch):
 def test_default_pauses_grow_to_tens_of_seconds_and_spare_the_users_generator(monkeypatch):
     monkeypatch.undo()
     state = random.getstate()
-    pauses = [patience.pause_after(n + 1) for n in range(RemoteOptions().retries)]
+    pauses = [retry.pause_after(n + 1) for n in range(RemoteOptions().retries)]
     assert pauses[:5] == sorted(pauses[:5])
     assert 13 < sum(pauses) < 28
-    assert patience.pause_after(1) != pauses[0]
-    assert patience.pause_after(10_000) <= patience.LONGEST_PAUSE
+    assert retry.pause_after(1) != pauses[0]
+    assert retry.pause_after(10_000) <= retry.LONGEST_PAUSE
     assert random.getstate() == state
 
 

@@ -11,7 +11,7 @@ import pytest
 
 import shardprep
 from shardprep.errors import MissingFileError, StorageError
-from shardprep.storage import RemoteOptions, list_source, open_folder, use_options
+from shardprep.storage import RemoteOptions, list_objects, open_folder, use_options
 from tests.corpora import write_photos
 
 DATA = random.Random(0).randbytes(1_000_000)
@@ -52,7 +52,7 @@ def test_one_signature_serves_many_ranges_until_it_is_old(connect, monkeypatch):
     monkeypatch.setattr(SigV4Auth, "add_auth", lambda *given: signed.append(sign(*given)))
     assert all(folder.read_range("a", n, n + 9) == DATA[n : n + 9] for n in range(5))
     assert len(signed) == 1
-    monkeypatch.setattr("shardprep.storage.clients.s3.SIGNATURE_SECONDS", 0)
+    monkeypatch.setattr("shardprep.storage.s3.SIGNATURE_SECONDS", 0)
     folder = connect()
     assert all(folder.read_range("a", n, n + 9) == DATA[n : n + 9] for n in range(5))
     assert len(signed) == 6
@@ -103,7 +103,7 @@ def test_cancelling_ends_a_pause(connect, proxy, monkeypatch):
         threading.Timer(0.05, cancelled.set).start()
         return 3600
 
-    monkeypatch.setattr("shardprep.storage.patience.pause_after", endless_pause)
+    monkeypatch.setattr("shardprep.storage.retry.pause_after", endless_pause)
     proxy.configure(fail_every=1)
     with pytest.raises(StorageError, match="cancelled"):
         connect().read_range("a", 0, 9, cancelled)
@@ -208,7 +208,7 @@ def test_a_directory_bucket_is_listed_whole_and_in_order(monkeypatch):
     monkeypatch.setattr("shardprep.storage.listing.PAGE", 2)
     url = "s3://photos--use1-az4--x-s3/in"
     with use_options(None):
-        assert [name for name, _ in list_source(url)] == sorted(names)
+        assert [name for name, _ in list_objects(url)] == sorted(names)
     assert open_folder(url).names() == ["0", "a", "a.jpg", "b", "c", "z"]
 
 
@@ -228,7 +228,7 @@ def test_missing_credentials_are_explained_at_once(connect, proxy, monkeypatch):
     for name in ("CONTAINER_CREDENTIALS_RELATIVE_URI", "CONTAINER_CREDENTIALS_FULL_URI"):
         monkeypatch.delenv(f"AWS_{name}", raising=False)
     monkeypatch.delenv("AWS_WEB_IDENTITY_TOKEN_FILE", raising=False)
-    monkeypatch.setattr("shardprep.storage.patience.pause_after", pytest.fail)
+    monkeypatch.setattr("shardprep.storage.retry.pause_after", pytest.fail)
     folder = connect({"key": None, "secret": None})
     for ask in (folder.read, folder.size, folder.names):
         with pytest.raises(StorageError, match=r"AWS_ACCESS_KEY_ID.*anon=True"):

@@ -13,14 +13,14 @@ from shardprep.storage import (
     RemoteOptions,
     base_name,
     is_url,
-    join_source,
-    list_source,
+    join_path,
+    list_objects,
     local_copy,
     open_file,
     open_folder,
-    parent_source,
-    read_source,
-    stat_source,
+    parent_path,
+    read_range,
+    stat_file,
     use_options,
 )
 
@@ -73,18 +73,18 @@ def large(s3, bucket, proxy, tmp_path):
 
 
 def test_every_kind_of_place_lists_stats_and_reads_alike(root):
-    listed = dict(list_source(root))
+    listed = dict(list_objects(root))
     assert list(listed) == sorted(NAMES)
-    assert listed == {name: stat_source(join_source(root, name)) for name in NAMES}
-    assert all(read_source(join_source(root, name)) == name.encode() for name in NAMES)
-    path = join_source(root, "a/y.z")
-    assert [read_source(path, 2), read_source(path, 1, 3), read_source(path, 9, 12)] == [
+    assert listed == {name: stat_file(join_path(root, name)) for name in NAMES}
+    assert all(read_range(join_path(root, name)) == name.encode() for name in NAMES)
+    path = join_path(root, "a/y.z")
+    assert [read_range(path, 2), read_range(path, 1, 3), read_range(path, 9, 12)] == [
         *(b"y.z", b"/y", b"")
     ]
-    assert [name for name, _ in list_source(join_source(root, "a/y/"))] == ["1", "2"]
-    assert all(stat_source(each).is_folder for each in (root, parent_source(path), root + "/"))
-    assert stat_source(join_source(root, "a/n")) is None
-    assert list(list_source(join_source(root, "none"))) == []
+    assert [name for name, _ in list_objects(join_path(root, "a/y/"))] == ["1", "2"]
+    assert all(stat_file(each).is_folder for each in (root, parent_path(path), root + "/"))
+    assert stat_file(join_path(root, "a/n")) is None
+    assert list(list_objects(join_path(root, "none"))) == []
 
 
 @pytest.mark.parametrize("page", [1, 2, 3, 5])
@@ -92,8 +92,8 @@ def test_the_order_holds_wherever_the_pages_end(s3, bucket, files, monkeypatch, 
     s3.upload(files, bucket)
     monkeypatch.setattr("shardprep.storage.listing.PAGE", page)
     with use_options(None):
-        assert [name for name, _ in list_source(bucket)] == sorted(NAMES)
-        assert [name for name, _ in list_source(f"{bucket}/a")] == ["x", "y.z", "y/1", "y/2"]
+        assert [name for name, _ in list_objects(bucket)] == sorted(NAMES)
+        assert [name for name, _ in list_objects(f"{bucket}/a")] == ["x", "y.z", "y/1", "y/2"]
     assert open_folder(bucket).names() == sorted({name.split("/")[0] for name in NAMES})
     assert open_folder(bucket).sizes("a/y") == {"1": 5, "2": 5}
 
@@ -103,7 +103,7 @@ def test_a_listing_asks_for_a_page_only_when_it_is_needed(large, s3, bucket, pro
     for number in range(30):
         s3.client.put_object(Bucket=name, Key=f"{prefix}/many/{number:02}", Body=b"")
     monkeypatch.setattr("shardprep.storage.listing.PAGE", 11)
-    listing = list_source(f"{bucket}/many")
+    listing = list_objects(f"{bucket}/many")
     assert (next(listing)[0], proxy.counts().requests) == ("00", 1)
     assert (len(list(listing)), proxy.counts().requests) == (29, 3)
 
@@ -129,11 +129,11 @@ def test_a_copy_is_downloaded_once(large, proxy, tmp_path):
 
 
 def test_a_fault_is_not_taken_for_absence(large, proxy):
-    for reach in (read_source, open_file):
+    for reach in (read_range, open_file):
         with pytest.raises(MissingFileError):
             reach(large + "2")
     proxy.configure(drop_every=1)
-    for reach in (stat_source, read_source, lambda url: list(list_source(url))):
+    for reach in (stat_file, read_range, lambda url: list(list_objects(url))):
         with pytest.raises(StorageError, match="try 2 of 2"):
             reach(large)
 
@@ -158,8 +158,8 @@ def test_a_fault_is_not_taken_for_absence(large, proxy):
     ],
 )
 def test_paths_join_to_urls_as_they_do_to_folders(root, path, joined):
-    assert join_source(root, path) == joined
-    assert join_source(parent_source(joined), base_name(joined)) in (joined, "s3://b/in/a")
+    assert join_path(root, path) == joined
+    assert join_path(parent_path(joined), base_name(joined)) in (joined, "s3://b/in/a")
 
 
 def test_only_a_scheme_at_the_start_makes_a_url():
@@ -170,8 +170,8 @@ def test_only_a_scheme_at_the_start_makes_a_url():
 def test_local_paths_do_not_import_fsspec(files):
     code = (
         "import sys; from shardprep.storage import *\n"
-        f"for name, _ in list_source({str(files)!r}):\n"
-        f"    path = join_source({str(files)!r}, name); stat_source(path); read_source(path)\n"
+        f"for name, _ in list_objects({str(files)!r}):\n"
+        f"    path = join_path({str(files)!r}, name); stat_file(path); read_range(path)\n"
         "assert 'fsspec' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -14,7 +14,7 @@ LARGE = random.Random(0).randbytes(11 * 2**20)
 
 @pytest.fixture(autouse=True)
 def small_pieces(monkeypatch):
-    monkeypatch.setattr("shardprep.storage.upload.PIECE", 5 * 2**20)  # The least that S3 takes.
+    monkeypatch.setattr("shardprep.storage.remote.PIECE", 5 * 2**20)  # The least that S3 takes.
 
 
 @pytest.fixture(params=["s3", "memory", "folders"])
@@ -109,6 +109,6 @@ def test_a_missing_bucket_is_named(bucket, monkeypatch):
     async def refuse(*_):  # SeaweedFS would make the bucket.
         raise FileNotFoundError("The specified bucket does not exist")
 
-    monkeypatch.setattr("shardprep.storage.clients.s3_objects.S3Client.put", refuse)
+    monkeypatch.setattr("shardprep.storage.s3.S3Client.put", refuse)
     with pytest.raises(StorageError, match=r"(?s)/a cannot be written.*make the bucket"):
         open_folder(bucket).write("a", b"")

@@ -18,7 +18,7 @@ from shardprep.read.loader import Loader, OnError
 from shardprep.read.mix import Mix
 from shardprep.read.state import Shuffling
 from shardprep.storage import DiskCache, Location, RemoteOptions, disk_path
-from shardprep.storage.options import is_number
+from shardprep.storage.folder import is_number
 
 __all__ = ["Dataset", "Loader", "Mix", "loader", "mix", "open"]
 

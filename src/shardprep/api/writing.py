@@ -22,7 +22,7 @@ from shardprep.storage import (
     local_path,
     open_folder,
     redact,
-    stat_source,
+    stat_file,
     use_options,
 )
 from shardprep.storage.urls import is_web
@@ -175,7 +175,7 @@ def _existing(recipe: Recipe, path: str) -> str:
 
 
 def _check_exists(path: str) -> None:
-    if is_url(path) and not stat_source(path):
+    if is_url(path) and not stat_file(path):
         raise SourceError(f"{redact(path)} does not exist.\nCheck the URL.")
     if not is_url(path) and not os.path.exists(path):
         raise SourceError(f"{path} does not exist.\nCheck the path.")

@@ -1,20 +1,17 @@
 """Decode something once for all its uses, whichever processes want it, in any order."""
 
-import fcntl
 import hashlib
 import math
 import os
-import secrets
 import struct
-import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any, BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
 
 from shardprep.errors import BadInputError
+from shardprep.storage.locks import locked
 
 Tagged = tuple[NDArray[Any], int]
 """An array of up to four axes, and a number that goes with it, such as a sample rate."""
@@ -24,7 +21,7 @@ Part = Callable[[int, int], tuple[int, int]]
 # Uses served; the file's size, which is written last and so vouches for the rest; the number; the
 # dtype's letter, or 0 where a rejection's reason follows instead; the count of axes; their sizes.
 _HEADER = struct.Struct("<9Q")
-_PROCESS = secrets.token_hex(8)  # Hosts that share a folder can have the same process ids.
+
 
 
 class Spool:
@@ -63,35 +60,6 @@ class Spool:
                     os.unlink(file.name)
         # A view would keep the whole array in memory for as long as the part.
         return array[slice(*part(number, len(array)))].copy(), number
-
-
-@contextmanager
-def locked(path: str) -> Iterator[BinaryIO]:
-    """The file, which one process holds at a time. It and its folder are made if need be.
-
-    On a file system without `flock`, each thread gets a file of its own, under another name.
-    """
-    os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
-    while True:
-        with open(path, "r+b", opener=_open_or_create) as file:
-            try:
-                fcntl.flock(file, fcntl.LOCK_EX)
-            except OSError:
-                break
-            try:
-                current = os.path.samestat(os.stat(path), os.fstat(file.fileno()))
-            except FileNotFoundError:
-                current = False
-            if current:  # The holder that we waited for may have deleted it.
-                yield file
-                return
-    own = f"{path}.{_PROCESS}-{threading.get_native_id()}"
-    with open(own, "r+b", opener=_open_or_create) as file:
-        yield file
-
-
-def _open_or_create(path: str, flags: int) -> int:
-    return os.open(path, flags | os.O_CREAT, 0o666)
 
 
 def _read_header(file: BinaryIO) -> tuple[int, ...] | None:

@@ -22,8 +22,8 @@ from shardprep.format.shard_index import Place, ShardIndex
 from shardprep.format.shard_table import ShardTable
 from shardprep.interface import Rejection
 from shardprep.storage import Folder, OpenFile
-from shardprep.storage.links import RefusedFileError
-from shardprep.storage.parallel import map_requests
+from shardprep.storage.local import RefusedFileError
+from shardprep.storage.threads import map_requests
 
 _CHUNK = 1 << 22
 _THREADS = 4

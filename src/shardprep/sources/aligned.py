@@ -8,7 +8,6 @@ from dataclasses import dataclass, replace
 
 from shardprep.errors import BadInputError, SourceError
 from shardprep.interface import Survey
-from shardprep.media.remote.prefetcher import in_order
 from shardprep.sources.archives import Archive
 from shardprep.sources.blobs import measure_blob
 from shardprep.sources.files import FileSource
@@ -16,6 +15,7 @@ from shardprep.sources.manifests import ManifestSource
 from shardprep.sources.model import Row, Source
 from shardprep.sources.trees import ArchiveTree, BucketTree, FolderTree, FoundFile, Tree
 from shardprep.storage import is_url
+from shardprep.storage.threads import in_order
 
 
 @dataclass(frozen=True)

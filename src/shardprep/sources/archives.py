@@ -23,7 +23,7 @@ from shardprep.sources.folders import hidden_part
 from shardprep.sources.model import Blob, Extent, FileKind, Member
 from shardprep.sources.stamps import explain_fault, stamp_file
 from shardprep.storage import base_name, is_url, open_file, redact
-from shardprep.storage.ranged_file import MOST_AHEAD
+from shardprep.storage.files import MOST_AHEAD
 
 ReadRange = Callable[[int, int], bytes]
 

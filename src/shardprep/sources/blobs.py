@@ -14,19 +14,19 @@ from typing import Any, BinaryIO
 
 from shardprep.errors import BadInputError, MissingFileError
 from shardprep.interface import FileStamp
-from shardprep.media.remote.ranges import JoinedRanges, Range
 from shardprep.sources.archives import content_of
 from shardprep.sources.model import LARGE_FILE, Blob, Extent, FileKind, Member, Source
-from shardprep.sources.stamps import changed, check_stamp, check_unchanged, explain_fault, read_file
-from shardprep.storage import is_url, join_source, open_file, read_source, stat_source
-from shardprep.storage.ranged_file import RangedFile
-from shardprep.storage.retry import with_retries
+from shardprep.sources.stamps import check_stamp, check_unchanged, explain_fault, read_file
+from shardprep.storage import is_url, join_path, open_file, read_range, stat_file
+from shardprep.storage.files import RangedFile, changed
+from shardprep.storage.prefetch import JoinedRanges, Range
+from shardprep.storage.retry import retry_on_disk
 
 
 def location_of(root: str, blob: Blob) -> str:
     """Return the path or the URL of the file that holds a blob."""
     path = blob.member.archive if blob.member else blob.stamp.path
-    return join_source(root, path) if path else root
+    return join_path(root, path) if path else root
 
 
 def read_blob(root: str, blob: Blob, count: int | None = None) -> bytes:
@@ -136,7 +136,7 @@ class BlobReader:
         if blob := self._large.get((url, start, stop)):
             member, stamp = blob.member, blob.stamp
             extent = member.extent if member else Extent(0, stamp.size, stamp.size)
-            read = functools.partial(content_of, extent, functools.partial(read_source, url))
+            read = functools.partial(content_of, extent, functools.partial(read_range, url))
             try:
                 self._kind.check_large(read, stamp.size)
             except BadInputError:
@@ -144,7 +144,7 @@ class BlobReader:
                 size = member.archive_size if member else stamp.size
                 _check_url(FileStamp(url, size, stamp.modified_ns))
                 raise
-        return read_source(url, start, stop)
+        return read_range(url, start, stop)
 
 
 def _archive_stamp(root: str, blob: Blob, member: Member) -> FileStamp:
@@ -158,7 +158,7 @@ def _unpack(extent: Extent, stored: bytes, count: int | None = None) -> bytes:
 
 
 def _check_url(stamp: FileStamp) -> None:
-    found = stat_source(stamp.path)
+    found = stat_file(stamp.path)
     if not found or (found.size, found.modified_ns) != (stamp.size, stamp.modified_ns):
         raise changed(stamp.path)
 
@@ -171,10 +171,10 @@ def _read_range(archive: FileStamp, start: int, stop: int) -> bytes:
             return file.read(max(stop - start, 0))
 
     if is_url(archive.path):
-        data = read_source(archive.path, start, stop)
+        data = read_range(archive.path, start, stop)
     else:
         try:
-            data = with_retries(read, OSError, (PermissionError,))
+            data = retry_on_disk(read)
         except OSError as error:
             raise explain_fault(archive.path, error) from error
     if len(data) < stop - start:

@@ -13,7 +13,7 @@ from shardprep.sources.folders import is_folder, is_wanted, split_pattern
 from shardprep.sources.manifests import ManifestSource
 from shardprep.sources.model import Blob, FileKind, Schema, Source, SourceOptions
 from shardprep.sources.stamps import stamp_file
-from shardprep.storage import base_name, is_url, local_path, parent_source, redact
+from shardprep.storage import base_name, is_url, local_path, parent_path, redact
 
 _TABLE_NAME = re.compile(
     r"\.(parquet|([ct]sv|jsonl?|ndjson)(\.(gz|zstd?|xz|bz2))?)$", re.IGNORECASE
@@ -29,7 +29,7 @@ def open_source(path: str, schema: Schema, options: SourceOptions) -> Source:
         return FileSource("folder", path, path, schema, options)
     if is_archive(base_name(path)):
         return FileSource("archive", path, path, schema, options)
-    root = local_path(options.data_root or parent_source(path) or ".")
+    root = local_path(options.data_root or parent_path(path) or ".")
     return ManifestSource("manifest", path, root, schema, options)
 
 

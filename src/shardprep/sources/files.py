@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 from shardprep.errors import BadInputError
 from shardprep.interface import FileStamp, Survey
 from shardprep.interface.limits import Limits
-from shardprep.media.remote.prefetcher import in_order
 from shardprep.media.tables.json_depth import check_depth
 from shardprep.sources.archives import (
     Archive,
@@ -25,7 +24,8 @@ from shardprep.sources.blobs import measure_blob
 from shardprep.sources.folders import Listed, is_wanted, list_files, list_matches, stamp_of
 from shardprep.sources.model import Blob, Row, Schema, Source
 from shardprep.sources.stamps import exists
-from shardprep.storage import is_url, join_source
+from shardprep.storage import is_url, join_path
+from shardprep.storage.threads import in_order
 
 _SIDECARS = ("txt", "cls", "json")
 _REQUESTS_OF_AN_ARCHIVE = 4  # An archive counts as several requests, as it reads far ahead.
@@ -100,7 +100,7 @@ class FileSource(Source):
             named = kind.by_name(path)
             packed = not named and opens_archives and is_archive(path)
             if not named and not packed:
-                full = join_source(self.root, path)
+                full = join_path(self.root, path)
                 if not is_wanted(kind, full) and (listed[1] or exists(full)):
                     return _Examined([], 1)
             try:
@@ -122,7 +122,7 @@ class FileSource(Source):
         return in_order(examine, listing, requests) if remote else map(examine, listing)
 
     def _list_archive(self, stamp: FileStamp) -> Archive:
-        path = join_source(self.root, stamp.path)
+        path = join_path(self.root, stamp.path)
         return list_archive(path, stamp, self.schema.files, self.options.limits)
 
 

@@ -19,16 +19,16 @@ from shardprep.interface import FileStamp, Survey
 from shardprep.sources.model import HEAD_BYTES, FileKind
 from shardprep.sources.stamps import exists, explain_fault, stamp_file
 from shardprep.storage import (
-    SourceStat,
+    FileStat,
     base_name,
     is_url,
-    join_source,
-    list_source,
+    join_path,
+    list_objects,
     local_path,
-    parent_source,
-    read_source,
+    parent_path,
+    read_range,
     redact,
-    stat_source,
+    stat_file,
 )
 from shardprep.storage.urls import is_web
 
@@ -40,12 +40,12 @@ _NO_MATCH = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG)
 _RUN = 50_000
 _NAME = re.compile("[^\0]+")
 
-Listed = tuple[str, SourceStat | None]
+Listed = tuple[str, FileStat | None]
 """A relative path, and what its listing told of the file."""
 
 
 def is_folder(path: str) -> bool:
-    found = stat_source(path) if is_url(path) else None
+    found = stat_file(path) if is_url(path) else None
     return found.is_folder if found else os.path.isdir(path)
 
 
@@ -61,7 +61,7 @@ def is_wanted(kind: FileKind, path: str) -> bool:
     if not remote and not os.path.isfile(path):  # Opening a named pipe would wait for ever.
         return False
     try:
-        return bool(kind.by_head and kind.by_head(read_source(path, 0, HEAD_BYTES)))
+        return bool(kind.by_head and kind.by_head(read_range(path, 0, HEAD_BYTES)))
     except (OSError, MissingFileError):
         return False
 
@@ -88,10 +88,10 @@ def hidden_part(path: str) -> str | None:
 
 
 def _list_url(root: str, survey: Survey) -> Iterator[Listed]:
-    start, output = join_source(root, ""), join_source(survey.output or ".", "")
+    start, output = join_path(root, ""), join_path(survey.output or ".", "")
     inside = output.removeprefix(start) if output.startswith(start) else ""
     counted = None
-    for path, stat in list_source(root):
+    for path, stat in list_objects(root):
         if inside and path.startswith(inside):
             continue
         # The listing puts `./` before a key that would be taken for a whole path or URL.
@@ -142,7 +142,7 @@ def split_pattern(source: str) -> tuple[str, str] | None:
     """Return the folder before the first wildcard, and the rest, unless a file has this name."""
     marks = "{" if is_web(source) else "{*?["
     names, places = [], [source]
-    while (parent := parent_source(places[-1])) != places[-1]:
+    while (parent := parent_path(places[-1])) != places[-1]:
         names.append(base_name(places[-1]))
         places.append(parent)
     found = None
@@ -219,12 +219,12 @@ def _match_is_folder(root: str, path: str) -> bool:
         return os.path.isdir(os.path.join(root, path))
     if is_web(root) or re.search(r"\.[A-Za-z]\w*$", path):  # Spares a request for each shard.
         return False
-    found = stat_source(join_source(root, path))
+    found = stat_file(join_path(root, path))
     return bool(found and found.is_folder)
 
 
 def _files_in(root: str, folder: str, survey: Survey) -> Iterator[Listed]:
-    full = join_source(root, folder) if folder else root
+    full = join_path(root, folder) if folder else root
     if (full if is_url(full) else os.path.realpath(full)) != survey.output:
         for path, stat in list_files(full, survey):
             yield os.path.join(folder, path), stat

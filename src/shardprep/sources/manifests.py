@@ -8,15 +8,16 @@ from typing import Any
 
 from shardprep.errors import BadInputError, SourceError
 from shardprep.interface import Survey
-from shardprep.media.remote.prefetcher import in_order
 from shardprep.media.tables import Row as TableRow
 from shardprep.media.tables import read_rows
 from shardprep.sources.archives import is_archive, list_whole_archive
 from shardprep.sources.folders import is_folder
 from shardprep.sources.model import PLACE, Blob, Row, Source, withheld_suffix
-from shardprep.sources.stamps import changed, explain_fault
+from shardprep.sources.stamps import explain_fault
 from shardprep.sources.trees import ArchiveTree, FolderTree, Tree
 from shardprep.storage import base_name, is_url, redact
+from shardprep.storage.files import changed
+from shardprep.storage.threads import in_order
 from shardprep.storage.urls import is_web
 
 _ROWS_SEARCHED_FOR_COLUMNS = 1000

@@ -9,11 +9,11 @@ import stat
 from collections.abc import Callable
 from typing import TypeVar
 
-from shardprep.errors import BadInputError, JobError, MissingFileError, StorageError
+from shardprep.errors import BadInputError, MissingFileError, StorageError
 from shardprep.interface import FileStamp
-from shardprep.storage import is_url, join_source, read_source, redact, stat_source
-from shardprep.storage.retry import with_retries
-from shardprep.storage.sources import local_copy
+from shardprep.storage import is_url, join_path, read_range, redact, stat_file
+from shardprep.storage.files import changed, local_copy
+from shardprep.storage.retry import retry_on_disk
 
 Result = TypeVar("Result")
 
@@ -31,9 +31,9 @@ _REASONS = {
 
 def stamp_file(root: str, path: str) -> FileStamp:
     """Note a file's size and time. What the file itself is to blame for is a BadInputError."""
-    full = join_source(root, path)
+    full = join_path(root, path)
     if is_url(full):
-        found = stat_source(full)
+        found = stat_file(full)
         if not found or found.is_folder:
             raise BadInputError(_NO_FILE if found else ABSENT)
         return FileStamp(path, found.size, found.modified_ns)
@@ -55,7 +55,7 @@ def stamp_file(root: str, path: str) -> FileStamp:
 def stamp_listed_file(root: str, path: str) -> FileStamp:
     """Stamp a file by a path from a table, which may have been written on Windows."""
     try:
-        windows = "\\" in path and not exists(join_source(root, path))
+        windows = "\\" in path and not exists(join_path(root, path))
         return stamp_file(root, path.replace("\\", "/") if windows else path)
     except BadInputError as error:
         shown = redact(path) if "://" in path else path
@@ -63,7 +63,7 @@ def stamp_listed_file(root: str, path: str) -> FileStamp:
 
 
 def exists(path: str) -> bool:
-    return stat_source(path) is not None if is_url(path) else os.path.exists(path)
+    return stat_file(path) is not None if is_url(path) else os.path.exists(path)
 
 
 def read_file(root: str, stamp: FileStamp, count: int | None = None) -> bytes:
@@ -71,7 +71,7 @@ def read_file(root: str, stamp: FileStamp, count: int | None = None) -> bytes:
 
     If it has gone or changed the job fails; nothing is rejected.
     """
-    full = join_source(root, stamp.path)
+    full = join_path(root, stamp.path)
     if is_url(full):
         return _read_url(full, stamp, count)
 
@@ -86,7 +86,7 @@ def read_file(root: str, stamp: FileStamp, count: int | None = None) -> bytes:
 def with_faults_explained(path: str, action: Callable[[], Result]) -> Result:
     """Retry I/O faults, and never let one pass for bad data. A forbidden file is a rejection."""
     try:
-        return with_retries(action, OSError, (PermissionError,))
+        return retry_on_disk(action)
     except OSError as error:
         if isinstance(error, PermissionError) and os.path.exists(path):
             raise BadInputError(_REASONS[errno.EACCES]) from None
@@ -96,7 +96,7 @@ def with_faults_explained(path: str, action: Callable[[], Result]) -> Result:
 def _read_url(url: str, stamp: FileStamp, count: int | None) -> bytes:
     stop = stamp.size + 1 if count is None else count  # The last byte shows if it has grown.
     try:
-        data = read_source(url, 0, stop)
+        data = read_range(url, 0, stop)
     except MissingFileError:
         raise changed(url) from None
     if len(data) != min(stop, stamp.size):
@@ -109,13 +109,6 @@ def check_unchanged(path: str, stamp: FileStamp, status: os.stat_result) -> None
         raise changed(path)
 
 
-def changed(path: str) -> JobError:
-    return JobError(
-        f"{redact(path) if is_url(path) else path} changed while the job was running.\n"
-        "Once the source is complete, run the command again with --overwrite."
-    )
-
-
 def explain_fault(path: str, error: OSError) -> StorageError:
     return StorageError(
         f"{path} cannot be read: {error.strerror or error}.\n"
@@ -125,7 +118,7 @@ def explain_fault(path: str, error: OSError) -> StorageError:
 
 def check_stamp(path: str, stamp: FileStamp) -> None:
     """Fail the job unless the file, at a path or a URL, is the one that the scan saw."""
-    if (found := stat_source(path)) is None:
+    if (found := stat_file(path)) is None:
         raise explain_fault(redact(path), OSError(errno.ENOENT, os.strerror(errno.ENOENT)))
     if (found.size, found.modified_ns) != (stamp.size, stamp.modified_ns):
         raise changed(path)

@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 
 from shardprep.errors import BadInputError
 from shardprep.interface import Survey
-from shardprep.media.remote.prefetcher import in_order
 from shardprep.sources.archives import Archive
 from shardprep.sources.blobs import location_of, measure_blob
 from shardprep.sources.folders import is_wanted, list_files, stamp_of
 from shardprep.sources.model import Blob, FileKind
 from shardprep.sources.stamps import ABSENT, exists, explain_fault, stamp_listed_file
-from shardprep.storage import is_url, join_source, redact
+from shardprep.storage import is_url, join_path, redact
+from shardprep.storage.threads import in_order
 
 
 class FoundFile(NamedTuple):
@@ -150,7 +150,7 @@ class BucketTree(_ListedTree):
     def files_in(self, folder: str, survey: Survey) -> Iterator[tuple[str, str | None]]:
         paths = self._inside(folder)
         verdicts = in_order(
-            lambda each: is_wanted(self._kind, join_source(self.root, each[0])),
+            lambda each: is_wanted(self._kind, join_path(self.root, each[0])),
             paths,
             lambda each: self._kind.by_name(each[0]) is None,
         )
@@ -166,7 +166,7 @@ class ArchiveTree(_ListedTree):
     def __init__(self, root: str, archive: Archive, kind: FileKind, top: str = "") -> None:
         super().__init__(root, kind)
         self.prefix = archive.stamp.path
-        self.label = redact(join_source(root, self.prefix) if self.prefix else root)
+        self.label = redact(join_path(root, self.prefix) if self.prefix else root)
         self.damage = (archive.name, archive.damage) if archive.damage else None
         self._archive = archive
         self._outside = FolderTree(".", kind)

@@ -3,45 +3,43 @@
 import os
 
 from shardprep.storage.cache import DiskCache
-from shardprep.storage.folder import Folder, OpenFile, Sink
-from shardprep.storage.local import WORK, LocalFolder
-from shardprep.storage.options import RemoteOptions
-from shardprep.storage.source_stat import SourceStat
-from shardprep.storage.sources import (
-    join_source,
-    list_source,
+from shardprep.storage.files import (
+    join_path,
+    list_objects,
     local_copy,
     open_file,
-    parent_source,
-    read_source,
-    stat_source,
+    parent_path,
+    read_range,
+    stat_file,
     use_options,
 )
+from shardprep.storage.folder import FileStat, Folder, OpenFile, RemoteOptions, Sink
+from shardprep.storage.local import WORK, LocalFolder
 from shardprep.storage.urls import base_name, disk_path, is_url, local_path, redact
 
 __all__ = [
     "WORK",
     "DiskCache",
+    "FileStat",
     "Folder",
     "LocalFolder",
     "Location",
     "OpenFile",
     "RemoteOptions",
     "Sink",
-    "SourceStat",
     "base_name",
     "disk_path",
     "is_url",
-    "join_source",
-    "list_source",
+    "join_path",
+    "list_objects",
     "local_copy",
     "local_path",
     "open_file",
     "open_folder",
-    "parent_source",
-    "read_source",
+    "parent_path",
+    "read_range",
     "redact",
-    "stat_source",
+    "stat_file",
     "use_options",
 ]
 

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 from shardprep.errors import MissingFileError, StorageError
 from shardprep.storage.connection import Connection
-from shardprep.storage.source_stat import FOLDER, SourceStat
+from shardprep.storage.folder import FOLDER, FileStat
 
-Entry = tuple[str, SourceStat]
+Entry = tuple[str, FileStat]
 
 PAGE = 1000
 _DEEPEST = 64  # Ends a circle of links, as on SFTP.

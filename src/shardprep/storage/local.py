@@ -1,21 +1,21 @@
 """A folder on a mounted disk."""
 
 import errno
-import fcntl
 import os
 import re
 import secrets
 import shutil
+import stat
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from shardprep.errors import JobError, MissingFileError, StorageError
-from shardprep.storage import links
+from shardprep.errors import DatasetError, JobError, MissingFileError, StorageError
 from shardprep.storage.folder import Folder, OpenFile, Sink
+from shardprep.storage.locks import READ_ONLY_ERRNOS, try_lock, unlock
 
 WORK = ".work"
 LOCK = f"{WORK}/shardprep.lock"
@@ -24,7 +24,6 @@ LOCK = f"{WORK}/shardprep.lock"
 _TEMPORARY_NAME = re.compile(r"[0-9a-f]{32}\.part")
 # The workers of a killed job hold the lock until they notice, which is late if they are starting.
 _LOCK_PATIENCE = 3.0
-_READ_ONLY = (errno.EACCES, errno.EPERM, errno.EROFS)
 _ABSENT = (FileNotFoundError, NotADirectoryError)
 
 
@@ -33,7 +32,7 @@ def _explain(label: str, error: OSError) -> StorageError:
         return MissingFileError(f"{label} does not exist.")
     if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
         cure = "Make room and run the same command again; finished shards are kept."
-    elif error.errno in _READ_ONLY:
+    elif error.errno in READ_ONLY_ERRNOS:
         cure = "Change its permissions, or use another folder."
     else:
         cure = "Check the path and the disk, then try again."
@@ -108,7 +107,7 @@ class LocalFolder(Folder):
 
     def open(self, name: str) -> OpenFile:
         with _explained(label := self.label(name)):
-            return _LocalFile(links.open_regular(self.address(name), label, self.link_roots), label)
+            return _LocalFile(open_regular(self.address(name), label, self.link_roots), label)
 
     def read(self, name: str) -> bytes:
         return self.open(name).read(0, sys.maxsize)
@@ -131,7 +130,7 @@ class LocalFolder(Folder):
     def create(self, name: str) -> Iterator[Sink]:
         label = self.label(name)
         temporary = f"{self.work}/{secrets.token_hex(16)}.part"
-        links.refuse_linked_parent(self.path, temporary, self.label(temporary))
+        refuse_linked_parent(self.path, temporary, self.label(temporary))
         with _explained(label):
             os.makedirs(self.address(self.work), exist_ok=True)
             file = open(self.address(temporary), "xb")  # noqa: SIM115
@@ -152,7 +151,7 @@ class LocalFolder(Folder):
     def move(self, name: str, target: "LocalFolder", new_name: str) -> None:
         """Rename a file durably, so that no later file can outlive it in a power cut."""
         path = target.address(new_name)
-        links.refuse_linked_parent(target.path, new_name, target.label(new_name))
+        refuse_linked_parent(target.path, new_name, target.label(new_name))
         with _explained(target.label(new_name)):
             os.makedirs(os.path.dirname(path), exist_ok=True)
             os.replace(self.address(name), path)
@@ -162,7 +161,7 @@ class LocalFolder(Folder):
             os.close(parent)
 
     def remove(self, name: str) -> None:
-        links.refuse_linked_parent(self.path, name, self.label(name))
+        refuse_linked_parent(self.path, name, self.label(name))
         with _explained(self.label(name)), suppress(*_ABSENT):
             os.unlink(self.address(name))
 
@@ -172,7 +171,7 @@ class LocalFolder(Folder):
 
     @property
     def scratch(self) -> str:
-        return self.address(f"{self.work}/{links.SCRATCH}")
+        return self.address(f"{self.work}/{SCRATCH}")
 
     def remove_scratch(self) -> None:
         shutil.rmtree(self.scratch, ignore_errors=True)
@@ -185,7 +184,7 @@ class LocalFolder(Folder):
     def refuse_links(self) -> None:
         """Before a job, which would otherwise meet one when it is half done."""
         with _explained(self.label()):
-            links.refuse_irregular_entries(self.path, self.label())
+            refuse_irregular_entries(self.path, self.label())
 
     @contextmanager
     def lock(self, name: str = LOCK, *, shared: bool = False) -> Iterator[int]:
@@ -198,11 +197,11 @@ class LocalFolder(Folder):
         for path in (Path(self._label), *Path(self._label).parents):
             if os.path.exists(path) and not os.path.isdir(path):
                 raise JobError(f"{path} is a file.\nGive a new or empty folder as the output.")
-        links.refuse_linked_parent(self.path, name, self.label(name))
+        refuse_linked_parent(self.path, name, self.label(name))
         file, deadline = self.address(name), time.monotonic() + _LOCK_PATIENCE
         with _explained(self.label()):
             os.makedirs(self.path, exist_ok=True)
-            while (descriptor := _acquire(file, fcntl.LOCK_SH if shared else fcntl.LOCK_EX)) < 0:
+            while (descriptor := try_lock(file, shared=shared)) is None:
                 if time.monotonic() > deadline:
                     raise JobError(
                         f"another process is writing {self.label()}.\n"
@@ -212,46 +211,61 @@ class LocalFolder(Folder):
         try:
             yield descriptor
         finally:
-            with suppress(OSError):
-                if _try_to_lock(descriptor, fcntl.LOCK_EX) and _is_at(file, descriptor):
-                    os.unlink(file)
-            os.close(descriptor)
+            unlock(file, descriptor)
             self.remove_if_empty(os.path.dirname(name))
 
 
-def _acquire(path: str, kind: int) -> int:
-    """Return a descriptor that holds the lock, or -1 if it is worth another try."""
-    try:
-        with suppress(FileExistsError):
-            os.mkdir(os.path.dirname(path))
-        descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666)
-    except OSError as error:
-        if error.errno in (errno.ENOENT, errno.ESTALE):  # The last holder has just left.
-            return -1
-        if error.errno not in _READ_ONLY:
-            raise
-        # The file is another user's, or this is a read-only dataset, which a rerun only checks.
-        if not os.path.exists(path):
-            return os.open(os.devnull, os.O_RDONLY)
-        descriptor = os.open(path, os.O_RDONLY)
-    if _try_to_lock(descriptor, kind) and _is_at(path, descriptor):
-        return descriptor
-    os.close(descriptor)
-    return -1
+SCRATCH = "shardprep-scratch"
+
+_WRITTEN = re.compile(r"manifest\.json|README\.md|rejected\.jsonl|shard-[0-9]+\.tar|index|\.work")
 
 
-def _is_at(path: str, descriptor: int) -> bool:
-    """A lock on a file that its last holder has removed keeps nobody out."""
-    with suppress(OSError):
-        return os.path.samestat(os.stat(path), os.fstat(descriptor))
-    return False
+class RefusedFileError(DatasetError):
+    """It is not read. That is no damage, which a reader could skip or a job could mend."""
 
 
-def _try_to_lock(descriptor: int, kind: int) -> bool:
-    try:
-        fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    except OSError:
-        pass  # No locks on this file system. Twin writers then publish the same bytes.
-    return True
+def open_regular(path: str, label: str, roots: Sequence[str]) -> int:
+    """A descriptor of a regular file that really lies under one of the roots."""
+    # Roots have no link in them, so a file that lies right in one needs no walk along its path.
+    plain = os.path.dirname(path) in roots and not os.path.islink(path)
+    real = path if plain else os.path.realpath(path)
+    if real != path and not any(real.startswith(os.path.join(root, "")) for root in roots):
+        raise RefusedFileError(
+            f"{label} leads outside the dataset, through a link to {real!r}.\n"
+            "If you trust it, pass follow_links=True, or --follow-links to prep info and "
+            "prep verify. Or copy the dataset with cp -rL."
+        )
+    # Before it is opened, which waits for a pipe and can act on a device.
+    if not stat.S_ISREG(os.lstat(real).st_mode):
+        raise RefusedFileError(f"{label} is not a regular file.\nCopy the dataset again.")
+    return os.open(real, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+
+
+def refuse_linked_parent(root: str, name: str, label: str) -> None:
+    parent = os.path.dirname(os.path.join(root, name))
+    if os.path.realpath(parent) != parent:
+        raise _refusal(os.path.dirname(label))
+
+
+def refuse_irregular_entries(root: str, label: str) -> None:
+    """Of those that a job may read, replace or remove. A user's other files can be anything."""
+    waiting = [entry for entry in _entries(root) if _WRITTEN.fullmatch(entry.name)]
+    while waiting:
+        entry = waiting.pop()
+        if entry.is_dir(follow_symlinks=False):
+            # Scratch is removed unread, and that follows no link.
+            waiting += () if entry.name == SCRATCH else _entries(entry.path)
+        elif not entry.is_file(follow_symlinks=False) and os.path.lexists(entry.path):
+            raise _refusal(os.path.join(label, os.path.relpath(entry.path, root)))
+
+
+def _entries(path: str) -> Iterator[os.DirEntry[str]]:
+    with suppress(FileNotFoundError, NotADirectoryError), os.scandir(path) as entries:
+        yield from entries
+
+
+def _refusal(label: str) -> JobError:
+    return JobError(
+        f"{label} is a link, a pipe or a device, and prep writes only among plain files.\n"
+        "Remove it, or work on a copy made with cp -rL."
+    )

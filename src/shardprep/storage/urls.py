@@ -4,8 +4,11 @@ import os
 import posixpath
 import re
 import urllib.parse
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
 
-from shardprep.errors import OptionError
+from shardprep.errors import OptionError, ShardprepError
 
 _WEB = ("http://", "https://")
 # A password may hold a slash, but digits before one are a port. Only on the web is a name
@@ -124,3 +127,20 @@ def redact_quotes(text: str, url: str) -> str:
         for piece in pieces:
             text = text.replace(piece, "***").replace(urllib.parse.unquote(piece), "***")
     return text
+
+
+def hide_secrets(text: str, paths: Iterable[Any]) -> str:
+    """A message without the logins and queries of those paths that are URLs."""
+    for path in map(str, paths):
+        if is_url(path) and redact(path) != path:
+            text = redact_quotes(text, path)
+    return text
+
+
+@contextmanager
+def hiding_secrets(*paths: Any) -> Iterator[None]:
+    try:
+        yield
+    except ShardprepError as error:
+        error.args = (hide_secrets(str(error), paths),)
+        raise

@@ -10,7 +10,7 @@ from shardprep.format.shard_index import ShardRow
 from shardprep.format.shard_table import ShardTable
 from shardprep.interface import Rejection
 from shardprep.storage import Folder
-from shardprep.storage.parallel import map_requests
+from shardprep.storage.threads import map_requests
 from shardprep.write import repairs
 from shardprep.write.ledger import rejections_of
 from shardprep.write.plan import Terms, read_terms

@@ -80,7 +80,7 @@ def _holds(run: Run, plan: Plan) -> bool:
 
 
 def _plan(run: Run) -> Plan:
-    status = storage.stat_source(run.source) if run.recipe.reuses_plan else None
+    status = storage.stat_file(run.source) if run.recipe.reuses_plan else None
     stamp = f"{status.size} {status.modified_ns}" if status and not status.is_folder else None
     may_reuse = run.settings.part and not run.settings.overwrite
     if stamp and may_reuse and (stored := _plan_of_an_earlier_part(run, stamp)):

@@ -10,7 +10,7 @@ from shardprep.format.layout import INDEX_FOLDER, shard_name, shard_number
 from shardprep.format.shard_index import ShardIndex, ShardRow
 from shardprep.interface import Rejection
 from shardprep.storage import Folder
-from shardprep.storage.parallel import map_requests
+from shardprep.storage.threads import map_requests
 from shardprep.write import repairs
 from shardprep.write.plan import Plan
 

@@ -17,7 +17,7 @@ from shardprep.format.layout import (
 )
 from shardprep.format.manifest import has_manifest, is_unedited_card, read_manifest
 from shardprep.storage import Folder
-from shardprep.storage.parallel import map_requests
+from shardprep.storage.threads import map_requests
 from shardprep.write import repairs
 from shardprep.write.parts import remove_receipts
 from shardprep.write.plan import read_plan

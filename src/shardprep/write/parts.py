@@ -7,7 +7,7 @@ from typing import NamedTuple
 from shardprep.format.columns import ColumnFile, pack_columns
 from shardprep.format.layout import INDEX_FOLDER, index_name, shard_number
 from shardprep.storage import WORK, Folder
-from shardprep.storage.parallel import map_requests
+from shardprep.storage.threads import map_requests
 from shardprep.write.plan import Plan, Terms, terms_in, write_plan
 from shardprep.write.settings import Part
 

@@ -22,7 +22,7 @@ from shardprep.interface.options import (
     whole_number,
 )
 from shardprep.storage import WORK, RemoteOptions
-from shardprep.storage.options import is_number
+from shardprep.storage.folder import is_number
 from shardprep.write import cgroups
 
 OnError = Literal["skip", "fail"]

@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 
 from scripts.servers.s3 import BUCKET
 from shardprep.errors import JobError, SourceError
-from shardprep.media.remote.prefetcher import Fetch, Prefetcher
-from shardprep.media.remote.remote_bytes import RemoteBytes
 from shardprep.media.tables import read_lines, read_rows
+from shardprep.storage.files import RemoteBytes
+from shardprep.storage.prefetch import Fetch, Prefetcher
 
 
 def test_a_table_in_a_bucket_has_the_rows_that_it_has_on_a_disk(s3, bucket, tmp_path):

@@ -11,7 +11,7 @@ import shardprep
 from shardprep.errors import BadInputError, JobError, StorageError
 from shardprep.interface import Survey
 from shardprep.storage import RemoteOptions
-from shardprep.storage.sources import use_options
+from shardprep.storage.files import use_options
 from tests.commands import contents
 from tests.recipes.speech import corpus
 

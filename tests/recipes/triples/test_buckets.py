@@ -9,7 +9,7 @@ import shardprep
 from shardprep.errors import JobError, StorageError
 from shardprep.interface import Record, Survey
 from shardprep.storage import RemoteOptions
-from shardprep.storage.sources import use_options
+from shardprep.storage.files import use_options
 from tests.commands import contents
 from tests.recipes.triples import plain
 

@@ -10,7 +10,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import DTypeLike
 
-from shardprep.media.remote.remote_bytes import RemoteBytes
+from shardprep.storage.files import RemoteBytes
 
 _HEADER_BYTES = 1 << 13
 

@@ -16,7 +16,7 @@ from typing import Any, BinaryIO
 import zstandard
 
 from shardprep.errors import MissingFileError, SourceError
-from shardprep.storage.sources import open_file, stat_source
+from shardprep.storage.files import open_file, stat_file
 
 CHUNK_BYTES = 1 << 16
 _PIECE_BYTES = 1 << 10  # Small, as zstd can turn one piece of repetitive text into 32 MiB.
@@ -47,7 +47,7 @@ def open_bytes(path: str | Path) -> BinaryIO:
 
 
 def no_file_error(path: str | Path) -> SourceError:
-    if (found := stat_source(str(path))) and found.is_folder:
+    if (found := stat_file(str(path))) and found.is_folder:
         return SourceError(f"{path} is a folder. Give the path of the text file.")
     return SourceError(f"{path} does not exist. Check the path.")
 

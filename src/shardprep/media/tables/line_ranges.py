@@ -3,10 +3,10 @@
 import weakref
 from collections.abc import Callable
 
-from shardprep.media.remote.remote_bytes import RemoteBytes
 from shardprep.media.tables.lines import ENDING_AND_MARK
 from shardprep.media.tables.text_file import TextFile
 from shardprep.sources.stamps import check_stamp
+from shardprep.storage.files import RemoteBytes
 
 _SEARCH_BYTES = 1 << 13
 _LEAST_STEP = 8 << 20

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from shardprep.errors import SourceError
 from shardprep.interface.limits import USUAL, Limits
-from shardprep.media.remote.secrets import hiding_secrets
 from shardprep.media.tables.decoding import decode_chunks, decoding_problem, escape_invalid
+from shardprep.storage.urls import hiding_secrets
 
 LONGEST_WAIT_FOR_LF = 1 << 20  # In characters.
 

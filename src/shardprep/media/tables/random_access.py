@@ -8,10 +8,10 @@ from typing import Any, BinaryIO
 
 from xxhash import xxh3_128_hexdigest
 
-from shardprep.media.spool import locked
 from shardprep.media.tables.compression import CHUNK_BYTES
 from shardprep.media.tables.text_file import TextFile
 from shardprep.sources.stamps import check_stamp, checked_copy
+from shardprep.storage.locks import locked
 
 
 class RandomAccess:

@@ -6,7 +6,6 @@ from pathlib import Path
 
 from shardprep.errors import SourceError
 from shardprep.interface.limits import USUAL, Limits
-from shardprep.media.remote.secrets import hiding_secrets
 from shardprep.media.tables.columns import Columns, Row, show_all
 from shardprep.media.tables.delimited_rows import delimited_rows
 from shardprep.media.tables.header import find_header, no_header_error
@@ -14,6 +13,7 @@ from shardprep.media.tables.json_array import JsonArray
 from shardprep.media.tables.json_layout import array_start, json_texts, opens_json, opens_object
 from shardprep.media.tables.json_rows import json_rows
 from shardprep.media.tables.lines import Numbered, numbered_lines, text_chunks
+from shardprep.storage.urls import hiding_secrets
 
 _LINES_SEARCHED_FOR_HEADER = 100
 

@@ -10,7 +10,6 @@ from typing import BinaryIO
 from shardprep.errors import BadInputError, SourceError
 from shardprep.interface import FileStamp
 from shardprep.interface.limits import USUAL, Limits
-from shardprep.media.remote.prefetcher import Fetch, Prefetcher
 from shardprep.media.tables.byte_lines import lines_of
 from shardprep.media.tables.compression import (
     CHUNK_BYTES,
@@ -23,7 +22,8 @@ from shardprep.media.tables.decoding import codec_of, decode_chunks, decode_mark
 from shardprep.media.tables.lines import LONGEST_WAIT_FOR_LF, with_lf_endings
 from shardprep.media.tables.tab_fields import split_fields
 from shardprep.sources.stamps import check_stamp
-from shardprep.storage.sources import open_file, read_source, stat_source
+from shardprep.storage.files import open_file, read_range, stat_file
+from shardprep.storage.prefetch import Fetch, Prefetcher
 from shardprep.storage.urls import is_url, local_path
 
 
@@ -52,7 +52,7 @@ class TextFile:
         """The bytes from each start to its stop, in a file that is not streamed."""
         path, size, _ = self.stamp
         fetches = [
-            Fetch(at, stop - start, partial(read_source, path, start, min(stop, size)))
+            Fetch(at, stop - start, partial(read_range, path, start, min(stop, size)))
             for at, (start, stop) in enumerate(ranges)
         ]
         prefetcher = Prefetcher[bytes]()
@@ -115,7 +115,7 @@ def stamp_table(path: str) -> FileStamp:
         raise SourceError(
             f"{path} is {kind}, which can be read only once. Give a file; it may be compressed."
         )
-    if not (found := stat_source(path)) or found.is_folder:
+    if not (found := stat_file(path)) or found.is_folder:
         raise no_file_error(path)
     absolute = path if is_url(path) else os.path.join(os.getcwd(), path)
     return FileStamp(absolute, found.size, found.modified_ns)

@@ -28,7 +28,7 @@ from shardprep.recipes.docs.tiling import TileLayout
 from shardprep.sources.model import Blob, Row, Source
 from shardprep.sources.reading import OpenRow, naming_the_file
 from shardprep.sources.stamps import explain_fault, with_faults_explained
-from shardprep.storage import join_source, redact
+from shardprep.storage import join_path, redact
 
 if TYPE_CHECKING:
     from shardprep.recipes.base import ImageLike
@@ -146,7 +146,7 @@ def _pages(item: Input, wanted: float | None, count: int) -> list[Input]:
 
 
 def _count_pages(in_pdf: Guarded[int], root: str, path: str) -> int:
-    full = join_source(root, path)
+    full = join_path(root, path)
     return with_faults_explained(full, lambda: count_pages(full, functools.partial(in_pdf, full)))
 
 

@@ -12,8 +12,6 @@ from numpy.typing import NDArray
 from shardprep.fields.tokens import token_dtype
 from shardprep.interface import FileStamp, Input, Record, Rejection, Survey, Tally
 from shardprep.interface.limits import Limits
-from shardprep.media.remote.prefetcher import Fetch, Prefetcher
-from shardprep.media.remote.secrets import hide_secrets, hiding_secrets
 from shardprep.media.tables.text_file import stamp_table
 from shardprep.media.text import TextEncoder, gather_ragged
 from shardprep.media.text.stored import tokenizer_assets
@@ -21,7 +19,8 @@ from shardprep.recipes.triples.framing import Framed, Framing, make_framing
 from shardprep.recipes.triples.recipe import Triples
 from shardprep.recipes.triples.sources import Rows, Span, TripleSource, examine, find_remainder
 from shardprep.sources.stamps import check_stamp, explain_fault
-from shardprep.storage.urls import base_name, is_url
+from shardprep.storage.prefetch import Fetch, Prefetcher
+from shardprep.storage.urls import base_name, hide_secrets, hiding_secrets, is_url
 
 # Large enough that tar's headers are a few per cent, small enough that one sample is cheap to get.
 _BLOCK_BYTES = 48_000

@@ -16,7 +16,7 @@ from shardprep.recipes.speech.sources import SourceOptions, UtteranceLoader, sca
 @pytest.fixture(autouse=True)
 def working_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("shardprep.storage.retry.PAUSES", (0,))
+    monkeypatch.setattr("shardprep.storage.retry.DISK_PAUSES", (0,))
 
 
 @pytest.fixture

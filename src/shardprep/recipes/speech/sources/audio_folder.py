@@ -6,15 +6,14 @@ from functools import partial
 from shardprep.errors import SourceError
 from shardprep.interface import Survey
 from shardprep.media.audio import is_audio_file
-from shardprep.media.remote.prefetcher import Fetch, Prefetcher
-from shardprep.media.remote.secrets import hide_secrets
 from shardprep.media.tables.lines import read_lines
 from shardprep.recipes.speech.sources.fields import FieldSource, as_root
 from shardprep.recipes.speech.sources.options import SourceOptions
 from shardprep.recipes.speech.sources.tables import Database, Row, Table, read_rows
 from shardprep.sources.folders import walk
-from shardprep.storage.sources import join_source
-from shardprep.storage.urls import is_url
+from shardprep.storage.files import join_path
+from shardprep.storage.prefetch import Fetch, Prefetcher
+from shardprep.storage.urls import hide_secrets, is_url
 
 TRANSCRIPT_SUFFIXES = (".txt", ".lab", ".normalized.txt")
 _CHAPTER_SUFFIX = ".trans.txt"  # LibriSpeech has one such table for each folder.
@@ -28,7 +27,7 @@ def list_audio_folder(
         Table(database, folder) for _ in range(7)
     )
     for path in walk(folder, survey):
-        full = join_source(folder, path)
+        full = join_path(folder, path)
         if path.endswith(_CHAPTER_SUFFIX):
             parent = os.path.dirname(path)
             if not chapters.get(parent):
@@ -99,7 +98,7 @@ def _refuse_repeat(folder: str, earlier: Row | None, path: str) -> None:
 
 
 def _transcript(folder: str, path: str, options: SourceOptions) -> Row:
-    full = join_source(folder, path)
+    full = join_path(folder, path)
     try:
         lines = list(read_lines(full, options.encoding, options.limits))
     except SourceError as error:

@@ -10,7 +10,7 @@ from shardprep.media.arrays import is_ark
 from shardprep.recipes.speech.sources.numbers import NUMBER_TYPES
 from shardprep.recipes.speech.sources.random_arrays import integer_bounds
 from shardprep.sources.stamps import with_faults_explained
-from shardprep.storage.sources import join_source, parent_source, stat_source
+from shardprep.storage.files import join_path, parent_path, stat_file
 from shardprep.storage.urls import base_name, is_url, local_path
 
 AUDIO_TYPES = ("sound", "kaldi_ark")
@@ -47,19 +47,19 @@ def kaldi_fields(folder: str) -> list[FieldSource]:
     found = {
         name: listed_field(path, name, kind)
         for file, name, kind in tables
-        if _is_table(path := join_source(folder, file))
+        if _is_table(path := join_path(folder, file))
     }
     if "speech" not in found:
         # The features then set the ids, and are cut into segments already.
         return [found.pop("feats"), *found.values()] if "feats" in found else []
-    if _is_table(segments := join_source(folder, "segments")):
+    if _is_table(segments := join_path(folder, "segments")):
         found["speech"] = found["speech"]._replace(segments=segments)
     return list(found.values())
 
 
 def listed_field(path: str, name: str, kind: str) -> FieldSource:
     path = local_path(path)
-    beside = as_root(parent_source(path))
+    beside = as_root(parent_path(path))
     if kind == "hdf5" or (kind == "kaldi_ark" and _holds_objects(path)):
         return FieldSource(name, kind, path, (beside,), "archive")
     return FieldSource(name, kind, path, tuple(dict.fromkeys([os.getcwd(), beside])))
@@ -89,7 +89,7 @@ def check_data(data: Sequence[tuple[str, str, str]], taken: Sequence[FieldSource
 
 
 def check_folder(folder: str) -> None:
-    found = with_faults_explained(folder, lambda: stat_source(folder))
+    found = with_faults_explained(folder, lambda: stat_file(folder))
     if found and not found.is_folder:
         raise SourceError(
             f"{folder} is a file.\nGive a Kaldi data folder or a folder of audio files, "
@@ -123,7 +123,7 @@ def _is_table(path: str) -> bool:
 
 
 def _is_object(url: str) -> bool:
-    found = stat_source(url)
+    found = stat_file(url)
     return found is not None and not found.is_folder
 
 

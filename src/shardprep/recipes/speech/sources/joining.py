@@ -9,7 +9,6 @@ from shardprep.errors import BadInputError, OptionError, SourceError
 from shardprep.interface import FileStamp, Input
 from shardprep.interface.limits import Limits
 from shardprep.media.audio.reader import Native
-from shardprep.media.remote.prefetcher import Fetch, Prefetcher
 from shardprep.recipes.speech.sources.audio_folder import TRANSCRIPT_SUFFIXES
 from shardprep.recipes.speech.sources.entries import Entry, Sources, is_in_ark, shown
 from shardprep.recipes.speech.sources.fields import FILE_TYPES, FieldSource
@@ -20,6 +19,7 @@ from shardprep.recipes.speech.sources.random_arrays import parse_shape
 from shardprep.recipes.speech.sources.segments import Excerpt
 from shardprep.recipes.speech.sources.tables import Database, Row, place
 from shardprep.recipes.speech.sources.weights import FIELD_OVERHEAD, RECORD_OVERHEAD, stored_size
+from shardprep.storage.prefetch import Fetch, Prefetcher
 
 
 @dataclass

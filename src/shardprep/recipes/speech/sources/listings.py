@@ -23,7 +23,7 @@ from shardprep.recipes.speech.sources.rttm import Rttm
 from shardprep.recipes.speech.sources.segments import Segments
 from shardprep.recipes.speech.sources.tables import Database, Row, Table, read_rows
 from shardprep.sources.stamps import explain_fault, stamp_file
-from shardprep.storage.sources import local_copy
+from shardprep.storage.files import local_copy
 from shardprep.storage.urls import is_url, local_path
 
 

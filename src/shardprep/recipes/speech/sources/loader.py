@@ -10,7 +10,6 @@ from shardprep.errors import BadInputError
 from shardprep.interface import Input, Survey
 from shardprep.media.arrays import ArkReader, Hdf5Reader, parse_ark_entry, read_npy
 from shardprep.media.audio import Audio, Segment, Spool, cut, read_audio, resample, to_mono
-from shardprep.media.remote.prefetcher import Fetch, Prefetcher
 from shardprep.recipes.speech.sources.entries import Entry, Sources, is_in_ark, shown
 from shardprep.recipes.speech.sources.fields import FILE_TYPES, FieldSource
 from shardprep.recipes.speech.sources.numbers import NUMBER_TYPES, parse_numbers
@@ -22,6 +21,7 @@ from shardprep.recipes.speech.sources.tables import place
 from shardprep.recipes.speech.sources.turn_timing import Clock, place_turns
 from shardprep.recipes.speech.sources.turns import Turns
 from shardprep.sources.stamps import with_faults_explained
+from shardprep.storage.prefetch import Fetch, Prefetcher
 from shardprep.storage.urls import is_url
 
 Decoded: TypeAlias = Audio | NDArray[Any]

@@ -9,13 +9,13 @@ from shardprep.media.arrays import parse_ark_entry, probe_ark
 from shardprep.media.audio import probe_audio
 from shardprep.media.audio.reader import Native, probe_span
 from shardprep.media.audio.span import Span
-from shardprep.media.remote.prefetcher import Fetch, Prefetcher
 from shardprep.recipes.speech.sources.commands import Commands, is_command
 from shardprep.recipes.speech.sources.entries import is_in_ark, shown
 from shardprep.recipes.speech.sources.fields import AUDIO_TYPES, FieldSource
 from shardprep.recipes.speech.sources.stamps import find_file
 from shardprep.recipes.speech.sources.tables import Database, Row, Table
 from shardprep.sources.stamps import with_faults_explained
+from shardprep.storage.prefetch import Fetch, Prefetcher
 from shardprep.storage.urls import is_url
 
 

@@ -7,8 +7,6 @@ from contextlib import closing
 from shardprep.errors import StorageError
 from shardprep.interface import Input, Survey
 from shardprep.media.audio.guarded_probe import GuardedProbe
-from shardprep.media.remote.prefetcher import Prefetcher
-from shardprep.media.remote.secrets import hide_secrets, hiding_secrets
 from shardprep.recipes.speech.sources.commands import Commands
 from shardprep.recipes.speech.sources.entries import Sources
 from shardprep.recipes.speech.sources.fields import AUDIO_TYPES
@@ -18,6 +16,8 @@ from shardprep.recipes.speech.sources.options import SourceOptions
 from shardprep.recipes.speech.sources.probing import Probe
 from shardprep.recipes.speech.sources.rates import Rates
 from shardprep.recipes.speech.sources.tables import Database
+from shardprep.storage.prefetch import Prefetcher
+from shardprep.storage.urls import hide_secrets, hiding_secrets
 
 
 def scan_utterances(folder: str | None, options: SourceOptions, survey: Survey) -> Iterator[Input]:

@@ -7,7 +7,7 @@ from typing import TypeVar
 from shardprep.errors import BadInputError
 from shardprep.interface import FileStamp
 from shardprep.sources.stamps import check_unchanged, stamp_listed_file, with_faults_explained
-from shardprep.storage.sources import join_source
+from shardprep.storage.files import join_path
 
 Result = TypeVar("Result")
 
@@ -18,12 +18,12 @@ def find_file(roots: Sequence[str], path: str) -> tuple[str, FileStamp]:
     if len(roots) > 1 and not os.path.isabs(path):
         root = roots[0] if _has(roots[0], path) else root
     stamp = stamp_listed_file(root, path)
-    return join_source(root, stamp.path), stamp
+    return join_path(root, stamp.path), stamp
 
 
 def find_again(roots: Sequence[str], stamp: FileStamp) -> str:
     # The plan does not say which root it was, so that it is the same from any working folder.
-    paths = [join_source(root, stamp.path) for root in roots]
+    paths = [join_path(root, stamp.path) for root in roots]
     return next((near for near in paths[:-1] if os.path.isfile(near)), paths[-1])
 
 

@@ -18,7 +18,7 @@ from shardprep.recipes.triples.sources.first_lines import open_lines
 from shardprep.recipes.triples.sources.id_lines import examine_id_lines, names_id_and_text
 from shardprep.recipes.triples.sources.later_headers import differing_header
 from shardprep.recipes.triples.sources.values import describe
-from shardprep.sources.stamps import changed
+from shardprep.storage.files import changed
 from shardprep.storage.urls import base_name
 
 

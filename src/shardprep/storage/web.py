@@ -9,14 +9,15 @@ import aiohttp
 
 from shardprep.errors import StorageError
 from shardprep.storage import urls
-from shardprep.storage.clients.client import (
+from shardprep.storage.clients import (
     PAST_THE_END,
     READ_ONLY,
     AsyncClient,
     checked_range,
     range_header,
+    whole_seconds_ns,
 )
-from shardprep.storage.source_stat import SourceStat, whole_seconds_ns
+from shardprep.storage.folder import FileStat
 
 _PARTIAL = 206
 _NO_LIMIT = aiohttp.ClientTimeout()  # The caller keeps the time.
@@ -53,24 +54,24 @@ class WebClient(AsyncClient):
         self._files.invalidate_cache()
         return list(await self._files._ls(path, detail=False))
 
-    async def entries(self, path: str) -> list[tuple[str, SourceStat]]:
+    async def entries(self, path: str) -> list[tuple[str, FileStat]]:
         raise StorageError("a web server cannot list its files.\nName them in a manifest.")
 
     async def remove(self, path: str) -> None:
         raise StorageError(READ_ONLY)
 
-    async def stat(self, path: str) -> SourceStat:
+    async def stat(self, path: str) -> FileStat:
         async with self._get(path, range_header(0, 1)) as reply:  # A token may allow only GET.
             modified = whole_seconds_ns(reply.headers.get("Last-Modified"))
             if reply.status == PAST_THE_END:
-                return SourceStat(0, modified)
+                return FileStat(0, modified)
             total = reply.headers.get("Content-Length", "")
             if reply.status == _PARTIAL:
                 total = reply.headers.get("Content-Range", "").rpartition("/")[2]
                 await reply.read()  # Keeps the connection open.
             if not total.isdigit():
                 raise StorageError("the server does not tell its size.\nUse another server.")
-            return SourceStat(int(total), modified)
+            return FileStat(int(total), modified)
 
     @asynccontextmanager
     async def _get(self, path: str, span: str | None = None) -> AsyncIterator[Any]:

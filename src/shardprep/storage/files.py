@@ -4,24 +4,23 @@ A path fails with the OSError that Python's own functions give. A URL fails with
 which is a MissingFileError if there is no such file.
 """
 
-import fcntl
 import hashlib
 import io
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, BinaryIO
+from typing import TYPE_CHECKING, Any, BinaryIO
 
-from shardprep.errors import MissingFileError, StorageError
+from shardprep.errors import JobError, MissingFileError, StorageError
 from shardprep.storage import urls
-from shardprep.storage.options import RemoteOptions
-from shardprep.storage.ranged_file import MOST_AHEAD, RangedFile
-from shardprep.storage.source_stat import FOLDER, SourceStat
-from shardprep.storage.urls import is_url, local_path
+from shardprep.storage.folder import FOLDER, FileStat, RemoteOptions
+from shardprep.storage.locks import locked
+from shardprep.storage.urls import is_url, local_path, redact
 
 if TYPE_CHECKING:
     from shardprep.storage.connection import Connection
+
 
 _MOST_SERVERS = 256
 
@@ -43,18 +42,18 @@ def use_options(options: RemoteOptions | None) -> Iterator[None]:
         _settings[:] = [other for other in _settings if other is not setting]
 
 
-def stat_source(path: str) -> SourceStat | None:
+def stat_file(path: str) -> FileStat | None:
     """None if nothing is there."""
     try:
         if not is_url(path):
             return _local_stat(os.stat(local_path(path)))
         connection, name = _reach(path)
-        return SourceStat(*connection.ask("stat", name))
+        return FileStat(*connection.ask("stat", name))
     except (FileNotFoundError, NotADirectoryError, MissingFileError):
         return None
 
 
-def read_source(path: str, start: int = 0, stop: int | None = None) -> bytes:
+def read_range(path: str, start: int = 0, stop: int | None = None) -> bytes:
     """Bytes `start` to `stop`, fewer only where the file ends. At a URL it is one request."""
     if is_url(path) and (stop is not None or not start):
         connection, name = _reach(path)
@@ -82,7 +81,7 @@ def open_file(path: str) -> BinaryIO:
     return io.BufferedReader(RangedFile(fetch, size, label))
 
 
-def list_source(folder: str) -> Iterator[tuple[str, SourceStat]]:
+def list_objects(folder: str) -> Iterator[tuple[str, FileStat]]:
     """All files below a folder, hidden ones too, by relative path and sorted by it."""
     if not is_url(folder):
         yield from _list_local(local_path(folder), "", ())
@@ -103,18 +102,12 @@ def local_copy(path: str, scratch: str) -> str:
     if os.path.exists(copy):
         return copy
     try:
-        os.makedirs(scratch, exist_ok=True)
-        with open(f"{copy}.lock", "ab") as lock:
-            part = f"{copy}.part"
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX)
-            except OSError:  # Without locks, each process downloads into a file of its own.
-                part += os.urandom(8).hex()
+        with locked(f"{copy}.lock") as lock:
             if not os.path.exists(copy):
-                with open_file(path) as source, open(part, "wb") as file:
+                with open_file(path) as source, open(f"{lock.name}.part", "wb") as file:
                     while piece := source.read(MOST_AHEAD):
                         file.write(piece)
-                os.replace(part, copy)
+                os.replace(file.name, copy)
     except OSError as error:
         raise StorageError(
             f"{urls.redact(path)} cannot be copied to {scratch}: {error.strerror or error}.\n"
@@ -123,7 +116,7 @@ def local_copy(path: str, scratch: str) -> str:
     return copy
 
 
-def join_source(root: str, path: str) -> str:
+def join_path(root: str, path: str) -> str:
     """As `os.path.join`, so a URL or an absolute path stands for itself."""
     if "://" not in path and "://" not in root:
         return os.path.join(root, path)
@@ -134,7 +127,7 @@ def join_source(root: str, path: str) -> str:
     return os.path.join(local_path(root), path)
 
 
-def parent_source(path: str) -> str:
+def parent_path(path: str) -> str:
     """As `os.path.dirname`, so it is empty for a bare name."""
     return urls.parent(path) if is_url(path) else os.path.dirname(local_path(path))
 
@@ -150,14 +143,12 @@ def _reach(url: str) -> tuple["Connection", str]:
     return connection, name
 
 
-def _local_stat(status: os.stat_result) -> SourceStat:
+def _local_stat(status: os.stat_result) -> FileStat:
     is_folder = stat.S_ISDIR(status.st_mode)
-    return FOLDER if is_folder else SourceStat(status.st_size, status.st_mtime_ns)
+    return FOLDER if is_folder else FileStat(status.st_size, status.st_mtime_ns)
 
 
-def _list_local(
-    folder: str, prefix: str, outer: tuple[str, ...]
-) -> Iterator[tuple[str, SourceStat]]:
+def _list_local(folder: str, prefix: str, outer: tuple[str, ...]) -> Iterator[tuple[str, FileStat]]:
     if (real := os.path.realpath(folder)) in outer or not os.path.isdir(folder):
         return
     with os.scandir(folder) as listed:
@@ -170,3 +161,98 @@ def _list_local(
             yield from _list_local(path, prefix + name, (*outer, real))
         else:
             yield prefix + name, _local_stat(os.stat(path))
+
+
+FIRST_AHEAD = 64 * 1024
+MOST_AHEAD = 16 * 2**20
+_GROWTH = 4
+
+
+class RangedFile(io.RawIOBase):
+    """Reads ahead, further with each read that goes on about where the last one ended."""
+
+    def __init__(self, fetch: Callable[[int, int], bytes], size: int, name: str) -> None:
+        self.name = name
+        self._fetch = fetch
+        self._size = size
+        self._position = self._held_at = 0
+        self._held = memoryview(b"")
+        self._ahead = FIRST_AHEAD
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def tell(self) -> int:
+        return self._position
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        position = offset + (0, self._position, self._size)[whence]
+        if position < 0:
+            raise OSError(22, "cannot seek before the start of the file")
+        self._position = position
+        return position
+
+    def readinto(self, buffer: Any) -> int:
+        out = memoryview(buffer).cast("B")
+        data = self._take(len(out))
+        out[: len(data)] = data
+        return len(data)
+
+    def readall(self) -> bytes:
+        return b"".join(iter(lambda: self._take(self._size), b""))
+
+    def close(self) -> None:
+        self._held = memoryview(b"")
+        super().close()
+
+    def _take(self, count: int) -> memoryview:
+        start = self._position
+        if start >= self._size or not count:
+            return memoryview(b"")
+        gap = start - (self._held_at + len(self._held))
+        if start < self._held_at or gap >= 0:
+            # Skipping a little, as from one tar header to the next, still counts as going on.
+            goes_on = self._held and 0 <= gap <= max(self._ahead, MOST_AHEAD // 16)
+            self._ahead = min(self._ahead * _GROWTH, MOST_AHEAD) if goes_on else FIRST_AHEAD
+            stop = min(start + max(count, self._ahead), self._size)
+            self._held, self._held_at = memoryview(self._fetch(start, stop)), start
+        data = self._held[start - self._held_at :][:count]
+        self._position += len(data)
+        return data
+
+
+class RemoteBytes:
+    """Keeps the last reply, of at least `ahead` bytes, so that reads near it cost no request."""
+
+    def __init__(self, url: str, size: int, ahead: int) -> None:
+        self._url, self._size, self._ahead = url, size, ahead
+        self._held_at, self._held = 0, b""
+
+    def read(self, offset: int, count: int) -> bytes:
+        stop = min(offset + count, self._size)
+        if stop <= offset:
+            return b""
+        held_to = self._held_at + len(self._held)
+        if not self._held_at <= offset <= held_to:
+            self._held_at, self._held = offset, self._fetch(offset, stop)
+        elif stop > held_to:
+            kept = max(offset - self._ahead, self._held_at)
+            self._held = self._held[kept - self._held_at :] + self._fetch(held_to, stop)
+            self._held_at = kept
+        return self._held[offset - self._held_at : stop - self._held_at]
+
+    def _fetch(self, start: int, stop: int) -> bytes:
+        stop = min(max(stop, start + self._ahead), self._size)
+        if len(data := read_range(self._url, start, stop)) < stop - start:
+            raise changed(self._url)
+        return data
+
+
+def changed(path: str) -> JobError:
+    return JobError(
+        f"{redact(path) if is_url(path) else path} changed while the job was running.\n"
+        "Once the source is complete, run the command again with --overwrite."
+    )
