@@ -101,9 +101,9 @@ def _benchmark_names() -> tuple[str, ...]:
 
 def require_kernels() -> None:
     """The fallbacks give the same results, so only the figures would show that they ran."""
-    from shardprep.read.direct import is_available
+    from shardprep.read.fetch import can_read_directly
 
-    if not is_available():
+    if not can_read_directly():
         raise SystemExit("error: shardprep's kernels were not built.\nInstall a C compiler.")
 
 
