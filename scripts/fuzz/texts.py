@@ -6,12 +6,13 @@ import shutil
 from contextlib import suppress
 from pathlib import Path
 
+from shardprep.recipes.triples.sources import find_remainder
+
 from scripts.fuzz.target import Target
 from shardprep.errors import OptionError, SourceError
-from shardprep.media.tables import read_lines, read_rows
-from shardprep.media.tables.line_ranges import LineRanges
-from shardprep.media.tables.text_file import TextFile
-from shardprep.recipes.triples.sources import examine, find_remainder
+from shardprep.recipes.triples.rows import examine
+from shardprep.sources.tables import read_lines, read_rows
+from shardprep.sources.tables.ranges import LineRanges, TextFile
 
 NEXT_FILE = b"\n====\n"
 

@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 from shardprep.errors import BadInputError
 from shardprep.interface import FileStamp, Survey
 from shardprep.interface.limits import Limits
-from shardprep.media.tables.json_depth import check_depth
 from shardprep.sources.archives import (
     Archive,
     ArchiveEntry,
@@ -24,6 +23,7 @@ from shardprep.sources.blobs import measure_blob
 from shardprep.sources.folders import Listed, is_wanted, list_files, list_matches, stamp_of
 from shardprep.sources.model import Blob, Row, Schema, Source
 from shardprep.sources.stamps import exists
+from shardprep.sources.tables.jsonl import check_depth
 from shardprep.storage import is_url, join_path
 from shardprep.storage.threads import in_order
 

@@ -8,12 +8,11 @@ from typing import Any
 
 from shardprep.errors import BadInputError, SourceError
 from shardprep.interface import Survey
-from shardprep.media.tables import Row as TableRow
-from shardprep.media.tables import read_rows
 from shardprep.sources.archives import is_archive, list_whole_archive
 from shardprep.sources.folders import is_folder
 from shardprep.sources.model import PLACE, Blob, Row, Source, withheld_suffix
 from shardprep.sources.stamps import explain_fault
+from shardprep.sources.tables import TableRow, place_word, read_rows
 from shardprep.sources.trees import ArchiveTree, FolderTree, Tree
 from shardprep.storage import base_name, is_url, redact
 from shardprep.storage.files import changed
@@ -38,7 +37,7 @@ class ManifestSource(Source):
             return not row.problem and (tree.remote or any(urls))
 
         try:
-            place = f"{base_name(self.path)} line"
+            place = f"{base_name(self.path)} {place_word(self.path)}"
             examine = functools.partial(self._examine, place, tree)
             yield from in_order(examine, self._table_rows(), requests)
         except OSError as error:

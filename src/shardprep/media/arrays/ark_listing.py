@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager
 from shardprep.errors import BadInputError, SourceError
 from shardprep.media.arrays.ark_objects import locate
 from shardprep.media.audio.span import Span, open_span
-from shardprep.media.tables.text_file import stamp_table
+from shardprep.sources.tables.ranges import stamp_table
 from shardprep.storage.urls import is_url
 
 _MAX_KEY_BYTES = 4096

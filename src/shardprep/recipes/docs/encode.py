@@ -18,7 +18,6 @@ from shardprep.isolation import Guarded
 from shardprep.media.images import Picture, count_pages, count_pages_read
 from shardprep.media.images.pages import count_pdf
 from shardprep.media.spool import Spool, Tagged
-from shardprep.media.tables.double_encoding import count_doubly_encoded
 from shardprep.media.text import TokenizerSpec
 from shardprep.media.text.stored import tokenizer_assets
 from shardprep.recipes.base import open_image
@@ -28,6 +27,7 @@ from shardprep.recipes.docs.tiling import TileLayout
 from shardprep.sources.model import Blob, Row, Source
 from shardprep.sources.reading import OpenRow, naming_the_file
 from shardprep.sources.stamps import explain_fault, with_faults_explained
+from shardprep.sources.tables.text import count_doubly_encoded
 from shardprep.storage import join_path, redact
 
 if TYPE_CHECKING:

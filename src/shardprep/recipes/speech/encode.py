@@ -8,13 +8,13 @@ from shardprep.errors import JobError
 from shardprep.interface import Input, Record, Survey, Tally
 from shardprep.interface.limits import Limits
 from shardprep.media.audio import Audio
-from shardprep.media.tables.double_encoding import count_doubly_encoded
 from shardprep.media.text import TokenizerSpec
 from shardprep.recipes.speech import values
 from shardprep.recipes.speech.fields import Field
 from shardprep.recipes.speech.finishing import Finisher
 from shardprep.recipes.speech.recipe import Speech
 from shardprep.recipes.speech.sources import SourceOptions, UtteranceLoader
+from shardprep.sources.tables.text import count_doubly_encoded
 
 
 class Scanned(NamedTuple):

@@ -1,7 +1,7 @@
 """The writing half: spans of a file to blocks of token ids."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any, NamedTuple
@@ -9,16 +9,20 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from shardprep.errors import SourceError
 from shardprep.fields.tokens import token_dtype
-from shardprep.interface import FileStamp, Input, Record, Rejection, Survey, Tally
+from shardprep.interface import Input, Record, Rejection, Survey, Tally
 from shardprep.interface.limits import Limits
-from shardprep.media.tables.text_file import stamp_table
 from shardprep.media.text import TextEncoder, gather_ragged
 from shardprep.media.text.stored import tokenizer_assets
 from shardprep.recipes.triples.framing import Framed, Framing, make_framing
 from shardprep.recipes.triples.recipe import Triples
-from shardprep.recipes.triples.sources import Rows, Span, TripleSource, examine, find_remainder
+from shardprep.recipes.triples.roles import RowOptions
+from shardprep.recipes.triples.rows import ExaminedTable, RowShape, SpanRows, check_options, examine
 from shardprep.sources.stamps import check_stamp, explain_fault
+from shardprep.sources.tables import EmptyTableError, TableFile
+from shardprep.sources.tables.spans import RowSpan, SpanReader, SpanTable, cut_spans
+from shardprep.sources.tables.watermark import Remainder, Watermarks
 from shardprep.storage.prefetch import Fetch, Prefetcher
 from shardprep.storage.urls import base_name, hide_secrets, hiding_secrets, is_url
 
@@ -28,57 +32,103 @@ _BLOCKS_IN_A_SPAN = 8
 _BYTES_PER_TOKEN = 4.4
 
 
-class Scanned(NamedTuple):
-    source: TripleSource
+class Sources(NamedTuple):
+    """This is what the scan hands to the workers."""
+
     framing: Framing
-    paths: list[str]
+    shape: RowShape
+    tables: list[SpanTable]
     block_rows: int
+    writer_counts_lines: bool
+
+    @property
+    def text_files(self) -> list[TableFile]:
+        return self.shape.texts.files if self.shape.texts else []
 
 
-def scan(recipe: Triples, path: str, survey: Survey) -> Iterator[Input]:
-    """An input for each span of about a thousand rows that no earlier job took."""
+def scan(recipe: Triples, source: str, survey: Survey) -> Iterator[Input]:
+    """Yield an input for each span of about a thousand rows that no earlier job took.
+
+    Its payload is the span, followed by the table's number if the source may have several.
+    """
     framing = make_framing(recipe)
-    given = path, recipe.queries, recipe.collection
-    with _reading(path, given):
-        source = examine(
-            path,
-            queries=recipe.queries,
-            collection=recipe.collection,
-            columns=recipe.columns,
-            nway=recipe.nway,
-            unquote=recipe.unquote,
-            encoding=recipe.encoding,
-            scratch=survey.scratch,
-            limits=Limits.of(recipe),
-        )
-        stamps = tuple(map(_stamp, source.files))
-        row_bytes = _row_bytes(recipe, source, framing)
+    columns = tuple(recipe.columns) if recipe.columns else None
+    options = RowOptions(
+        recipe.queries,
+        recipe.collection,
+        columns,
+        recipe.nway,
+        recipe.unquote,
+        recipe.encoding,
+        Limits.of(recipe),
+    )
+    check_options(options)
+    given = source, recipe.queries, recipe.collection
+    with _reading(source, given):
+        files, several = [(base_name(source), TableFile.at(source))], False
+        watermarks = Watermarks(survey, several)
+        warnings: list[str] = []
+        taken = _take(files, options, watermarks, survey.scratch, warnings, several)
+        survey.warnings += framing.warnings + [hide_secrets(each, given) for each in warnings]
+        if not taken:
+            raise SourceError(f"{source} has no rows. Add a query, a positive and a negative.")
+        first = taken[0][1]
+        row_bytes = _row_bytes(recipe, first, framing)
         block_rows = max(1, _BLOCK_BYTES // row_bytes)
         span_rows = block_rows * _BLOCKS_IN_A_SPAN
         if survey.shard_size:
             span_rows = max(1, min(span_rows, survey.shard_size // row_bytes // 4))
-        survey.facts.update(framing.facts, nway=source.nway, scores=source.scored)
+        tables = [examined.table for _, examined, _ in taken]
+        sources = Sources(framing, first.shape, tables, block_rows, watermarks.writer_counts_lines)
+        survey.facts.update(framing.facts, nway=first.shape.nway, scores=first.shape.scored)
         survey.assets.update(tokenizer_assets(framing.spec))
-        survey.warnings += framing.warnings + [hide_secrets(w, given) for w in source.warnings]
-        survey.for_workers = Scanned(source, framing, source.files, block_rows)
-        survey.sequential, survey.rows = source.sequential, 0
-        start, stop, survey.mark, survey.continues = find_remainder(
-            path, source, survey.earlier, survey.limit
-        )
-        # The writer applies --limit to inputs too, so more spans than that would lose rows.
-        for span in source.spans(start, stop, span_rows, survey.limit):
-            survey.rows += span.rows
-            yield Input(str(span.start), base_name(path), span.rows * row_bytes, stamps, span)
+        survey.for_workers = sources
+        survey.sequential, survey.rows = any(table.streamed for table in tables), 0
+        text_stamps = [
+            file.stamp._replace(path=base_name(file.name)) for file in sources.text_files
+        ]
+        for number, (name, (table, *_), (start, stop, most)) in enumerate(taken):
+            stamps = (table.stored.stamp._replace(path=name), *text_stamps)
+            for span in cut_spans(start, stop, span_rows, table.row_size, most):
+                survey.rows += span.rows
+                key, payload = (
+                    (f"{number}:{span.start}", (*span, number))
+                    if several
+                    else (str(span.start), span)
+                )
+                yield Input(key, name, span.rows * row_bytes, stamps, payload)
 
 
-def _row_bytes(recipe: Triples, source: TripleSource, framing: Framing) -> int:
-    query = min(recipe.query_maxlen, 4 + source.query_bytes / _BYTES_PER_TOKEN)
-    passage = min(recipe.doc_maxlen, 4 + source.passage_bytes / _BYTES_PER_TOKEN)
-    return round((query + source.nway * passage) * token_dtype(framing.spec.vocab_size).itemsize)
+def _take(
+    files: Iterable[tuple[str, TableFile]],
+    options: RowOptions,
+    watermarks: Watermarks,
+    scratch: str,
+    warnings: list[str],
+    several: bool,
+) -> list[tuple[str, ExaminedTable, Remainder]]:
+    """Examine each table, and find what is new in it. Among several, an empty one is no fault."""
+    taken: list[tuple[str, ExaminedTable, Remainder]] = []
+    for name, file in files:
+        try:
+            examined = examine(file, options, scratch, taken[0][1].shape if taken else None)
+        except EmptyTableError:
+            if several:
+                continue
+            raise
+        warnings += examined.warnings
+        remainder = watermarks.take(examined.table, examined.opening)
+        taken.append((name, examined._replace(opening=()), remainder))
+        if watermarks.limit_reached:
+            break
+    return taken
 
 
-def _stamp(path: str) -> FileStamp:
-    return stamp_table(path)._replace(path=base_name(path))
+def _row_bytes(recipe: Triples, examined: ExaminedTable, framing: Framing) -> int:
+    query = min(recipe.query_maxlen, 4 + examined.query_bytes / _BYTES_PER_TOKEN)
+    passage = min(recipe.doc_maxlen, 4 + examined.passage_bytes / _BYTES_PER_TOKEN)
+    tokens = query + examined.shape.nway * passage
+    return round(tokens * token_dtype(framing.spec.vocab_size).itemsize)
 
 
 @contextmanager
@@ -91,47 +141,81 @@ def _reading(path: str, paths: Sequence[str | None]) -> Iterator[None]:
 
 
 class TriplesEncoder:
+    """Reads a span, tokenizes its good rows, and yields them in blocks."""
+
     def __init__(self, recipe: Triples, survey: Survey) -> None:
-        self._scanned: Scanned = survey.for_workers
-        self._texts = TextEncoder(self._scanned.framing.spec, int(recipe.cache_size))
-        with _reading(self._scanned.paths[0], self._scanned.paths):
-            self._read = self._scanned.source.reader(survey.scratch)
-        self._prefetcher = Prefetcher[Rows]()
-        self._followed: set[Span] = set()
+        self._sources: Sources = survey.for_workers
+        self._texts = TextEncoder(self._sources.framing.spec, int(recipe.cache_size))
+        if texts := self._sources.shape.texts:
+            texts.use_scratch(survey.scratch)
+        self._prefetcher = Prefetcher[tuple[SpanRows, int]]()
+        self._followed: set[tuple[int, RowSpan]] = set()
+        self._open: tuple[int, SpanReader] | None = None
 
     def prefetch(self, inputs: Sequence[Input]) -> None:
-        spans = [Span(*item.payload) for item in inputs]
-        self._followed = set(spans[:-1])
-        if self._scanned.source.ranged:
-            self._prefetcher.expect(
-                Fetch(span, span.stop - span.start, partial(self._read, span)) for span in spans
+        places, tables = list(map(_place_of, inputs)), self._sources.tables
+        self._followed = {
+            place for place, after in itertools.pairwise(places) if place[0] == after[0]
+        }
+        self._prefetcher.expect(
+            Fetch(
+                (number, span),
+                span.stop - span.start,
+                partial(self._read, tables[number].reader(), span),
             )
+            for number, span in places
+            if tables[number].ranged
+        )
 
     def __call__(self, item: Input) -> Iterator[Record | Rejection | Tally]:
-        source, framing, paths, block_rows = self._scanned
-        span = Span(*item.payload)
+        number, span = place = _place_of(item)
+        table = self._sources.tables[number]
+        paths = [file.stamp.path for file in (table.stored, *self._sources.text_files)]
+        where = f"{item.source} {table.place_word}"
         with _reading(paths[0], paths):
-            rows = self._prefetcher.result(span, partial(self._read, span))
+            if not self._open or self._open[0] != number:
+                self._open = number, table.reader()
+            reader = self._open[1]
+            rows, lines = self._prefetcher.result(place, partial(self._read, reader, span))
+            if self._sources.writer_counts_lines or not rows.problems:
+                rejections = [Rejection(where, reason, line) for line, reason in rows.problems]
+            else:
+                above = reader.lines_before(span)
+                rejections = [
+                    Rejection(f"{where} {above + line}", reason) for line, reason in rows.problems
+                ]
             for path, stamp in zip(paths, item.files, strict=True):
-                # A look after a shard's last span vouches for all of them, and spares requests.
-                if span not in self._followed or not is_url(path):
+                # A look after a file's last span in the shard vouches for all, and spares requests.
+                if place not in self._followed or not is_url(path):
                     check_stamp(path, stamp)
-        for line, reason in rows.problems:
-            yield Rejection(f"{item.source} {source.place_word}", reason, line)
-        counts = dict(rows.counts)
+        yield from rejections
         if rows.queries:
-            queries = framing.queries(self._texts, rows.queries)
-            passages = framing.passages(self._texts, rows.passages)
-            counts.update(
-                truncated_queries=int(np.count_nonzero(queries.truncated)),
-                truncated_passages=int(np.count_nonzero(passages.truncated)),
-            )
-            lost = np.column_stack([queries.truncated, passages.truncated.reshape(-1, source.nway)])
-            arrays = interleave(queries, passages)
-            if rows.scores is not None:
-                arrays["scores"] = np.array(rows.scores, np.float32).reshape(-1, source.nway)
-            yield from _blocks(np.asarray(rows.numbers), arrays, lost.astype(np.uint32), block_rows)
-        yield Tally(counts, rows.lines)
+            yield from self._records(rows)
+        yield Tally(rows.counts, lines)
+
+    def _read(self, reader: SpanReader, span: RowSpan) -> tuple[SpanRows, int]:
+        rows = SpanRows(self._sources.shape)
+        return rows, reader.read(span, rows)
+
+    def _records(self, rows: SpanRows) -> Iterator[Record]:
+        framing, (nway, scored, _) = self._sources.framing, self._sources.shape
+        queries = framing.queries(self._texts, rows.queries)
+        passages = framing.passages(self._texts, rows.passages)
+        rows.counts.update(
+            truncated_queries=int(np.count_nonzero(queries.truncated)),
+            truncated_passages=int(np.count_nonzero(passages.truncated)),
+        )
+        lost = np.column_stack([queries.truncated, passages.truncated.reshape(-1, nway)])
+        arrays = interleave(queries, passages)
+        if scored:
+            arrays["scores"] = np.array(rows.scores, np.float32).reshape(-1, nway)
+        size = self._sources.block_rows
+        return _blocks(np.asarray(rows.numbers), arrays, lost.astype(np.uint32), size)
+
+
+def _place_of(item: Input) -> tuple[int, RowSpan]:
+    start, stop, rows, *number = item.payload
+    return number[0] if number else 0, RowSpan(start, stop, rows)
 
 
 def interleave(queries: Framed, passages: Framed) -> dict[str, NDArray[Any]]:

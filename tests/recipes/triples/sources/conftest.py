@@ -3,8 +3,9 @@ from collections import Counter
 from types import SimpleNamespace
 
 import pytest
+from shardprep.recipes.triples.sources import find_remainder
 
-from shardprep.recipes.triples.sources import examine, find_remainder
+from shardprep.recipes.triples.rows import examine
 
 DEFAULTS = dict.fromkeys(["queries", "collection", "columns", "nway", "encoding"]) | {
     "unquote": False

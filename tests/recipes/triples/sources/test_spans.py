@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from shardprep.errors import JobError, SourceError
-from shardprep.recipes.triples.sources import Span
+from shardprep.media.audio.span import Span
 
 HEADER = "query\tpos\tneg"
 FIELDS = ["a", "é b", "", " ", "7", "-1", '"', '"x"', '"5"', "Ã©", "\ufeffa", "\r", "x\r", "\1"]

@@ -6,11 +6,12 @@ from functools import partial
 from shardprep.errors import SourceError
 from shardprep.interface import Survey
 from shardprep.media.audio import is_audio_file
-from shardprep.media.tables.lines import read_lines
 from shardprep.recipes.speech.sources.fields import FieldSource, as_root
 from shardprep.recipes.speech.sources.options import SourceOptions
-from shardprep.recipes.speech.sources.tables import Database, Row, Table, read_rows
+from shardprep.recipes.speech.sources.tables import read_rows
 from shardprep.sources.folders import walk
+from shardprep.sources.tables import read_lines
+from shardprep.sources.tables.join import Database, KeyedRow, Table
 from shardprep.storage.files import join_path
 from shardprep.storage.prefetch import Fetch, Prefetcher
 from shardprep.storage.urls import hide_secrets, is_url
@@ -31,17 +32,17 @@ def list_audio_folder(
         if path.endswith(_CHAPTER_SUFFIX):
             parent = os.path.dirname(path)
             if not chapters.get(parent):
-                chapters.add(Row(parent, 0, ""))
+                chapters.add(KeyedRow(parent, 0, ""))
             lines.path = full
             for row in read_rows(full, options):
                 problem = row.problem and f"{path} line {row.line}: {row.problem}"
-                lines.add(Row(os.path.join(parent, row.id), row.line, row.value, problem))
+                lines.add(KeyedRow(os.path.join(parent, row.id), row.line, row.value, problem))
         elif path.lower().endswith(TRANSCRIPT_SUFFIXES):
             stem, suffix = os.path.splitext(path)
             if not notes.get(stem + suffix.lower()):
-                notes.add(Row(stem + suffix.lower(), 0, path))
+                notes.add(KeyedRow(stem + suffix.lower(), 0, path))
         elif is_audio_file(path) or not (is_url(full) or os.path.exists(full)):
-            audio.add(Row(path, 0, path))
+            audio.add(KeyedRow(path, 0, path))
         else:
             survey.passed_over += 1
     if not audio:
@@ -50,7 +51,7 @@ def list_audio_folder(
             "Give a Kaldi data folder or a folder of audio files, or list tables with --data."
         )
 
-    def transcript_of(file: Row) -> list[Fetch[Row]]:
+    def transcript_of(file: KeyedRow) -> list[Fetch[KeyedRow]]:
         stem = os.path.splitext(file.id)[0]
         note = next(filter(None, (notes.get(stem + s) for s in TRANSCRIPT_SUFFIXES)), None)
         return (
@@ -58,17 +59,17 @@ def list_audio_folder(
         )
 
     used_notes = used_lines = 0
-    prefetcher = Prefetcher[Row]()
+    prefetcher = Prefetcher[KeyedRow]()
     for file in prefetcher.ahead_of(iter(audio), transcript_of) if is_url(folder) else audio:
         stem = os.path.splitext(file.id)[0]
         key = file.id
         if chapters and chapters.get(os.path.dirname(stem)):
             key = os.path.basename(stem)
             _refuse_repeat(folder, speech.get(key), file.id)
-            speaker.add(Row(key, 0, key.split("-")[0]))
-        speech.add(Row(key, 0, file.id))
+            speaker.add(KeyedRow(key, 0, key.split("-")[0]))
+        speech.add(KeyedRow(key, 0, file.id))
         if lines and (line := lines.get(stem)):
-            text.add(Row(key, 0, line.value, line.problem))
+            text.add(KeyedRow(key, 0, line.value, line.problem))
             used_lines += 1
         elif found_note := transcript_of(file):
             text.add(prefetcher.result(file.id, found_note[0].run)._replace(id=key))
@@ -89,7 +90,7 @@ def list_audio_folder(
     ]
 
 
-def _refuse_repeat(folder: str, earlier: Row | None, path: str) -> None:
+def _refuse_repeat(folder: str, earlier: KeyedRow | None, path: str) -> None:
     if earlier:
         raise SourceError(
             f"{folder}: {earlier.value} and {path} both have the id {earlier.id!r}.\n"
@@ -97,14 +98,14 @@ def _refuse_repeat(folder: str, earlier: Row | None, path: str) -> None:
         )
 
 
-def _transcript(folder: str, path: str, options: SourceOptions) -> Row:
+def _transcript(folder: str, path: str, options: SourceOptions) -> KeyedRow:
     full = join_path(folder, path)
     try:
         lines = list(read_lines(full, options.encoding, options.limits))
     except SourceError as error:
         # It is one utterance's file, so the others go on.
-        return Row(
+        return KeyedRow(
             path, 0, "", str(error).replace(hide_secrets(full, [full]), path).replace("\n", " ")
         )
     problems = (f"{path} line {line.number}: {line.problem}" for line in lines if line.problem)
-    return Row(path, 0, " ".join(line.text.strip() for line in lines), next(problems, None))
+    return KeyedRow(path, 0, " ".join(line.text.strip() for line in lines), next(problems, None))

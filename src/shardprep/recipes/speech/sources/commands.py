@@ -12,8 +12,8 @@ from shardprep.errors import SourceError
 from shardprep.interface.limits import Limits
 from shardprep.media.arrays import decode_ark_object
 from shardprep.media.audio import Audio, decode_audio, run_command
-from shardprep.recipes.speech.sources.tables import Row
 from shardprep.sources.stamps import with_faults_explained
+from shardprep.sources.tables.join import KeyedRow
 
 
 class Commands:
@@ -47,7 +47,7 @@ def is_command(entry: str) -> bool:
     return entry.endswith("|")
 
 
-def without_commands(path: str, rows: Iterable[Row]) -> Iterator[Row]:
+def without_commands(path: str, rows: Iterable[KeyedRow]) -> Iterator[KeyedRow]:
     for row in rows:
         if is_command(row.value):
             raise SourceError(

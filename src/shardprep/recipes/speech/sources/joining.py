@@ -17,8 +17,8 @@ from shardprep.recipes.speech.sources.options import SourceOptions
 from shardprep.recipes.speech.sources.probing import Probe, Prober
 from shardprep.recipes.speech.sources.random_arrays import parse_shape
 from shardprep.recipes.speech.sources.segments import Excerpt
-from shardprep.recipes.speech.sources.tables import Database, Row, place
 from shardprep.recipes.speech.sources.weights import FIELD_OVERHEAD, RECORD_OVERHEAD, stored_size
+from shardprep.sources.tables.join import Database, KeyedRow, place
 from shardprep.storage.prefetch import Fetch, Prefetcher
 
 
@@ -50,13 +50,13 @@ class Join:
             if field.type in FILE_TYPES
         }
 
-    def fetches_for(self, first: Row) -> Iterator[Fetch[Probe]]:
+    def fetches_for(self, first: KeyedRow) -> Iterator[Fetch[Probe]]:
         for listing in self._remote:
             key = next(iter(first.value.split()), "") if listing.segments else first.id
             if row := listing.table.get(key):
                 yield from self._probers[listing.field.name].fetches(row)
 
-    def input_for(self, row: Row) -> Input:
+    def input_for(self, row: KeyedRow) -> Input:
         first = self._listings[0]
         source = row.value
         if first.field.layout != "folder":
@@ -68,7 +68,7 @@ class Join:
         except BadInputError as error:
             return Input(row.id, source, problem=str(error))
 
-    def _describe(self, first: Row) -> tuple[int, tuple[FileStamp, ...], list[Any]]:
+    def _describe(self, first: KeyedRow) -> tuple[int, tuple[FileStamp, ...], list[Any]]:
         segments = self._listings[0].segments
         excerpt = segments.excerpt(first) if segments else None
         # All ids are looked up before any file is opened or any command is run.
@@ -91,7 +91,7 @@ class Join:
             self._options.check_duration(audio.frames / audio.rate)
         return weight, tuple(utterance.files), payload
 
-    def _entry(self, listing: Listing, row: Row, utterance: _Utterance) -> tuple[Any, int]:
+    def _entry(self, listing: Listing, row: KeyedRow, utterance: _Utterance) -> tuple[Any, int]:
         """What the plan keeps of one field, and about how many bytes its value will take."""
         field, excerpt, audio = listing.field, utterance.excerpt, utterance.audio
         if listing.rttm:
@@ -108,7 +108,7 @@ class Join:
             return row.value, len(row.value)
         return Entry(text=row.value, line=row.line), _numbers_size(field, row, self._options.limits)
 
-    def _checked_probe(self, field: FieldSource, row: Row, cut: Excerpt | None) -> Probe:
+    def _checked_probe(self, field: FieldSource, row: KeyedRow, cut: Excerpt | None) -> Probe:
         probe = self._probers[field.name](row)
         if probe.rate and not probe.guessed:
             self._rates.check(field, probe.rate, shown(row.value), row.line)
@@ -116,7 +116,7 @@ class Join:
             self._options.limits.check_audio(probe.frames, probe.rate, probe.channels)
         return probe
 
-    def _row_in(self, listing: Listing, first: Row, excerpt: Excerpt | None) -> Row:
+    def _row_in(self, listing: Listing, first: KeyedRow, excerpt: Excerpt | None) -> KeyedRow:
         field, table = listing.field, listing.table
         if excerpt and (listing.segments or listing.rttm):
             row = table.get(excerpt.recording)
@@ -135,7 +135,7 @@ class Join:
 
 
 def _file_entry(
-    listing: Listing, row: Row, probe: Probe, excerpt: Excerpt | None, files: list[FileStamp]
+    listing: Listing, row: KeyedRow, probe: Probe, excerpt: Excerpt | None, files: list[FileStamp]
 ) -> Entry:
     entry = Entry(text=row.id if listing.field.type == "hdf5" else row.value, line=row.line)
     if probe.stamp:
@@ -150,7 +150,7 @@ def _file_entry(
     return entry
 
 
-def _numbers_size(field: FieldSource, row: Row, limits: Limits) -> int:
+def _numbers_size(field: FieldSource, row: KeyedRow, limits: Limits) -> int:
     if not field.type.startswith("rand_"):
         return 4 * (row.value.count("," if field.type.startswith("csv") else " ") + 1)
     try:

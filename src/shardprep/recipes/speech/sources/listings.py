@@ -21,8 +21,9 @@ from shardprep.recipes.speech.sources.fields import (
 from shardprep.recipes.speech.sources.options import SourceOptions
 from shardprep.recipes.speech.sources.rttm import Rttm
 from shardprep.recipes.speech.sources.segments import Segments
-from shardprep.recipes.speech.sources.tables import Database, Row, Table, read_rows
+from shardprep.recipes.speech.sources.tables import read_rows
 from shardprep.sources.stamps import explain_fault, stamp_file
+from shardprep.sources.tables.join import Database, KeyedRow, Table
 from shardprep.storage.files import local_copy
 from shardprep.storage.urls import is_url, local_path
 
@@ -81,16 +82,16 @@ def _list(
     return Listing(field, table, Segments(database, _filled(cuts)))
 
 
-def _archive_rows(field: FieldSource, survey: Survey) -> Iterator[Row]:
+def _archive_rows(field: FieldSource, survey: Survey) -> Iterator[KeyedRow]:
     """An ark's rows are those that its scp would have. An HDF5 file's give their sizes."""
     try:
         stamp_file(os.curdir, field.path)
         if field.type == "hdf5":
             datasets = list_hdf5(field.path, local_copy(field.path, survey.scratch), survey)
-            yield from (Row(key, 0, str(size)) for key, size in datasets)
+            yield from (KeyedRow(key, 0, str(size)) for key, size in datasets)
         else:
             for key, offset, _ in list_ark(field.path):
-                yield Row(key, 0, f"{field.label}:{offset}")
+                yield KeyedRow(key, 0, f"{field.label}:{offset}")
     except BadInputError as error:
         raise SourceError(
             f"{field.path} cannot be read as {field.type}: {error}.\n"

@@ -17,10 +17,10 @@ from shardprep.recipes.speech.sources.options import SourceOptions
 from shardprep.recipes.speech.sources.random_arrays import parse_shape, random_array
 from shardprep.recipes.speech.sources.remote_values import RemoteValues
 from shardprep.recipes.speech.sources.stamps import find_again, read_stamped
-from shardprep.recipes.speech.sources.tables import place
 from shardprep.recipes.speech.sources.turn_timing import Clock, place_turns
 from shardprep.recipes.speech.sources.turns import Turns
 from shardprep.sources.stamps import with_faults_explained
+from shardprep.sources.tables.join import place
 from shardprep.storage.prefetch import Fetch, Prefetcher
 from shardprep.storage.urls import is_url
 

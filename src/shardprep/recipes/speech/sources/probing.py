@@ -13,8 +13,8 @@ from shardprep.recipes.speech.sources.commands import Commands, is_command
 from shardprep.recipes.speech.sources.entries import is_in_ark, shown
 from shardprep.recipes.speech.sources.fields import AUDIO_TYPES, FieldSource
 from shardprep.recipes.speech.sources.stamps import find_file
-from shardprep.recipes.speech.sources.tables import Database, Row, Table
 from shardprep.sources.stamps import with_faults_explained
+from shardprep.sources.tables.join import Database, KeyedRow, Table
 from shardprep.storage.prefetch import Fetch, Prefetcher
 from shardprep.storage.urls import is_url
 
@@ -50,7 +50,7 @@ class Prober:
         self._find_archive = lru_cache(64)(find_file)
         self._probe = lru_cache(256)(self._await) if field.segments else self._await
 
-    def __call__(self, row: Row) -> Probe:
+    def __call__(self, row: KeyedRow) -> Probe:
         if self._field.type == "hdf5":
             _, stamp = self._find_archive(self._field.roots, self._field.label)
             return Probe(stamp, int(row.value))
@@ -60,7 +60,7 @@ class Prober:
             return self._run(row.value) if is_command(row.value) else self._probe(row.value)
         return self._probe(row.value)
 
-    def fetches(self, row: Row) -> list[Fetch[Probe]]:
+    def fetches(self, row: KeyedRow) -> list[Fetch[Probe]]:
         """What a call with this row will wait for."""
         if self._field.type == "hdf5" or row.problem or not row.value or is_command(row.value):
             return []
@@ -98,7 +98,7 @@ class Prober:
             output = self._commands.output(text)
             self._first_output = self._describe(Span.of(output))
         except BadInputError as error:
-            self._failed.add(Row(text, 0, f"{text}: {error}"))
+            self._failed.add(KeyedRow(text, 0, f"{text}: {error}"))
             raise BadInputError(f"{text}: {error}") from None
         self._commands.keep(text, output)
         return self._first_output

@@ -2,7 +2,7 @@
 
 from shardprep.errors import SourceError
 from shardprep.recipes.speech.sources.fields import FieldSource
-from shardprep.recipes.speech.sources.tables import place
+from shardprep.sources.tables.join import place
 from shardprep.storage.urls import redact
 
 

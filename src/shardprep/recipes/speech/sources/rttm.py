@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardprep.errors import BadInputError, SourceError
-from shardprep.media.tables.lines import read_lines
 from shardprep.recipes.speech.sources.options import SourceOptions
 from shardprep.recipes.speech.sources.segments import Excerpt, parse_time
-from shardprep.recipes.speech.sources.tables import Database, Row, Table
+from shardprep.sources.tables import read_lines
+from shardprep.sources.tables.join import Database, KeyedRow, Table
 from shardprep.storage.urls import base_name
 
 # NIST's other kinds of line, which say nothing of turns.
@@ -52,7 +52,7 @@ class Rttm:
         self._sql(f"CREATE INDEX {self._name}_index ON {self._name} (recording)")
         self.in_seconds = self._is_nist()
         firsts = self._sql(f"SELECT recording, min(number) FROM {self._name} GROUP BY 1 ORDER BY 2")
-        self.table = Table(database, path, (Row(key, line, "") for key, line in firsts))
+        self.table = Table(database, path, (KeyedRow(key, line, "") for key, line in firsts))
         self._recording = lru_cache(16)(self._read_recording)
 
     def warnings(self) -> list[str]:

@@ -15,7 +15,7 @@ from shardprep.recipes.speech.sources.listings import list_sources
 from shardprep.recipes.speech.sources.options import SourceOptions
 from shardprep.recipes.speech.sources.probing import Probe
 from shardprep.recipes.speech.sources.rates import Rates
-from shardprep.recipes.speech.sources.tables import Database
+from shardprep.sources.tables.join import Database
 from shardprep.storage.prefetch import Prefetcher
 from shardprep.storage.urls import hide_secrets, hiding_secrets
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from shardprep.errors import BadInputError
-from shardprep.recipes.speech.sources.tables import Database, Row, Table, place
+from shardprep.sources.tables.join import Database, KeyedRow, Table, place
 
 _LATEST = 1e9  # In seconds. It keeps sample positions within an int64.
 
@@ -32,7 +32,7 @@ class Segments:
         row = self.recordings.get(recording)
         return int(row.value) if row else 0
 
-    def excerpt(self, row: Row) -> Excerpt:
+    def excerpt(self, row: KeyedRow) -> Excerpt:
         try:
             return parse_excerpt(row.value)
         except BadInputError as error:
@@ -67,5 +67,5 @@ def parse_time(word: str, latest: float = _LATEST) -> float:
     return time
 
 
-def _as_rows(counts: Iterator[tuple[str, int]]) -> Iterator[Row]:
-    return (Row(recording, 0, str(total)) for recording, total in counts)
+def _as_rows(counts: Iterator[tuple[str, int]]) -> Iterator[KeyedRow]:
+    return (KeyedRow(recording, 0, str(total)) for recording, total in counts)
