@@ -62,7 +62,7 @@ def test_rows_of_any_alignment_are_converted_exactly(tmp_path, rows, side, eithe
     samples = pixels.ravel()[:-1].view(np.int16)
     cases = [
         (pixels, Normalizer(MEAN, STD, 3).conversion, (floats.reshape(-1, 3) - mean) / std, 7),
-        (pixels, PlaneNormalizer(MEAN, STD).conversion(side), ((floats.T - mean) / std).T, 7),
+        (pixels, PlaneNormalizer(MEAN, STD, side).conversion, ((floats.T - mean) / std).T, 7),
         (samples, Conversion("audio", np.float32([-1])), samples / np.float32(32768), -1),
     ]
     for data, conversion, expected, rest in cases:
@@ -78,7 +78,7 @@ def test_a_member_that_does_not_fit_or_is_cut_short_is_left_to_the_plain_path(tm
     assert read(tmp_path, data, 1, 74, None) is None
     assert read(tmp_path, data, 1, 999, pixels, size=301) is None
     assert read(tmp_path, data, 1, 999, None, size=301) is None
-    assert read(tmp_path, data, 1, 999, PlaneNormalizer(MEAN, STD).conversion(7)) is None
+    assert read(tmp_path, data, 1, 999, PlaneNormalizer(MEAN, STD, 7).conversion) is None
 
 
 @pytest.mark.parametrize("place", [0, 250_000, 599_999])
