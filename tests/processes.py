@@ -16,7 +16,7 @@ from shardprep.interface.recipe import _DEFINED
 from shardprep.isolation import Isolated, _attempt, _unwrap
 from shardprep.storage.files import _settings
 from shardprep.write.engines import local
-from shardprep.write.engines.tasks import Advanced, Builder, pack_assignment
+from shardprep.write.shard import Advanced, Builder, pack_config
 
 _real = [True]
 _run_in_workers, _start_child, _call_child = local.run_tasks, Isolated.start, Isolated.__call__
@@ -41,9 +41,9 @@ def real(wanted=True):
         _real.pop()
 
 
-def _run_here(assignment, tasks, workers, locks):
+def _run_here(config, tasks, workers, locks):
     """The workers take turns. Each has its own copy of the job, and its own encoder."""
-    packed = pack_assignment(assignment)
+    packed = pack_config(config)
     builders = [Builder(packed) for _ in range(workers)]
     with _own_state_kept():
         for builder, task in zip(itertools.cycle(builders), tasks):

@@ -30,8 +30,7 @@ from shardprep.read.loader import Schedule
 from shardprep.read.mix import Corpus
 from shardprep.storage import RemoteOptions, open_folder
 from shardprep.storage.remote import RemoteFolder
-from shardprep.write.cuts import default_shard_size
-from shardprep.write.plan import read_plan
+from shardprep.write.plan import default_shard_size, read_plan
 
 _MOST_LINKS = 60_000  # ext4 allows a file 65,000 names.
 

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import psutil
 
-from shardprep.write.engines.ray_joining import omit_dashboard, private_cluster_variables
+from shardprep.write.engines.ray_cluster import omit_dashboard, private_cluster_variables
 
 # A dead node is noticed in seconds, not half a minute.
 _WATCHFUL = {

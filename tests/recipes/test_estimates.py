@@ -9,7 +9,7 @@ from PIL import Image
 
 import shardprep
 from shardprep.interface import Input
-from shardprep.write.sampling import Pick, scale_up
+from shardprep.write.estimate import Draw, scale_up
 from tests.corpora import picture
 from tests.recipes.docs.pages import small_recipe
 from tests.recipes.triples.plain import make_rows, write_rows
@@ -72,6 +72,6 @@ def test_a_dry_run_comes_close_to_the_bytes_of_the_job(tmp_path, corpus):
 
 
 def test_a_heavy_input_that_was_tried_does_not_speak_for_the_light_ones():
-    picks = [Pick(0, Input("", ""), weight, 100) for weight in [9000, *[10] * 9]]
+    picks = [Draw(0, Input("", ""), weight, 100) for weight in [9000, *[10] * 9]]
     total, error = scale_up(picks, [0, *[20] * 9], 10_000)
     assert (total, error) == pytest.approx((2000, 0), rel=0.01, abs=0.01)

@@ -6,8 +6,10 @@ import numpy as np
 import pytest
 
 import shardprep
+from shardprep.format.columns import pack_columns
+from shardprep.format.layout import PLAN
 from shardprep.storage import open_folder
-from shardprep.write.plan import Terms, read_terms
+from shardprep.write.plan import JobSpec, read_spec
 from tests.commands import contents
 from tests.write.jobs import grow
 
@@ -78,11 +80,21 @@ def test_an_older_dataset_mixes_only_with_the_default(job, tmp_path):
         shardprep.mix([old, other])
 
 
-def test_a_term_of_every_job_that_is_added_counts_only_away_from_its_default(finished):
+def test_a_field_of_every_job_that_is_added_counts_only_away_from_its_default(finished):
     @dataclasses.dataclass(frozen=True)
-    class Later(Terms):
+    class Later(JobSpec):
         level: int = 3
 
-    stored = vars(read_terms(open_folder(finished.out)))
+    stored = vars(read_spec(open_folder(finished.out)))
     digest = shardprep.info(finished.out)["job"]
-    assert Later(**stored).job == digest != Later(**stored, level=4).job
+    assert Later(**stored).digest == digest != Later(**stored, level=4).digest
+
+
+@pytest.mark.parametrize(
+    "change", [{"level": 4}, {"edition": -1}, {"first_shard": 10**9}, {"options": []}]
+)
+def test_a_stored_job_with_an_unknown_or_impossible_field_is_refused(finished, change):
+    folder = open_folder(finished.out)
+    folder.write(PLAN, pack_columns({"terms": vars(read_spec(folder)) | change}, {}))
+    with pytest.raises(shardprep.DatasetError, match="does not describe a job"):
+        read_spec(folder)

@@ -9,7 +9,7 @@ import pytest
 import shardprep
 from shardprep.storage import LocalFolder, open_folder
 from shardprep.storage.remote import RemoteFolder
-from shardprep.write.ledger import Ledger
+from shardprep.write.tracker import ShardTracker
 from tests.commands import contents
 from tests.write.jobs import NAMES, ending
 
@@ -160,8 +160,8 @@ def shards_kept(job, monkeypatch, steps=1000, **settings):
 
         return counted
 
-    def build(run, folder, plan, owner):
-        kept.append(list(Ledger(folder, plan, plan.shards).shards))
+    def build(run, folder, plan, table):
+        kept.append(list(ShardTracker(folder, plan, plan.shards).shards))
         raise PowerCut
 
     with monkeypatch.context() as patch:
@@ -179,10 +179,10 @@ def test_an_overwrite_of_a_bucket_cut_short_at_any_step_keeps_no_old_shard(
 ):
     old = job.out
     job.run(part="0/1", overwrite=True)
-    receipt = (old / ".work/part-0-of-1.idx").read_bytes()
+    marker = (old / ".work/part-0-of-1.idx").read_bytes()
     shardprep.merge(old)
     (old / ".work").mkdir(exist_ok=True)
-    (old / ".work/part-0-of-1.idx").write_bytes(receipt)  # As a merge that was cut short leaves it.
+    (old / ".work/part-0-of-1.idx").write_bytes(marker)  # As a merge that was cut short leaves it.
     for steps in itertools.count():
         job.out = f"memory://{tmp_path.name}/{steps}"
         bucket = open_folder(job.out)

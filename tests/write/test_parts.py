@@ -179,7 +179,7 @@ def test_a_merge_that_was_cut_short_before_its_swap_can_be_run_again(
     finished, clean_doubled, monkeypatch
 ):
     finished.run(part="0/1", overwrite=True, copies=2)
-    monkeypatch.setattr("shardprep.write.staging.swap_in", Mock(side_effect=KeyboardInterrupt))
+    monkeypatch.setattr("shardprep.write.job.swap_in", Mock(side_effect=KeyboardInterrupt))
     with pytest.raises(KeyboardInterrupt):
         shardprep.merge(finished.out)
     monkeypatch.undo()

@@ -5,8 +5,7 @@ import pytest
 
 import shardprep
 from shardprep.interface.options import parse_size
-from shardprep.write.cuts import cut_shards, default_shard_size
-from shardprep.write.planning import Ids
+from shardprep.write.plan import IdSet, cut_shards, default_shard_size
 from tests.commands import contents
 from tests.corpora import write_photos
 from tests.write.jobs import NAMES, SHARD_SIZE
@@ -98,7 +97,7 @@ def test_a_setting_that_cannot_work_is_named_before_anything_is_written(job, opt
 
 
 def test_repeated_ids_are_found_among_more_than_memory_holds():
-    ids = Ids()
+    ids = IdSet()
     for position in range(200_000):
         ids.add(str(position % 199_997), position)
     assert ids.duplicates().tolist() == [[199_997, 199_998, 199_999], [0, 1, 2]]

@@ -17,7 +17,7 @@ import pytest
 import shardprep
 from scripts.servers.ray_cluster import ray_cluster
 from shardprep.storage import LocalFolder
-from shardprep.write.engines.ray_briefing import variables_to_adopt
+from shardprep.write.engines.ray_worker import variables_to_adopt
 from tests.commands import contents
 from tests.recipes.examples import EXAMPLES
 from tests.write.jobs import (
@@ -271,3 +271,20 @@ def test_a_cluster_of_its_own_stays_on_loopback_and_leaves_nothing(
     wait_until(lambda: not any(is_running(member.pid) for member in family))
     assert not os.path.exists(folder)
     assert not (job.out / ".work").exists()
+
+
+PRIVATE_PARTS = """
+import inspect
+from ray._private import node, services, state
+from ray.core.generated.autoscaler_pb2 import ClusterConfig
+
+assert callable(services.start_api_server)
+assert "services.start_api_server(" in inspect.getsource(node.Node.start_api_server)
+assert callable(state.state.get_cluster_config)
+group = ClusterConfig().node_group_configs.add()
+assert (group.name, group.max_count, dict(group.resources)) == ("", 0, {})
+"""
+
+
+def test_ray_still_has_the_private_parts_that_omit_its_dashboard_and_find_an_autoscaler():
+    subprocess.run([sys.executable, "-c", PRIVATE_PARTS], timeout=PATIENCE, check=True)

@@ -8,7 +8,7 @@ from contextlib import suppress
 import psutil
 import pytest
 
-from shardprep.write.termination import unwind_on_termination
+from shardprep.write.signals import unwind_on_termination
 from tests.commands import contents
 from tests.write.jobs import ending, is_running, wait_until
 

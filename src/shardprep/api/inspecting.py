@@ -22,7 +22,7 @@ from shardprep.read.inspect import (
 )
 from shardprep.recipes import BUILT_IN
 from shardprep.storage import WORK, Folder, LocalFolder, Location, RemoteOptions, disk_path
-from shardprep.write import repairs
+from shardprep.write.output import mark_damaged
 
 
 def info(
@@ -99,7 +99,7 @@ def verify(
         folder.refuse_links()
     faults = find_faults(folder, advanced)
     if repair:
-        repairs.mark(folder, {fault.shard for fault in faults if fault.shard is not None})
+        mark_damaged(folder, {fault.shard for fault in faults if fault.shard is not None})
     cures = []
     if any(fault.surplus for fault in faults):
         cures.append("Move away what is not part of it.")

@@ -27,11 +27,10 @@ from shardprep.storage import (
 )
 from shardprep.storage.urls import is_web
 from shardprep.write.estimate import Estimate, estimate_job
-from shardprep.write.job import run_job
-from shardprep.write.merge import merge_parts
+from shardprep.write.job import merge_parts, run_job
 from shardprep.write.progress import Progress, Summary
 from shardprep.write.settings import INPUT_TIMEOUT, Engine, OnError, Settings
-from shardprep.write.termination import unwind_on_termination
+from shardprep.write.signals import unwind_on_termination
 
 __all__ = ["Estimate", "Progress", "Summary", "estimate", "merge", "prepare"]
 

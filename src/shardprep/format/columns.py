@@ -18,16 +18,17 @@ from xxhash import xxh3_64_intdigest as checksum
 from shardprep.errors import DamagedDataError, DatasetError, MissingFileError
 from shardprep.format.layout import LARGEST_COUNT, MOST_AXES, damaged, missing
 from shardprep.storage import Folder
+from shardprep.storage.retry import retry_with_backoff
 
 MAGIC = b"SHRDPRP1"
 _PREFIX = struct.Struct("<8sIQ")  # The magic, then the header's size and checksum.
 _FIRST_READ, _FIRST_REQUEST = 4096, 32768  # A request costs more than the bytes that it brings.
-_REMOTE_TRIES = 3
+_REMOTE_RETRIES = 2
 _LARGEST_HEADER = 1 << 26
-
-Columns = Mapping[str, NDArray[Any]]
 _NUMBER_TYPE = re.compile(r"\|[biu]1|<[iu][248]|<f(?:[248]|16)|<c(?:8|16|32)")
 _DIGEST = re.compile(r"[0-9a-f]{16}")
+
+Columns = Mapping[str, NDArray[Any]]
 
 
 class _Column(NamedTuple):
@@ -91,12 +92,20 @@ class ColumnFile:
 
     def _reread_if_damaged(self, read: Callable[[], None]) -> None:
         """Read again after a checksum fails, if the bytes came over a network."""
-        for _ in range(_REMOTE_TRIES - 1 if self._folder.remote else 0):
+
+        def attempt() -> None:
             try:
-                return read()
+                read()
             except DamagedDataError:
-                self._first_bytes = b""
-        return read()
+                self._first_bytes = b""  # They may be the damaged ones.
+                raise
+
+        retry_with_backoff(
+            attempt,
+            _REMOTE_RETRIES if self._folder.remote else 0,
+            permanent=lambda error: not isinstance(error, DamagedDataError),
+            pause=lambda failures: 0,
+        )
 
     def _read_header(self, expected_checksum: int | None) -> None:
         self._first_bytes = self._read(0, _FIRST_REQUEST if self._folder.remote else _FIRST_READ)

@@ -1,129 +1,150 @@
-"""Getting a plan's unfinished shards built, by whichever engine."""
+"""Building a plan's unfinished shards: tasks go to an engine, and its reports come back."""
 
 import itertools
 from collections.abc import Generator, Iterator
 from contextlib import closing
+from dataclasses import dataclass
 
 from shardprep.errors import JobError, ShardprepError, StorageError
 from shardprep.format.layout import index_name, shard_name
+from shardprep.format.shard_table import ShardTable
 from shardprep.storage import Folder, LocalFolder
-from shardprep.write import max_rejects, repairs
-from shardprep.write.changes import describe_library_changes, refusal
-from shardprep.write.edition import Edition
+from shardprep.write.changes import describe_library_changes, libraries_like, refusal
 from shardprep.write.engines import run_tasks
-from shardprep.write.engines.tasks import Advanced, Built, Report, Task
-from shardprep.write.ledger import Ledger
-from shardprep.write.plan import Plan
-from shardprep.write.planning import libraries_like, libraries_of
-from shardprep.write.progress import ProgressInRows
+from shardprep.write.output import unmark_damaged
+from shardprep.write.plan import Plan, libraries_of
+from shardprep.write.progress import Progress
 from shardprep.write.run import Run
-from shardprep.write.shard import Assignment, RejectedInputError
+from shardprep.write.shard import Advanced, Built, RejectedInputError, Report, Task, WorkerConfig
+from shardprep.write.tracker import (
+    ShardTracker,
+    check_rejections,
+    overwrite_hint,
+    rejections_would_stop,
+)
 
 
-def build(run: Run, folder: Folder, plan: Plan, owner: Edition | None = None) -> Ledger:
-    """The plan's shards, or the run's part. If a dataset owns them, they must come out the same."""
+def build(run: Run, folder: Folder, plan: Plan, table: ShardTable | None = None) -> ShardTracker:
+    """Build the plan's missing shards, or those of the run's part, and return them all.
+
+    Give `table` to repair a finished dataset: each shard must then come out as the table has it.
+    """
     part = run.settings.own_part()
-    ledger = Ledger(folder, plan, part.of(plan.shards) if part else plan.shards)
-    if not owner and max_rejects.rejections_would_stop(plan, ledger, run.settings):
+    tracker = ShardTracker(folder, plan, part.of(plan.shards) if part else plan.shards)
+    if table is None and rejections_would_stop(plan, tracker, run.settings):
         # A cure such as chmod changes no file's size or time, so only another try can show it.
-        ledger.forget_rejections()
-    unfinished = ledger.unfinished()
+        tracker.forget_rejections()
+    unfinished = tracker.unfinished()
     if unfinished:
-        _check_libraries(run, plan.terms.libraries, rebuilding=owner is not None)
-    needed = plan.weight * len(unfinished) // len(plan.shards)
-    if isinstance(folder, LocalFolder) and needed and needed > (free := folder.free_bytes()):
-        run.survey.warnings.append(
-            f"the shards need about {needed / 1e9:,.1f} GB, and the disk of "
-            f"{run.site.out.label()} has {free / 1e9:,.1f} GB free."
-        )
-    run.tell_warnings()
-    _Building(run, folder, plan, ledger, owner).go()
-    repairs.unmark(folder, ledger.damaged)
-    run.shards_built += sum(ledger.shards[number].row.totals.samples > 0 for number in unfinished)
-    return ledger
+        _check_libraries(run, plan.spec.libraries, rebuilding=table is not None)
+    _check_space(run, folder, plan.weight * len(unfinished) // len(plan.shards))
+    run.warn()
+    _Scheduler(run, folder, plan, tracker, table).run()
+    unmark_damaged(folder, tracker.damaged)
+    run.shards_built += sum(tracker.shards[number].row.totals.samples > 0 for number in unfinished)
+    return tracker
 
 
 def _check_libraries(run: Run, stored: dict[str, str], *, rebuilding: bool) -> None:
-    """A rebuilt shard is held to its checksum, so other libraries may try."""
+    """Refuse to resume with other libraries. A repair may try, as checksums guard its shards."""
     own = libraries_like(run.recipe, libraries_of(run.recipe, run.settings), stored)
     if changes := describe_library_changes(stored, own):
         if not rebuilding:
-            raise refusal(f"{run.site.out.label()} was begun with other libraries", changes)
+            raise refusal(f"{run.output.folder.label()} was begun with other libraries", changes)
         run.survey.warnings.append(f"shards may not come out as they were: {'; '.join(changes)}.")
 
 
-class _Building:
-    """Of several failures the earliest in input order is raised, whatever the workers' timing."""
+def _check_space(run: Run, folder: Folder, needed: int) -> None:
+    if isinstance(folder, LocalFolder) and needed and needed > (free := folder.free_bytes()):
+        run.survey.warnings.append(
+            f"the shards need about {needed / 1e9:,.1f} GB, and the disk of "
+            f"{run.output.folder.label()} has {free / 1e9:,.1f} GB free."
+        )
+
+
+class _Scheduler:
+    """Hands shards to the engine in order, until all are built or one has failed.
+
+    Shards before a failed one still finish, so the error that is raised is the earliest in the
+    order of the inputs, whatever the workers' timing.
+    """
 
     def __init__(
-        self, run: Run, folder: Folder, plan: Plan, ledger: Ledger, owner: Edition | None
+        self, run: Run, folder: Folder, plan: Plan, tracker: ShardTracker, table: ShardTable | None
     ) -> None:
-        self._run, self._folder, self._plan, self._ledger = run, folder, plan, ledger
-        self._owner = owner
+        self._run, self._folder, self._plan, self._tracker = run, folder, plan, tracker
+        self._table = table
         self._strict = run.settings.on_error == "fail"
         self._failures: dict[int, ShardprepError] = {}
         self._running: dict[int, Advanced] = {}
 
-    def go(self) -> None:
-        run, ledger = self._run, self._ledger
-        progress = run.progress
-        if run.survey.rows:
-            progress = ProgressInRows(progress, run.survey.rows / self._plan.input_count)
-        if self._strict and ledger.rejected:
-            first = ledger.with_rejections()[0]
-            self._failures[first] = RejectedInputError(ledger.rejections_in(first)[0])
+    def run(self) -> None:
+        tracker = self._tracker
+        if self._strict and tracker.rejected:
+            first = tracker.with_rejections()[0]
+            self._failures[first] = RejectedInputError(tracker.rejections_in(first)[0])
         self._check_rejections()
-        if any(map(self._matters, ledger.unfinished())):
-            progress.started(len(self._plan.inputs_in(ledger.numbers)), ledger.inputs)
+        if self._has_work():
             with closing(self._reports()) as reports:
-                for report in reports:
-                    self._take(report)
-                    if self._failures and not any(map(self._matters, ledger.unfinished())):
-                        break
-                    self._check_rejections()
-                    progress.advanced(
-                        ledger.inputs + sum(shard.inputs for shard in self._running.values()),
-                        ledger.rejected + sum(shard.rejected for shard in self._running.values()),
-                    )
+                self._follow(reports)
         if self._failures:
             raise self._first_failure()
 
+    def _follow(self, reports: Iterator[Report]) -> None:
+        tracker, running, progress = self._tracker, self._running.values(), self._run.progress
+        if rows := self._run.survey.rows:
+            progress = _ProgressInRows(progress, rows / self._plan.input_count)
+        progress.started(len(self._plan.inputs_in(tracker.numbers)), tracker.inputs)
+        for report in reports:
+            self._record(report)
+            if self._failures and not self._has_work():
+                return
+            self._check_rejections()
+            progress.advanced(
+                tracker.inputs + sum(shard.inputs for shard in running),
+                tracker.rejected + sum(shard.rejected for shard in running),
+            )
+
+    def _has_work(self) -> bool:
+        return any(map(self._matters, self._tracker.unfinished()))
+
     def _reports(self) -> Generator[Report, None, None]:
-        run, terms = self._run, self._plan.terms
-        assignment = Assignment(
-            run.recipe,
-            run.source,
-            run.survey,
-            terms.job,
-            self._folder,
-            self._strict,
-            terms.compress,
-            run.settings.remote_options(),
-            run.settings.seconds_per_input(run.recipe),
+        run, spec = self._run, self._plan.spec
+        config = WorkerConfig(
+            recipe=run.recipe,
+            source=run.source,
+            survey=run.survey,
+            job=spec.digest,
+            folder=self._folder,
+            stop_at_rejection=self._strict,
+            compress=spec.compress,
+            remote=run.settings.remote_options(),
+            seconds_per_input=run.settings.seconds_per_input(run.recipe),
         )
-        return run_tasks(assignment, self._tasks(), run.settings, run.site.locks)
+        return run_tasks(config, self._tasks(), run.settings, run.output.locks)
 
     def _tasks(self) -> Iterator[Task]:
-        for number in itertools.takewhile(self._matters, self._ledger.unfinished()):
+        for number in itertools.takewhile(self._matters, self._tracker.unfinished()):
             # This try may end otherwise than the last, and the two must not mix.
-            if number in self._ledger.begun and not self._owner:
+            if number in self._tracker.begun and self._table is None:
                 self._folder.remove(index_name(number))
                 self._folder.remove(shard_name(number))
-            expected = self._owner.table.row(number).index_checksum if self._owner else None
+            expected = None if self._table is None else self._table.row(number).index_checksum
             yield Task(number, self._plan.shard_inputs(number), expected)
 
     def _matters(self, number: int) -> bool:
+        """Return whether a shard comes before every failure so far."""
         return not self._failures or number < min(self._failures)
 
-    def _take(self, report: Report) -> None:
+    def _record(self, report: Report) -> None:
         if isinstance(report, Advanced):
             self._running[report.shard] = report
             return
         self._running.pop(report.shard, None)
         if not isinstance(report, Built):
             self._failures[report.shard] = report.error
-        elif self._folder.remote or self._is_here(report):
-            self._ledger.enter(report.shard, report.entry)
+        elif self._folder.remote or self._is_visible(report):
+            self._tracker.add(report.shard, report.result)
         else:
             self._failures[report.shard] = StorageError(
                 f"{self._folder.label(shard_name(report.shard))} was written, but is not there.\n"
@@ -131,20 +152,37 @@ class _Building:
                 "command again."
             )
 
-    def _is_here(self, built: Built) -> bool:
+    def _is_visible(self, built: Built) -> bool:
         size = self._folder.size(shard_name(built.shard)) or 0
-        return size == built.entry.row.totals.bytes and self._folder.has(index_name(built.shard))
+        return size == built.result.row.totals.bytes and self._folder.has(index_name(built.shard))
 
     def _check_rejections(self) -> None:
-        max_rejects.check_rejections(self._folder, self._plan, self._ledger, self._run.settings)
+        check_rejections(self._folder, self._plan, self._tracker, self._run.settings)
 
     def _first_failure(self) -> ShardprepError:
         number, error = min(self._failures.items(), key=lambda failure: failure[0])
         if not isinstance(error, RejectedInputError):
             return error
-        lines = sum(row.lines for shard, row in self._ledger.leading().items() if shard < number)
-        rejection = self._ledger.placed(error.rejection.after(lines))
+        lines = sum(row.lines for shard, row in self._tracker.leading().items() if shard < number)
+        rejection = self._tracker.located(error.rejection.after(lines))
         return JobError(
             f"{rejection.place}: {rejection.reason}\nMend or remove that input"
-            f"{max_rejects.overwrite_hint(self._plan)}, or pass --on-error skip to go on."
+            f"{overwrite_hint(self._plan)}, or pass --on-error skip to go on."
         )
+
+
+@dataclass(frozen=True)
+class _ProgressInRows(Progress):
+    """An adapter for inputs that are spans of a file, where the user thinks in rows."""
+
+    inner: Progress
+    rows_per_input: float
+
+    def started(self, inputs: int, done: int) -> None:
+        self.inner.started(round(inputs * self.rows_per_input), round(done * self.rows_per_input))
+
+    def advanced(self, done: int, rejected: int) -> None:
+        self.inner.advanced(round(done * self.rows_per_input), rejected)
+
+    def warned(self, message: str) -> None:
+        self.inner.warned(message)

@@ -1,33 +1,58 @@
-"""Putting into words how one job differs from another."""
+"""Comparing the job of this run with a stored one, and putting their differences into words."""
+
+from __future__ import annotations
 
 import itertools
 import json
 from collections.abc import Iterator
-from typing import Any
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
 from shardprep.errors import JobError
-from shardprep.interface import Input
+from shardprep.interface import Input, Recipe
 from shardprep.interface.options import flag
-from shardprep.write.plan import Plan, Terms
+from shardprep.interface.recipe import options_like
+
+if TYPE_CHECKING:  # Ray's workers compare libraries, and need no plan.
+    from shardprep.write.plan import JobSpec, Plan
 
 OVERWRITE = "Pass --overwrite to replace it, or give another output folder."
 
 _UNFINISHED = f"Finish that job first, with its own command. {OVERWRITE}"
 _LOOK_AHEAD = 1000
+_NOT_ALWAYS_RECORDED = ("tokenizers",)  # The first release left it out for speech.
 _COMPARABLE = ("recipe", "recipe_version", "limit")  # Only then do the inputs say anything more.
 
 
-def same_job(old: Terms, new: Terms) -> bool:
-    return old.job == new.job and old.times_digest == new.times_digest
+def same_job(old: JobSpec, new: JobSpec) -> bool:
+    """Return whether two specs have the same digest, and their inputs the same times."""
+    return old.digest == new.digest and old.times_digest == new.times_digest
+
+
+def spec_like(recipe: Recipe, own: JobSpec, stored: JobSpec) -> JobSpec:
+    """Return this run's spec, spelled like `stored` wherever the two mean the same."""
+    if own.recipe != stored.recipe:
+        return own
+    libraries = libraries_like(recipe, own.libraries, stored.libraries)
+    return replace(own, options=options_like(recipe, stored.options), libraries=libraries)
+
+
+def libraries_like(recipe: Recipe, own: dict[str, str], stored: dict[str, str]) -> dict[str, str]:
+    """Return `own`, but as `stored` has it for the libraries that cannot be compared."""
+    ignored = {*recipe.without_effect, *(set(_NOT_ALWAYS_RECORDED) - stored.keys())}
+    compared = {name: version for name, version in own.items() if name not in ignored}
+    return compared | {name: version for name, version in stored.items() if name in ignored}
 
 
 def refusal(fault: str, changes: list[str], finished: bool = False) -> JobError:
+    """Return the error for an output that holds another job, with its differences and the fix."""
     cure = OVERWRITE.replace("it,", "it, --append to add new inputs,") if finished else _UNFINISHED
     return JobError("\n".join([f"{fault}:", *(f"  {change}" for change in changes), cure]))
 
 
 def describe_changes(old: Plan, new: Plan) -> list[str]:
-    before, after = old.terms, new.terms
+    """List the options that differ and the first input that does, or else the facts."""
+    before, after = old.spec, new.spec
     changes = describe_option_changes(before, after)
     alike = all(getattr(before, name) == getattr(after, name) for name in _COMPARABLE)
     if alike and (before.inputs_digest, before.times_digest) != (
@@ -38,7 +63,7 @@ def describe_changes(old: Plan, new: Plan) -> list[str]:
     return changes or describe_fact_changes(before, after)
 
 
-def describe_option_changes(old: Terms, new: Terms) -> list[str]:
+def describe_option_changes(old: JobSpec, new: JobSpec) -> list[str]:
     if old.recipe != new.recipe:
         return [f"it was made by prep {old.recipe}, not prep {new.recipe}"]
     if old.recipe_version != new.recipe_version:
@@ -47,7 +72,7 @@ def describe_option_changes(old: Terms, new: Terms) -> list[str]:
     return [f"{flag(name)} {change}" for name, change in _differ(before, _flags(new))]
 
 
-def describe_fact_changes(old: Terms, new: Terms) -> list[str]:
+def describe_fact_changes(old: JobSpec, new: JobSpec) -> list[str]:
     return [f"{name} {change}" for name, change in _differ(old.facts, new.facts)]
 
 
@@ -55,12 +80,12 @@ def describe_library_changes(old: dict[str, str], new: dict[str, str]) -> list[s
     return [f"{name} {change}" for name, change in _differ(old, new)]
 
 
-def _flags(terms: Terms) -> dict[str, Any]:
+def _flags(spec: JobSpec) -> dict[str, Any]:
     return {
-        **terms.options,
-        "shard_size": terms.shard_size,
-        "limit": terms.limit,
-        "compress": terms.compress,
+        **spec.options,
+        "shard_size": spec.shard_size,
+        "limit": spec.limit,
+        "compress": spec.compress,
     }
 
 

@@ -1,34 +1,60 @@
-"""The plan: every input, and the shard that it goes to. It fixes a job before any work starts."""
+"""The plan: every input, and the shard that it goes to.
+
+A plan fixes a job before any work starts, so the shards are the same whatever the engine, the
+workers or the interruptions. It is made and read in memory that does not grow with the inputs.
+"""
 
 import dataclasses
+import itertools
 import json
-from collections.abc import Iterator
-from typing import Any
+import math
+import sys
+import zlib
+from array import array
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from typing import Annotated, Any, TypeVar
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
-from xxhash import xxh3_64_hexdigest
+from xxhash import xxh3_64_hexdigest, xxh3_128, xxh3_128_digest
 
+from shardprep.errors import SourceError
 from shardprep.format import compression
+from shardprep.format.assets import assets_checksum
 from shardprep.format.columns import ColumnFile, pack_columns
 from shardprep.format.layout import damaged, plan_name
-from shardprep.interface import Input
-from shardprep.storage import Folder
-from shardprep.write.pages import PagedInputs
+from shardprep.format.manifest import Count
+from shardprep.format.members import encode_id
+from shardprep.interface import FileStamp, Input, Recipe, Survey
+from shardprep.storage import Folder, OpenFile, Sink
+from shardprep.write.settings import Settings
+from shardprep.write.spill import HashLog, Spill
 
 IN_THE_DATASET = -1
-"""In place of an input's position: its id came with an earlier job."""
+"""This stands in for the position of an input that came with an earlier job."""
 _MOST_SHARDS = 10**8
+_NOT_A_JOB = "it does not describe a job"
 _ALWAYS_IN_THE_DIGEST = ("mark", "edition", "first_shard", "first_line")
+_WEIGHT_BYTES_AT_ONCE = 1 << 19
+LARGEST_DEFAULT_SHARD = 256_000_000
+_SMALLEST_DEFAULT_SHARD = 256_000
+PAGE_INPUTS = 512
+_COPIED_AT_ONCE = 1 << 20
+
+_Checked = TypeVar("_Checked")
 
 
 @dataclasses.dataclass(frozen=True)
-class Terms:
-    """Everything that decides a job's bytes."""
+class JobSpec:
+    """Everything that decides a job's bytes.
+
+    The fields are stored by name and hashed into `digest`, so none can be renamed.
+    """
 
     recipe: str
     recipe_version: int
-    numbered: bool
+    numbered: Any  # A user's recipe may have given any true or false value.
     options: dict[str, Any]
     facts: dict[str, Any]
     shard_size: int | None
@@ -36,19 +62,21 @@ class Terms:
     compress: compression.Compression
     inputs_digest: str
     times_digest: str
-    libraries: dict[str, str]
+    """A digest of the modification times of the inputs' files."""
+    libraries: dict[str, Any]
     mark: Any = None
-    edition: int = 0
-    """The job that makes a dataset is 0, and each append is one more."""
-    first_shard: int = 0
-    first_line: int = 0
-    """The lines before its first, if it goes on in a file that has grown."""
+    """The watermark: how far the job read in a source whose rows are counted."""
+    edition: Count = 0
+    """The job's number. The one that makes a dataset is 0, and each append is one more."""
+    first_shard: Annotated[int, msgspec.Meta(ge=0, le=_MOST_SHARDS)] = 0
+    first_line: Count = 0
+    """How many lines earlier jobs have read, if this one continues a file that has grown."""
     assets: str = ""
-    """Their checksum. They shape no sample, so they are no part of `job`."""
+    """The checksum of the scan's assets. They shape no sample, so they are no part of `digest`."""
 
     @property
-    def job(self) -> str:
-        """A digest that is the same for a copy of the source, and on any machine.
+    def digest(self) -> str:
+        """The job's identity, which is the same for a copy of the source and on any machine.
 
         A field that is added later counts only away from its default, so stored digests hold.
         """
@@ -62,33 +90,38 @@ class Terms:
 
 @dataclasses.dataclass(frozen=True)
 class Plan:
-    terms: Terms
+    """A job's spec and its inputs, cut into shards."""
+
+    spec: JobSpec
     weight: int
+    """The bytes that the scan expects all the shards to take."""
     bounds: NDArray[np.int64]
     """The first input of each shard, and then the count of inputs."""
     duplicates: NDArray[np.int64]
     """Two rows: the inputs that repeat an id, in order, and the inputs that had it first."""
-    paged: PagedInputs
+    paged: "PagedInputs"
     source_stamp: str | None = None
     """If the source is one file, its size and time, by which a later part can trust this plan."""
     displaced: bool = False
-    """Whether the folder may hold shards from before it, which look like its own."""
+    """Whether the folder may hold older shards that look like this plan's."""
     overwriting: bool = False
     """Whether an --overwrite wrote it. Only then does another --overwrite resume it."""
 
     @property
     def shards(self) -> range:
-        return range(self.terms.first_shard, self.terms.first_shard + len(self.bounds) - 1)
+        return range(self.spec.first_shard, self.spec.first_shard + len(self.bounds) - 1)
 
     @property
     def input_count(self) -> int:
         return int(self.bounds[-1])
 
     def inputs_in(self, shards: range) -> range:
-        first = self.terms.first_shard
+        """Return the positions of the inputs in a range of shards."""
+        first = self.spec.first_shard
         return range(self.bounds.item(shards.start - first), self.bounds.item(shards.stop - first))
 
     def shard_inputs(self, number: int) -> list[Input]:
+        """Return a shard's inputs. One that repeats an id has that as its `problem`."""
         positions = self.inputs_in(range(number, number + 1))
         inputs = [self.paged[position] for position in positions]
         low, high = self.duplicates[0].searchsorted([positions.start, positions.stop])
@@ -105,10 +138,107 @@ class Plan:
         return iter(self.paged)
 
 
+def scan_inputs(
+    recipe: Recipe, source: str, settings: Settings, survey: Survey, on_count: Callable[[int], None]
+) -> Generator[Input, None, None]:
+    """Yield the recipe's inputs up to `--limit`, and call `on_count` as their number grows.
+
+    A source with no input raises SourceError, unless it is a counted file that has not grown.
+    """
+    survey.limit, survey.shard_size = settings.limit, settings.shard_bytes()
+    survey.input_timeout = settings.input_timeout + recipe.seconds_of_waiting
+    most, count = min(settings.limit or sys.maxsize, sys.maxsize), 0
+    for page in pages_of(itertools.islice(recipe.scan(source, survey), most)):
+        count += len(page)
+        on_count(count)
+        yield from page
+    if not count and not (recipe.numbered and survey.earlier):
+        raise SourceError(f"{source} holds no input for prep {recipe.name}.\nCheck the path.")
+
+
+def make_plan(
+    recipe: Recipe,
+    inputs: Iterator[Input],
+    settings: Settings,
+    survey: Survey,
+    ids: "IdSet | None" = None,
+) -> Plan:
+    """Store the inputs and cut them into shards. `ids` has those that a dataset already holds."""
+    writer, weights, total, count, ids = PageWriter(), Spill(), 0, 0, ids or IdSet()
+    for page in pages_of(inputs):
+        writer.add_page(page)
+        own = np.array([0 if item.problem else item.weight for item in page], np.int64)
+        weights.add(own.tobytes())
+        for position, item in enumerate(page, count):
+            if item.problem is None:
+                ids.add(item.id, position)
+        total, count = total + int(own.sum()), count + len(page)
+    spec = JobSpec(
+        **spec_before_scan(recipe, settings),
+        facts=json.loads(json.dumps(survey.facts)),
+        inputs_digest=writer.content_digest.hexdigest(),
+        times_digest=writer.times_digest.hexdigest(),
+        mark=json.loads(json.dumps(survey.mark)),
+        assets=assets_checksum(survey.assets),
+    )
+    chunks = (
+        np.frombuffer(weights.read(start, _WEIGHT_BYTES_AT_ONCE), np.int64)
+        for start in range(0, weights.size, _WEIGHT_BYTES_AT_ONCE)
+    )
+    bounds = cut_shards(chunks, total, spec.shard_size)
+    return Plan(spec, total, bounds, ids.duplicates(), writer.inputs)
+
+
+def spec_before_scan(recipe: Recipe, settings: Settings) -> dict[str, Any]:
+    """Return the fields of a `JobSpec` that are known before the scan."""
+    return {
+        "recipe": recipe.name,
+        "recipe_version": recipe.version,
+        "numbered": recipe.numbered,
+        "options": recipe.options(),
+        "shard_size": settings.shard_bytes(),
+        "limit": settings.limit,
+        "compress": settings.compress,
+        "libraries": libraries_of(recipe, settings),
+    }
+
+
+def libraries_of(recipe: Recipe, settings: Settings) -> dict[str, str]:
+    """Return the versions of the libraries that shape the shards' bytes."""
+    compressor = compression.library_versions() if settings.compress == "zstd" else {}
+    return recipe.libraries() | compressor
+
+
+def default_shard_size(total: int) -> int:
+    """Return a size that gives a small corpus shards for every core, whatever `--workers` is.
+
+    Size and count both grow with the root of the corpus: 1 GB makes 63 shards of 16 MB.
+    """
+    balanced = math.isqrt(total * _SMALLEST_DEFAULT_SHARD)
+    return min(LARGEST_DEFAULT_SHARD, max(_SMALLEST_DEFAULT_SHARD, balanced))
+
+
+def cut_shards(
+    weights: Iterable[NDArray[np.int64]], total: int, shard_size: int | None
+) -> NDArray[np.int64]:
+    """Return the first input of each shard, and then the number of inputs.
+
+    The shards weigh about the same. `weights` come in pieces, and add up to `total`.
+    """
+    count = min(total, -(-total // (shard_size or default_shard_size(total))))
+    each = -(-total // count) if count else 1
+    firsts, inputs, weight, last_shard = [], 0, 0, -1
+    for piece in weights:
+        shards = (weight + np.cumsum(piece) - piece) // each
+        firsts.append(inputs + np.flatnonzero(np.diff(shards, prepend=last_shard)))
+        inputs, weight, last_shard = inputs + len(piece), weight + int(piece.sum()), shards.item(-1)
+    return np.concatenate([*firsts, [inputs]])
+
+
 def write_plan(folder: Folder, plan: Plan) -> None:
-    """The pages follow the columns, so that neither side holds them all."""
+    """Store a plan. The pages of inputs follow the columns, so they can be streamed."""
     header = {
-        "terms": vars(plan.terms),
+        "terms": vars(plan.spec),
         "weight": plan.weight,
         "table": plan.source_stamp,
         "displaced": plan.displaced,
@@ -116,38 +246,140 @@ def write_plan(folder: Folder, plan: Plan) -> None:
     }
     page_bounds = np.array(plan.paged.bounds) - plan.paged.bounds[0]
     columns = {"bounds": plan.bounds, "duplicates": plan.duplicates, "page_bounds": page_bounds}
-    with folder.create(plan_name(plan.terms.edition)) as sink:
+    with folder.create(plan_name(plan.spec.edition)) as sink:
         sink.write(pack_columns(header, columns))
         plan.paged.copy_to(sink)
 
 
-def read_terms(folder: Folder, edition: int = 0) -> Terms:
-    return terms_in(ColumnFile(folder, plan_name(edition)))
+def read_plan(folder: Folder, job: int = 0) -> Plan:
+    """Open a job's plan, whose inputs are read on demand. A bad file raises DatasetError."""
+    file = ColumnFile(folder, plan_name(job))
+    spec, header = spec_in(file), _validate(file, file.header, _Header)
+    page_bounds = (file["page_bounds"] + file.end).tolist()
+    return Plan(
+        spec,
+        header.weight,
+        file["bounds"],
+        file["duplicates"],
+        PagedInputs(folder.open(plan_name(job)), page_bounds, file.label),
+        source_stamp=header.table,
+        displaced=header.displaced,
+        overwriting=header.overwriting,
+    )
 
 
-def terms_in(file: ColumnFile) -> Terms:
+def read_spec(folder: Folder, job: int = 0) -> JobSpec:
+    """Return a job's spec, reading only the header of its plan."""
+    return spec_in(ColumnFile(folder, plan_name(job)))
+
+
+def spec_in(file: ColumnFile) -> JobSpec:
+    """Return the spec in the header of a plan or of a part's marker."""
+    spec = _validate(file, file.header.get("terms"), JobSpec)
+    # A field that this release does not know may have shaped the shards.
+    file.require(file.header["terms"].keys() <= vars(spec).keys(), _NOT_A_JOB)
+    return spec
+
+
+class _Header(msgspec.Struct):
+    """The entries of a plan's header, beside the spec."""
+
+    weight: int
+    table: str | None = None
+    displaced: bool = False
+    overwriting: bool = False
+
+
+def _validate(file: ColumnFile, stored: object, kind: type[_Checked]) -> _Checked:
     try:
-        terms = Terms(**file.header["terms"])
-    except (KeyError, TypeError) as error:
-        raise damaged(file.label, "it does not describe a job") from error
-    counts = (terms.edition, terms.first_shard, terms.first_line)
-    tables = (terms.options, terms.facts, terms.libraries)
-    sound = all(isinstance(each, int) and each >= 0 for each in counts)
-    if (
-        not sound
-        or terms.first_shard > _MOST_SHARDS
-        or not all(isinstance(each, dict) for each in tables)
-    ):
-        raise damaged(file.label, "it does not describe a job")
-    return terms
+        return msgspec.convert(stored, kind)
+    except (msgspec.ValidationError, UnicodeError) as error:
+        raise damaged(file.label, _NOT_A_JOB) from error
 
 
-def read_plan(folder: Folder, edition: int = 0) -> Plan:
-    file = ColumnFile(folder, plan_name(edition))
-    terms, header = terms_in(file), file.header
-    if not isinstance(header.get("weight"), int):
-        raise damaged(file.label, "it does not describe a job")
-    bounds = (file["page_bounds"] + file.end).tolist()
-    paged = PagedInputs(folder.open(plan_name(edition)), bounds, file.label)
-    rest = header.get("table"), bool(header.get("displaced")), bool(header.get("overwriting"))
-    return Plan(terms, header["weight"], file["bounds"], file["duplicates"], paged, *rest)
+class IdSet:
+    """The ids that are taken, kept on disk to find the inputs that repeat one."""
+
+    def __init__(self) -> None:
+        self._log = HashLog("position")
+
+    def add(self, input_id: str, position: int = IN_THE_DATASET) -> None:
+        self._log.add(xxh3_128_digest(encode_id(input_id)), position)
+
+    def duplicates(self) -> NDArray[np.int64]:
+        """Return the repeats in the form of `Plan.duplicates`."""
+        found = []
+        for rows in self._log.batches():
+            keys, positions = rows["key"], rows["position"]
+            repeats = np.flatnonzero((keys[1:] == keys[:-1]) & (positions[1:] >= 0)) + 1
+            found.append(
+                np.stack([positions[repeats], positions[keys.searchsorted(keys[repeats])]])
+            )
+        pairs = np.concatenate(found, axis=1)
+        return pairs[:, np.argsort(pairs[0])]
+
+
+class PagedInputs:
+    """A list of inputs that is kept in a file, as compressed pages of about 20 bytes an input.
+
+    `bounds` are the offsets of the pages in `file`, and of their end.
+    """
+
+    def __init__(self, file: OpenFile, bounds: Sequence[int], label: str) -> None:
+        self._file = file
+        self.bounds = bounds
+        self._label = label
+        self._open: tuple[int, list[Input]] = (-1, [])
+
+    def __getitem__(self, position: int) -> Input:
+        number, place = divmod(position, PAGE_INPUTS)
+        if self._open[0] != number:
+            self._open = (number, self._page(number))
+        return self._open[1][place]
+
+    def __iter__(self) -> Iterator[Input]:
+        return itertools.chain.from_iterable(map(self._page, range(len(self.bounds) - 1)))
+
+    def copy_to(self, sink: Sink) -> None:
+        for start in range(self.bounds[0], self.bounds[-1], _COPIED_AT_ONCE):
+            sink.write(self._file.read(start, min(_COPIED_AT_ONCE, self.bounds[-1] - start)))
+
+    def _page(self, number: int) -> list[Input]:
+        start, stop = self.bounds[number : number + 2]
+        try:
+            return list(_unpack(self._file.read(start, stop - start)))
+        except (zlib.error, ValueError, TypeError) as error:
+            raise damaged(self._label, "a page of its inputs cannot be read") from error
+
+
+class PageWriter:
+    """A builder of `PagedInputs` in a temporary file, which hashes them on the way."""
+
+    def __init__(self) -> None:
+        self._spill = Spill()
+        self._bounds = array("q", [0])
+        self.inputs = PagedInputs(self._spill, self._bounds, "the list of inputs")
+        # Apart, because a copy of a corpus has other times but must give the same dataset.
+        self.content_digest = xxh3_128()
+        self.times_digest = xxh3_128()
+
+    def add_page(self, inputs: Sequence[Input]) -> None:
+        rows = [(*item[:3], [stamp[:2] for stamp in item.files], *item[4:]) for item in inputs]
+        content = json.dumps(rows).encode()
+        times = json.dumps([stamp.modified_ns for item in inputs for stamp in item.files]).encode()
+        self.content_digest.update(content)
+        self.times_digest.update(times)
+        self._spill.add(zlib.compress(content + b"\n" + times, 1))
+        self._bounds.append(self._spill.size)
+
+
+def pages_of(inputs: Iterator[Input]) -> Iterator[list[Input]]:
+    return iter(lambda: list(itertools.islice(inputs, PAGE_INPUTS)), [])
+
+
+def _unpack(page: bytes) -> Iterator[Input]:
+    content, times = map(json.loads, zlib.decompress(page).split(b"\n"))
+    next_time = iter(times).__next__
+    for input_id, source, weight, files, *rest in content:
+        stamps = tuple(FileStamp(path, size, next_time()) for path, size in files)
+        yield Input(input_id, source, weight, stamps, *rest)

@@ -1,32 +1,92 @@
-"""What the steps of one run have in common."""
+"""One run of a command: the state that its steps share, and the summary that it ends with.
+
+A job may take several runs, because it can be resumed, or split into parts.
+"""
 
 from collections.abc import Generator
 from dataclasses import dataclass
 
+from shardprep.format import compression
+from shardprep.format.layout import shard_name
+from shardprep.format.manifest import Manifest
 from shardprep.interface import Input, Recipe, Survey
-from shardprep.write.planning import scan_inputs
-from shardprep.write.progress import Progress
+from shardprep.storage import Folder
+from shardprep.write.output import LockedOutput
+from shardprep.write.plan import scan_inputs
+from shardprep.write.progress import Progress, Summary
 from shardprep.write.settings import Settings
-from shardprep.write.site import Site
+from shardprep.write.tracker import ShardTracker
+
+_PIECES = 8
+_PIECE_BYTES = 500_000
 
 
 @dataclass
 class Run:
+    """The arguments of a run, its locked output, and what it has found and done so far."""
+
     recipe: Recipe
     source: str
     settings: Settings
     progress: Progress
-    site: Site
+    output: LockedOutput
     survey: Survey
     shards_built: int = 0
-    warnings_told: int = 0
+    warnings_shown: int = 0
 
     def scan(self) -> Generator[Input, None, None]:
-        found = self.progress.scanned
-        return scan_inputs(self.recipe, self.source, self.settings, self.survey, found)
+        on_count = self.progress.scanned
+        return scan_inputs(self.recipe, self.source, self.settings, self.survey, on_count)
 
-    def tell_warnings(self, *more: str) -> None:
+    def warn(self, *more: str) -> None:
+        """Add these warnings to the survey's, and report all that have not been shown yet."""
         self.survey.warnings += more
-        for warning in self.survey.warnings[self.warnings_told :]:
+        for warning in self.survey.warnings[self.warnings_shown :]:
             self.progress.warned(warning)
-        self.warnings_told = len(self.survey.warnings)
+        self.warnings_shown = len(self.survey.warnings)
+
+
+def summary_of_dataset(
+    run: Run, manifest: Manifest, tracker: ShardTracker | None = None, added: int | None = None
+) -> Summary:
+    run.warn(*run.recipe.remarks(manifest.counts))
+    compressible = run.shards_built and manifest.compress == "none" and added is None
+    share = _compressed_share(run.output.folder, tracker) if tracker and compressible else None
+    return Summary(
+        samples=manifest.samples,
+        rejected=manifest.rejected,
+        shards=manifest.shards,
+        bytes=manifest.bytes,
+        shards_built=run.shards_built,
+        compressed_share=share,
+        passed_over=run.survey.passed_over,
+        warnings=tuple(run.survey.warnings),
+        report=tuple(run.recipe.report(manifest.counts)),
+        added=added,
+    )
+
+
+def summary_of_part(run: Run, tracker: ShardTracker) -> Summary:
+    totals = [row.totals for row in tracker.leading().values()]
+    return Summary(
+        samples=tracker.samples(),
+        rejected=tracker.rejected,
+        shards=sum(shard.samples > 0 for shard in totals),
+        bytes=sum(shard.bytes for shard in totals),
+        shards_built=run.shards_built,
+        passed_over=run.survey.passed_over,
+        warnings=tuple(run.survey.warnings),
+        part=str(run.settings.own_part()),
+    )
+
+
+def _compressed_share(out: Folder, tracker: ShardTracker) -> float:
+    """Estimate what share of the shards zstd would leave, from pieces spread through them."""
+    rows = tracker.leading().items()
+    shards = [(number, row.totals) for number, row in rows if row.totals.samples]
+    pieces = []
+    for piece in range(_PIECES):
+        number, totals = shards[piece * len(shards) // _PIECES]
+        start = piece * totals.bytes // _PIECES
+        pieces.append(out.read_range(shard_name(number), start, start + _PIECE_BYTES))
+    return sum(len(compression.compress(b"", data)) for data in pieces) / sum(map(len, pieces))

@@ -1,4 +1,7 @@
-"""The options that every job has, whatever its recipe. `prep --help` imports this."""
+"""The options that every job has, whatever its recipe.
+
+`prep --help` imports this module, so it must not import NumPy.
+"""
 
 import math
 import os
@@ -33,8 +36,6 @@ INPUT_TIMEOUT = 600.0
 _REJECTS = re.compile(r"([0-9]{1,15})|([0-9]{1,3}(?:\.[0-9]+)?)\s*%")
 _FEWEST_INPUTS_TO_JUDGE = 100
 _BYTES_PER_PROCESS = 500 * 10**6
-
-
 _PART = re.compile(r"\s*([0-9]{1,9})\s*/\s*([0-9]{1,9})\s*")
 
 _setting = partial(option, group="Job")
@@ -42,6 +43,8 @@ _limit = partial(option, group="Limits")
 
 
 class Part(NamedTuple):
+    """One of `total` equal ranges of a job's shards, numbered from 0."""
+
     number: int
     total: int
 
@@ -50,13 +53,16 @@ class Part(NamedTuple):
 
     @property
     def work(self) -> str:
+        """The folder for this part's temporary files, within the output."""
         return f"{WORK}/part-{self.number}-of-{self.total}"
 
     @property
-    def receipt(self) -> str:
+    def marker(self) -> str:
+        """The file that says that this part has begun."""
         return f"{self.work}.idx"
 
     def of(self, shards: range) -> range:
+        """Return this part's range of a job's shards."""
         first, stop = (len(shards) * each // self.total for each in (self.number, self.number + 1))
         return range(shards.start + first, shards.start + stop)
 
@@ -70,6 +76,8 @@ def parse_part(value: str | tuple[int, int]) -> Part:
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
+    """The options of a run. A value that is not valid raises OptionError at once."""
+
     workers: int | None = _setting(
         None, help="The number of processes.", unset="the usable cores, if memory allows"
     )
@@ -123,9 +131,10 @@ class Settings:
         self.shard_bytes()
         allowed = self.allowed_rejections(0)
         if not isinstance(self.max_rejects, str | None):
-            object.__setattr__(self, "max_rejects", allowed)  # A part's receipt is JSON too.
+            object.__setattr__(self, "max_rejects", allowed)  # A part stores it as JSON.
 
     def seconds_per_input(self, recipe: Recipe) -> float | None:
+        """Return an input's time limit, or None where an input is a span of many rows."""
         return None if recipe.numbered else self.input_timeout + recipe.seconds_of_waiting
 
     def own_part(self) -> Part | None:
@@ -143,6 +152,7 @@ class Settings:
         return None if self.shard_size is None else parse_size("--shard-size", self.shard_size)
 
     def allowed_rejections(self, inputs: int) -> int:
+        """Return how many rejections `--max-rejects` allows in a job of this many inputs."""
         if self.max_rejects is None:
             return inputs // 2 if inputs >= _FEWEST_INPUTS_TO_JUDGE else inputs
         match = _REJECTS.fullmatch(str(self.max_rejects).strip())

@@ -1,10 +1,20 @@
-"""Building one shard. Doing it twice, even at once, gives the same files."""
+"""What a worker does: it takes a task, encodes the inputs, and publishes one shard.
 
+Building a shard twice, even at once, gives the same files. A worker runs its decoders itself, which
+is fast, under an alarm that ends it if one hangs. The engine then sends the task again as
+`guarded`, and each input is decoded in a child process, so a crash or a hang costs that input only.
+"""
+
+import functools
+import pickle
+import signal
 import traceback
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
+from typing import NamedTuple
 
+from shardprep import storage
 from shardprep.errors import BadInputError, JobError, ShardprepError
 from shardprep.format.columns import packed_checksum
 from shardprep.format.compression import Compression
@@ -12,30 +22,77 @@ from shardprep.format.layout import index_name, shard_name
 from shardprep.format.shard_index import ShardRow
 from shardprep.format.shard_writer import ShardWriter
 from shardprep.interface import Encoder, Input, Recipe, Record, Rejection, Survey, Tally
+from shardprep.interface.recipe import pack_for_workers
+from shardprep.isolation import Isolated
 from shardprep.storage import Folder, RemoteOptions
-from shardprep.write.ledger import Entry
 
 Result = Record | Rejection | Tally
 
 _MOST_IN_A_GROUP = 12
 _GROUP_BYTES = 2_500_000
 
+_until_exit = ExitStack()
+
 
 @dataclass(frozen=True)
-class Assignment:
-    """What every shard of a job has in common."""
+class WorkerConfig:
+    """What all the shards of a job have in common. Each worker gets it once."""
 
     recipe: Recipe
     source: str
     survey: Survey
     job: str
+    """The digest of the job's spec, which each index records."""
     folder: Folder
     stop_at_rejection: bool
     compress: Compression
     remote: RemoteOptions
-    """For sources at URLs."""
+    """The options with which sources at URLs are read."""
     seconds_per_input: float | None
-    """None where an input is a span of rows, of which no one could be blamed."""
+    """This is None where an input is a span of rows, of which no single one could be blamed."""
+
+
+class Task(NamedTuple):
+    """One shard for a worker to build."""
+
+    shard: int
+    inputs: list[Input]
+    expected: int | None = None
+    """The checksum that the index must have, if the shard is rebuilt for a finished dataset."""
+    guarded: bool = False
+    """Whether to decode in a child process, because a worker has died on this shard."""
+
+
+class ShardResult(NamedTuple):
+    """A built shard's row for the table, and the recipe's own counts in it."""
+
+    row: ShardRow
+    counts: dict[str, int]
+
+
+class Advanced(NamedTuple):
+    """A report of how many inputs of a shard are done so far, and how many were rejected."""
+
+    shard: int
+    inputs: int
+    rejected: int
+
+
+class Built(NamedTuple):
+    """A report that a shard and its index are published."""
+
+    shard: int
+    result: ShardResult
+
+
+class Failed(NamedTuple):
+    """A report of the error that stopped a shard."""
+
+    shard: int
+    error: ShardprepError
+
+
+Report = Advanced | Built | Failed
 
 
 class RejectedInputError(JobError):
@@ -46,33 +103,80 @@ class RejectedInputError(JobError):
         self.rejection = rejection
 
 
-class _NoSampleError(Exception):
-    """Drops the tar of a shard whose inputs were all rejected."""
+class Builder:
+    """One worker's state for one job. It makes the encoder when it gets its first task."""
+
+    def __init__(self, packed_config: bytes) -> None:
+        self._packed_config = packed_config
+
+    @functools.cached_property
+    def _config(self) -> WorkerConfig:
+        return unpack_config(self._packed_config)
+
+    @functools.cached_property
+    def _encoder(self) -> Encoder:
+        config = self._config
+        encoder = config.recipe.encoder(config.source, config.survey)
+        seconds = config.seconds_per_input
+        return _TimeLimited(encoder, seconds) if seconds else encoder
+
+    def build(self, task: Task, on_progress: Callable[[int, int], None]) -> Built | Failed:
+        """Build a shard, and return any error as a report. Calls `on_progress(done, rejected)`."""
+        try:
+            with self._encoder_for(task) as encoder:
+                result = _build_shard(
+                    self._config, encoder, task.shard, task.inputs, on_progress, task.expected
+                )
+        except ShardprepError as error:
+            return Failed(task.shard, error)
+        except Exception as error:
+            return Failed(task.shard, _recipe_fault(f"shard {task.shard}", error))
+        finally:
+            signal.setitimer(signal.ITIMER_REAL, 0)
+        return Built(task.shard, result)
+
+    def _encoder_for(self, task: Task) -> AbstractContextManager[Encoder]:
+        if task.guarded and (seconds := self._config.seconds_per_input):
+            return isolated_encoder(self._packed_config, seconds)
+        return nullcontext(self._encoder)
 
 
-def build_shard(
-    assignment: Assignment,
+def pack_config(config: WorkerConfig) -> bytes:
+    """Serialize a config, with the recipe's class if a worker could not import it."""
+    return pack_for_workers(config.recipe, config)
+
+
+def unpack_config(packed: bytes) -> WorkerConfig:
+    """Load a config in a worker, which from then on reads URLs with the job's options."""
+    config: WorkerConfig = pickle.loads(packed)
+    _until_exit.close()
+    _until_exit.enter_context(storage.use_options(config.remote))
+    return config
+
+
+def _build_shard(
+    config: WorkerConfig,
     encoder: Encoder,
     number: int,
     inputs: Sequence[Input],
-    advanced: Callable[[int, int], None],
+    on_progress: Callable[[int, int], None],
     expected: int | None = None,
-) -> Entry:
-    """Publish the tar, then its index. `advanced` hears the inputs done and rejected so far."""
-    folder, recipe = assignment.folder, assignment.recipe
+) -> ShardResult:
+    """Write the tar, then its index. Calls `on_progress(done, rejected)` after each input."""
+    folder, recipe = config.folder, config.recipe
     with suppress(_NoSampleError), folder.create(shard_name(number)) as sink:
         writer = ShardWriter(
             sink,
             number,
             blocks=recipe.blocks,
             numbered=recipe.numbered,
-            compress=assignment.compress,
+            compress=config.compress,
         )
         for done in write_inputs(writer, encoder, inputs):
-            if assignment.stop_at_rejection and writer.rejections:
+            if config.stop_at_rejection and writer.rejections:
                 raise RejectedInputError(writer.rejections[0])
-            advanced(done, len(writer.rejections))
-        index = writer.finish(assignment.job)
+            on_progress(done, len(writer.rejections))
+        index = writer.finish(config.job)
         if expected not in (None, packed_checksum(index)):
             now = "".join(f" ({each.place}: {each.reason})" for each in writer.rejections[:1])
             raise JobError(
@@ -82,7 +186,11 @@ def build_shard(
         if not writer.totals.samples:
             raise _NoSampleError
     folder.write(index_name(number), index)
-    return Entry(ShardRow(writer.totals, packed_checksum(index), writer.lines), writer.counts)
+    return ShardResult(ShardRow(writer.totals, packed_checksum(index), writer.lines), writer.counts)
+
+
+class _NoSampleError(Exception):
+    """Raising this discards the tar of a shard whose inputs were all rejected."""
 
 
 def write_inputs(writer: ShardWriter, encoder: Encoder, inputs: Sequence[Input]) -> Iterator[int]:
@@ -117,6 +225,7 @@ def _groups(inputs: Sequence[Input]) -> Iterator[list[Input]]:
 
 
 def encode_input(encoder: Encoder, item: Input) -> Iterator[Result]:
+    """Yield an input's results. A bad input gives a Rejection, and a recipe's bug a JobError."""
     try:
         if item.problem is not None:
             raise BadInputError(item.problem)
@@ -127,7 +236,7 @@ def encode_input(encoder: Encoder, item: Input) -> Iterator[Result]:
         raise
     except Exception as error:
         # Not a rejection: a fault in the recipe must not pass for bad data.
-        raise recipe_fault(item.source, error) from error
+        raise _recipe_fault(item.source, error) from error
 
 
 def _store(writer: ShardWriter, item: Input, result: Result) -> None:
@@ -136,12 +245,42 @@ def _store(writer: ShardWriter, item: Input, result: Result) -> None:
     except BadInputError as error:
         writer.add(Rejection(item.source, str(error)))
     except (ValueError, TypeError, MemoryError) as error:
-        raise recipe_fault(item.source, error) from error
+        raise _recipe_fault(item.source, error) from error
 
 
-def recipe_fault(place: str, error: Exception) -> JobError:
+def _recipe_fault(place: str, error: Exception) -> JobError:
     if isinstance(error, MemoryError):
         return JobError(f"{place}: memory ran out.\nRun the command again with fewer --workers.")
     fault = JobError(f"{place}: the recipe failed with {type(error).__name__}: {error}")
     fault.add_note("".join(traceback.format_exception(error)))  # A cause does not cross a pipe.
     return fault
+
+
+class _TimeLimited:
+    """An encoder whose process ends if an input takes too long, even with the GIL held."""
+
+    def __init__(self, encoder: Encoder, seconds: float) -> None:
+        self._encoder = encoder
+        self._seconds = seconds
+        self.prefetch = getattr(encoder, "prefetch", None)
+
+    def __call__(self, item: Input) -> Iterator[Result]:
+        signal.setitimer(signal.ITIMER_REAL, self._seconds)
+        try:
+            yield from self._encoder(item)
+        finally:
+            signal.setitimer(signal.ITIMER_REAL, 0)
+
+
+@contextmanager
+def isolated_encoder(packed_config: bytes, seconds: float) -> Iterator[Encoder]:
+    """Give an encoder that runs in a child process, whose crash or hang is a BadInputError."""
+    with Isolated(functools.partial(_listing_encoder, packed_config), seconds) as call:
+        call.start()
+        yield lambda item: call(item.source, item)
+
+
+def _listing_encoder(packed_config: bytes) -> Callable[[Input], list[Result]]:
+    config = unpack_config(packed_config)
+    encoder = config.recipe.encoder(config.source, config.survey)
+    return lambda item: list(encode_input(encoder, item))

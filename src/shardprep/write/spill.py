@@ -1,4 +1,4 @@
-"""Temporary files for what a driver would otherwise hold for every input."""
+"""Temporary files for what the driver would otherwise hold in memory for every input."""
 
 import os
 import tempfile
@@ -18,7 +18,7 @@ _BUCKETS = 256
 
 
 class Spill(OpenFile):
-    """Bytes in a file with no name, which so cannot outlive the process."""
+    """An append-only temporary file. It has no name, so it cannot outlive the process."""
 
     def __init__(self) -> None:
         self.size = 0
@@ -48,8 +48,8 @@ def _explain(error: OSError) -> StorageError:
     )
 
 
-class KeyLog:
-    """Rows that begin with a 16-byte hash, given back sorted by it, a small share at a time.
+class HashLog:
+    """Rows that begin with a 16-byte hash, kept on disk and read back sorted in small batches.
 
     After the hash a row has 8-byte numbers with these `names`. Equal hashes keep their order.
     """
@@ -69,8 +69,8 @@ class KeyLog:
             if len(self._packed) == _ARRAYS_IN_MEMORY:
                 self._flush()
 
-    def shares(self) -> Iterator[NDArray[Any]]:
-        """All rows with one hash are in the same share."""
+    def batches(self) -> Iterator[NDArray[Any]]:
+        """Yield the rows in sorted batches. All rows with one hash are in the same batch."""
         self._flush()
         step = -(-_BUCKETS // len(self._bucket_starts))
         for first in range(0, _BUCKETS, step):

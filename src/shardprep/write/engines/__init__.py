@@ -3,17 +3,16 @@
 from collections.abc import Generator, Iterator
 
 from shardprep.write.engines import local
-from shardprep.write.engines.tasks import Report, Task
 from shardprep.write.settings import Settings
-from shardprep.write.shard import Assignment
+from shardprep.write.shard import Report, Task, WorkerConfig
 
 
 def run_tasks(
-    assignment: Assignment, tasks: Iterator[Task], settings: Settings, locks: tuple[int, ...]
+    config: WorkerConfig, tasks: Iterator[Task], settings: Settings, locks: tuple[int, ...]
 ) -> Generator[Report, None, None]:
-    """Every task that is taken ends in a `Built` or a `Failed`. Closing this ends the work."""
+    """Yield reports until each task ends in `Built` or `Failed`. Closing this ends the work."""
     if settings.engine == "ray":
-        from shardprep.write.engines import on_ray
+        from shardprep.write.engines import ray_driver
 
-        return on_ray.run_tasks(assignment, tasks, settings)
-    return local.run_tasks(assignment, tasks, settings.worker_count(), locks)
+        return ray_driver.run_tasks(config, tasks, settings)
+    return local.run_tasks(config, tasks, settings.worker_count(), locks)

@@ -1,13 +1,18 @@
-"""The local engine: worker processes on this machine."""
+"""The local engine: worker processes on this machine. `serve` is what each of them runs."""
 
+import functools
+import os
+import pickle
+import queue
+import threading
+import time
 from collections.abc import Generator, Iterator
 from contextlib import suppress
-from multiprocessing.connection import wait
+from multiprocessing.connection import Connection, wait
 
 from shardprep.errors import JobError
 from shardprep.isolation import Child, describe_exit
-from shardprep.write.engines.tasks import Advanced, Failed, Report, Task, pack_assignment
-from shardprep.write.shard import Assignment
+from shardprep.write.shard import Advanced, Builder, Failed, Report, Task, WorkerConfig, pack_config
 
 WORKER_ENVIRONMENT = {
     # Workers are the parallelism. Libraries that start a thread a core would fight over the cores.
@@ -20,30 +25,18 @@ WORKER_ENVIRONMENT = {
     "MALLOC_MMAP_THRESHOLD_": str(16 << 20),
     "MALLOC_TRIM_THRESHOLD_": str(32 << 20),
 }
-
-
-class _Worker(Child):
-    task: Task
-
-    def __init__(self, locks: tuple[int, ...]) -> None:
-        super().__init__("shardprep.write.engines.worker", locks, WORKER_ENVIRONMENT)
-        self._briefed = False
-
-    def give(self, packed_assignment: bytes, task: Task) -> None:
-        self.task = task
-        with suppress(ConnectionError):  # Its death shows when its report is awaited.
-            if not self._briefed:
-                self._briefed = True
-                self.connection.send_bytes(packed_assignment)
-            self.connection.send(task)
+_SECONDS_BETWEEN_REPORTS = 0.2
 
 
 def run_tasks(
-    assignment: Assignment, tasks: Iterator[Task], workers: int, locks: tuple[int, ...]
+    config: WorkerConfig, tasks: Iterator[Task], workers: int, locks: tuple[int, ...]
 ) -> Generator[Report, None, None]:
-    """Build shards, taking each task only when a worker is free. Closing this ends the workers."""
+    """Build shards, taking each task only when a worker is free. Closing this ends the workers.
+
+    A task whose worker dies is tried once more, guarded, on a new worker.
+    """
     busy: dict[object, _Worker] = {}
-    packed = pack_assignment(assignment)
+    packed = pack_config(config)
 
     def start(task: Task) -> _Worker:
         try:
@@ -86,6 +79,24 @@ def run_tasks(
             worker.stop()
 
 
+class _Worker(Child):
+    """The driver's handle on a worker process, and the task that it is working on."""
+
+    task: Task
+
+    def __init__(self, locks: tuple[int, ...]) -> None:
+        super().__init__(__name__, locks, WORKER_ENVIRONMENT)
+        self._configured = False
+
+    def give(self, packed_config: bytes, task: Task) -> None:
+        self.task = task
+        with suppress(ConnectionError):  # Its death shows when its report is awaited.
+            if not self._configured:
+                self._configured = True
+                self.connection.send_bytes(packed_config)
+            self.connection.send(task)
+
+
 def _explain_death(task: Task, status: int) -> JobError:
     how = describe_exit(status)
     return JobError(
@@ -93,3 +104,30 @@ def _explain_death(task: Task, status: int) -> JobError:
         f"{task.inputs[-1].source}.\n"
         "If memory ran out, run the command again with fewer --workers; finished shards are kept."
     )
+
+
+def serve(descriptor: int) -> None:
+    """Receive the job's config, then build each task that arrives and report on it."""
+    connection = Connection(descriptor)
+    inbox: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+    threading.Thread(target=_listen, args=(connection, inbox), daemon=True).start()
+    builder, next_report = Builder(inbox.get()), 0.0
+
+    def on_progress(shard: int, inputs: int, rejected: int) -> None:
+        nonlocal next_report
+        if (now := time.monotonic()) >= next_report:
+            next_report = now + _SECONDS_BETWEEN_REPORTS
+            connection.send(Advanced(shard, inputs, rejected))
+
+    with suppress(ConnectionError):
+        while True:
+            task = pickle.loads(inbox.get())
+            connection.send(builder.build(task, functools.partial(on_progress, task.shard)))
+
+
+def _listen(connection: Connection, inbox: queue.SimpleQueue[bytes]) -> None:
+    try:
+        while True:
+            inbox.put(connection.recv_bytes())
+    finally:
+        os._exit(0)  # The driver has gone, so stop at once, even in the middle of a shard.

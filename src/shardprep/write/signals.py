@@ -1,4 +1,4 @@
-"""Cleaning up when a scheduler, `kill` or a closed terminal ends the process."""
+"""What happens when a scheduler, `kill`, Ctrl-C or a closed terminal ends the process."""
 
 import os
 import signal
@@ -48,3 +48,23 @@ def unwind_on_termination() -> Iterator[None]:
                 signal.signal(number, signal.SIG_DFL)
         if received:
             end(received[0])
+
+
+@contextmanager
+def defer_signals() -> Iterator[None]:
+    """Hold back Ctrl-C, SIGTERM and SIGHUP until the block ends, and then deliver them."""
+    received: list[int] = []
+    try:
+        handlers = {
+            number: signal.signal(number, lambda caught, _: received.append(caught))
+            for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+        }
+    except ValueError:  # Only the main thread may set handlers, and only it is interrupted.
+        handlers = {}
+    try:
+        yield
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+        for caught in received:
+            signal.raise_signal(caught)

@@ -3,12 +3,14 @@
 import os
 import secrets
 import socket
+from contextlib import suppress
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 from shardprep.errors import JobError, OptionError
-from shardprep.write.engines.ray_briefing import Briefing
+from shardprep.write.engines.ray_worker import WorkerEnv
 
+# What the child process tells the driver, beside its reports.
 CONNECTING, CONNECTED, WANTED = "connecting", "connected", "a task is wanted"
 
 _SECONDS_TO_ANSWER = 5.0
@@ -21,18 +23,19 @@ _CURES = {
 }
 
 
-class Order(NamedTuple):
-    """The cluster at `address`, or else a new one with `cpus` that keeps its files in `folder`."""
+class ClusterRequest(NamedTuple):
+    """A job for the cluster at `address`, or else for a new one with `cpus`, kept in `folder`."""
 
-    briefing: Briefing
+    env: WorkerEnv
     address: str | None = None
     most: int | None = None
+    """The most tasks to run at once."""
     cpus: int | None = None
     folder: str | None = None
 
 
 def client_variables() -> dict[str, str]:
-    """Defaults for a process that has yet to import Ray."""
+    """Return the environment's defaults for a process that has yet to import Ray."""
     return {
         "RAY_USAGE_STATS_ENABLED": "0",
         # This holds on Linux too. Without it Ray replaces a loopback address by the one that
@@ -42,6 +45,7 @@ def client_variables() -> dict[str, str]:
 
 
 def private_cluster_variables() -> dict[str, str]:
+    """Return those defaults for a process that starts a cluster of its own, on loopback."""
     return client_variables() | {
         # Other users of this machine can reach its ports. Ray would keep a token in the home.
         "RAY_AUTH_MODE": "token",
@@ -54,17 +58,19 @@ def private_cluster_variables() -> dict[str, str]:
 
 
 def omit_dashboard() -> None:
-    """With no dashboard and no usage statistics, Ray still starts the process that serves both.
+    """Keep Ray from starting the process that serves its dashboard and its usage statistics.
 
-    That asks three clouds' metadata services where it is, and no option stops it.
+    Ray starts it with both turned off, it asks three clouds' metadata services where it is, and no
+    public option stops it. A Ray without this private hook starts the process, and the job runs.
     """
-    from ray._private import services
+    with suppress(ImportError):
+        from ray._private import services
 
-    vars(services)["start_api_server"] = lambda *arguments, **options: ("", None)
+        vars(services)["start_api_server"] = lambda *arguments, **options: ("", None)
 
 
-def knock(address: str) -> None:
-    """Ray would go on trying a dead address for minutes."""
+def check_address(address: str) -> None:
+    """Refuse an address at which nothing listens, which Ray would go on trying for minutes."""
     if address == "auto":
         return
     try:
@@ -86,19 +92,21 @@ def knock(address: str) -> None:
         ) from error
 
 
-def connect(order: Order) -> None:
+def connect(request: ClusterRequest) -> None:
+    """Join the cluster, or start one. A failure raises a JobError that gives the fix."""
     import ray
 
     options: dict[str, Any] = {"log_to_driver": False}
-    if not order.address:
+    if not request.address:
         if os.environ["RAY_USAGE_STATS_ENABLED"] != "1":
             omit_dashboard()
-        options |= {"num_cpus": order.cpus, "include_dashboard": False, "_temp_dir": order.folder}
+        os.environ["RAY_TMPDIR"] = str(request.folder)
+        options |= {"num_cpus": request.cpus, "include_dashboard": False}
         options |= {"num_gpus": 0, "resources": {"TPU": 0}}  # A TPU is looked up in metadata too.
     try:
-        ray.init(order.address or "local", **options)
+        ray.init(request.address or "local", **options)
     except Exception as error:
-        raise _explain(order.address, " ".join(str(error).split())) from error
+        raise _explain(request.address, " ".join(str(error).split())) from error
 
 
 def _explain(address: str | None, reason: str) -> JobError:
