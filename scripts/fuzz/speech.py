@@ -10,13 +10,13 @@ import soundfile
 
 from scripts.fuzz.target import Target
 from scripts.fuzz.texts import NEXT_FILE
+from shardprep import Speech
+from shardprep.codecs.arrays.ark import is_ark, list_ark, probe_ark, read_ark
+from shardprep.codecs.audio import Segment, decode_audio, probe_audio
+from shardprep.codecs.views import ByteView
 from shardprep.errors import BadInputError, OptionError, SourceError
 from shardprep.interface import Survey
-from shardprep.media.arrays import is_ark, list_ark, probe_ark, read_ark
-from shardprep.media.audio import Segment
-from shardprep.media.audio.reader import decode_span, probe_span
-from shardprep.media.audio.span import Span
-from shardprep.recipes.speech.sources import SourceOptions, UtteranceLoader, scan_utterances
+from shardprep.recipes.speech.encode import open_loader
 
 # Without these, no entry can name a URL, or a file outside the working folder and the scratch.
 _NO_PATHS = bytes.maketrans(b"/~", b"__")
@@ -33,7 +33,7 @@ def _sound(subtype: str = "PCM_16", kind: str = "WAV", frames: int = 16, **optio
     return file.getvalue()
 
 
-def _corpus(scratch: Path, names: list[str], options: SourceOptions, seeds: list) -> Target:
+def _corpus(scratch: Path, names: list[str], recipe: Speech, seeds: list) -> Target:
     for name in ("a.wav", "b.wav"):
         (scratch / name).write_bytes(_sound(frames=800))
     (scratch / "m.ark").write_bytes(b"a " + _MATRIX)
@@ -46,11 +46,11 @@ def _corpus(scratch: Path, names: list[str], options: SourceOptions, seeds: list
                 (scratch / name).write_bytes(contents[name])
         survey = Survey(scratch=str(scratch / "work"))
         with suppress(SourceError, OptionError):
-            inputs = list(scan_utterances(str(scratch), options, survey))
-            load = UtteranceLoader(options, survey)
+            inputs = list(recipe.scan(str(scratch), survey))
+            load = open_loader(recipe, str(scratch), survey)
             for item in inputs:
                 with suppress(BadInputError):
-                    assert item.problem or load(item)
+                    assert item.problem or load(item)[0]
 
     return Target(list(map(NEXT_FILE.join, seeds)), run)
 
@@ -61,19 +61,19 @@ def scp(scratch: Path) -> Target:
         [b"a a.wav\nb b.wav\n", b"u a 0.0 0.05\nv b 0.01 -1\nw a 0 1e-2 1\n", b"u x\nv y\nw z\n"],
         [b"", b"", b"a hello\n", b"a [ 1 2\n 3 4 ]\n"],
     ]
-    return _corpus(scratch, ["wav.scp", "segments", "text", "feats.scp"], SourceOptions(), seeds)
+    return _corpus(scratch, ["wav.scp", "segments", "text", "feats.scp"], Speech(), seeds)
 
 
 def rttm(scratch: Path) -> Target:
     ends = b"END a <NA> <NA> 800 <NA> <NA> <NA> <NA>\nSPEAKER a 1 8 80 <NA> <NA> ann <NA>\n"
     sounds = b"a a.wav\nb b.wav\n"
     seeds = [[sounds, _TURNS], [b"a a.wav\n", ends], [sounds, _TURNS, b"u a 0.01 0.05\n"]]
-    options = SourceOptions(data=((str(scratch / "rttm"), "turns", "rttm"),))
-    return _corpus(scratch, ["wav.scp", "rttm", "segments"], options, seeds)
+    recipe = Speech(data=((str(scratch / "rttm"), "turns", "rttm"),))
+    return _corpus(scratch, ["wav.scp", "rttm", "segments"], recipe, seeds)
 
 
 def ark(scratch: Path) -> Target:
-    path, array = scratch / "ark", io.BytesIO()
+    array = io.BytesIO()
     np.save(array, np.arange(6).reshape(2, 3))
     compressed = struct.pack("<ffii", 0, 1, 2, 2)
     objects = [
@@ -83,14 +83,13 @@ def ark(scratch: Path) -> Target:
     ]
 
     def run(data: bytes) -> None:
-        path.write_bytes(data)
         with suppress(SourceError):
-            is_ark(str(path))
-            for _, offset, size in list_ark(str(path)):
+            is_ark(ByteView.of(data))
+            for _, offset, size in list_ark(ByteView.of(data), "ark"):
                 assert offset + size <= len(data)
                 with suppress(BadInputError):
-                    probe_ark(Span.of(data), offset)
-                    read_ark(Span.of(data), offset, None)
+                    probe_ark(ByteView.of(data), offset)
+                    read_ark(ByteView.of(data), offset, None)
 
     return Target([b"a " + each + b"b " + each for each in objects], run)
 
@@ -98,10 +97,10 @@ def ark(scratch: Path) -> Target:
 def wav(scratch: Path) -> Target:
     def run(data: bytes) -> None:
         with suppress(BadInputError):
-            info = probe_span(Span.of(data))
-            audio = decode_span(Span.of(data))
+            info = probe_audio(ByteView.of(data))
+            audio = decode_audio(ByteView.of(data))
             assert audio.rate == info.rate
-            decode_span(Span.of(data), None, Segment(0.0, 0.001, None))
+            decode_audio(ByteView.of(data), Segment(0.0, 0.001, None))
 
     seeds = [_sound(subtype) for subtype in ("PCM_16", "PCM_24", "FLOAT", "ULAW")]
     seeds += [_sound(kind="WAVEX"), _sound(kind="RF64"), _sound(endian="BIG")]

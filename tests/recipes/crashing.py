@@ -4,9 +4,9 @@ import faulthandler
 import os
 import signal
 
-from shardprep.media.arrays import hdf5_listing
-from shardprep.media.audio import guarded_probe
+from shardprep.codecs.arrays.hdf5 import Hdf5Lister
 from shardprep.media.images import pages, sizes
+from shardprep.recipes.speech import decoding
 
 MARK = b"CRASH"
 
@@ -27,10 +27,10 @@ def size_by_decoder(data, max_pixels):
 
 
 def probe(path, data):
-    return crash() if MARK in os.fsencode(path) else guarded_probe._probe(path, data)
+    return crash() if MARK in os.fsencode(path) else decoding._probe_apart(path, data)
 
 
-class Hdf5File(hdf5_listing._File):
+class Hdf5File(Hdf5Lister):
     def __call__(self, question, group, argument):
         if question == "items" and "CRASH" in argument:
             crash()

@@ -11,10 +11,9 @@ import pytest
 import shardprep
 from shardprep.interface import Survey
 from shardprep.interface import recipe as definition
-from shardprep.media.arrays import list_hdf5
 from tests.archives import write_zip
+from tests.codecs.audio.sounds import encode, noise
 from tests.corpora import picture
-from tests.media.audio.sounds import encode, noise
 from tests.media.images.documents import pdf
 from tests.recipes import crashing
 from tests.recipes.docs.pages import small_recipe
@@ -55,19 +54,20 @@ def test_a_look_at_a_frame_outlives_a_crash(tmp_path, monkeypatch):
 
 
 def test_probing_audio_outlives_a_crash(tmp_path, monkeypatch):
-    monkeypatch.setattr("shardprep.media.audio.guarded_probe._probe", crashing.probe)
+    monkeypatch.setattr("shardprep.recipes.speech.decoding._probe_apart", crashing.probe)
     for name in ("CRASH.ogg", "good.ogg"):
         (tmp_path / name).write_bytes(encode(noise(), "OGG"))
     assert crashed(scanned(shardprep.Speech(), tmp_path)) == [True, False]
 
 
 def test_listing_hdf5_outlives_a_crash(tmp_path, monkeypatch):
-    monkeypatch.setattr("shardprep.media.arrays.hdf5_listing._File", crashing.Hdf5File)
+    monkeypatch.setattr("shardprep.recipes.speech.kaldi.Hdf5Lister", crashing.Hdf5File)
     keys = [*(f"A{number:03d}" for number in range(300)), "CRASH", *(f"z/{n}" for n in range(3))]
     with h5py.File(tmp_path / "a.h5", "w") as file:
         for key in keys:
             file[key] = np.zeros(2)
-    found = list(list_hdf5(str(tmp_path / "a.h5")))
+    inputs = scanned(shardprep.Speech(data=f"{tmp_path}/a.h5,x,hdf5"), "")
+    found = [(item.id, item.payload[0]["size"]) for item in inputs]
     assert found == [(key, 0 if key == "CRASH" else 16) for key in keys]
 
 

@@ -7,8 +7,8 @@ import pytest
 from PIL import Image
 
 import shardprep
+from tests.codecs.audio.sounds import encode, noise
 from tests.corpora import picture
-from tests.media.audio.sounds import encode, noise
 from tests.recipes.docs.pages import small_recipe
 from tests.recipes.in_process import encoded
 

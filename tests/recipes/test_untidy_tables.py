@@ -5,8 +5,8 @@ import gzip
 import pytest
 
 import shardprep
+from tests.codecs.audio.sounds import encode, noise
 from tests.corpora import picture
-from tests.media.audio.sounds import encode, noise
 from tests.recipes.docs.pages import small_recipe, write_tokenizer
 from tests.recipes.in_process import encoded
 

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import shardprep
-from shardprep.media.spool import Spool
+from shardprep.codecs.shared import Spool
 from shardprep.storage import DiskCache, LocalFolder
 from tests.commands import contents
 

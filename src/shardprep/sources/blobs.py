@@ -8,9 +8,9 @@ import io
 import os
 import zipfile
 from bisect import bisect_left
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from typing import Any, BinaryIO
+from collections import OrderedDict, defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, BinaryIO, Generic, Protocol, TypeVar
 
 from shardprep.errors import BadInputError, MissingFileError
 from shardprep.interface import FileStamp
@@ -145,6 +145,34 @@ class BlobReader:
                 _check_url(FileStamp(url, size, stamp.modified_ns))
                 raise
         return read_range(url, start, stop)
+
+
+class _Closable(Protocol):
+    def close(self) -> None: ...
+
+
+File = TypeVar("File", bound=_Closable)
+
+
+class OpenFiles(Generic[File]):
+    """Keeps the most recently used files open, for one thread at a time."""
+
+    def __init__(self, open_path: Callable[[str], File], max_open: int) -> None:
+        self._files: OrderedDict[str, File] = OrderedDict()
+        self._open_path = open_path
+        self._max_open = max_open
+
+    def get(self, path: str) -> File:
+        if path not in self._files:
+            if len(self._files) >= self._max_open:
+                self._files.popitem(last=False)[1].close()
+            self._files[path] = self._open_path(path)
+        self._files.move_to_end(path)
+        return self._files[path]
+
+    def __del__(self) -> None:
+        while self._files:
+            self._files.popitem()[1].close()
 
 
 def _archive_stamp(root: str, blob: Blob, member: Member) -> FileStamp:

@@ -6,7 +6,7 @@ What a file itself is to blame for is a rejection. A fault of the disk, or a cha
 import errno
 import os
 import stat
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from shardprep.errors import BadInputError, MissingFileError, StorageError
@@ -62,6 +62,29 @@ def stamp_listed_file(root: str, path: str) -> FileStamp:
         raise BadInputError(f"{shown}: {error}") from None
 
 
+def find_file(roots: Sequence[str], path: str) -> tuple[str, FileStamp]:
+    """Return a file's full path and stamp, under the first of one or two roots to have it."""
+    root = roots[-1]
+    if len(roots) > 1 and not os.path.isabs(path):
+        root = roots[0] if _has(roots[0], path) else root
+    stamp = stamp_listed_file(root, path)
+    return join_path(root, stamp.path), stamp
+
+
+def find_again(roots: Sequence[str], stamp: FileStamp) -> str:
+    """Return the same path in a worker. A plan names no root, so it is the same from anywhere."""
+    paths = [join_path(root, stamp.path) for root in roots]
+    return next((near for near in paths[:-1] if os.path.isfile(near)), paths[-1])
+
+
+def _has(root: str, path: str) -> bool:
+    if "\\" in path and _has(root, path.replace("\\", "/")):
+        return True
+    full = f"{root}/{path}"
+    # Most paths are not there, which `access` tells without the cost of an exception.
+    return "\0" not in path and os.access(full, os.F_OK) and os.path.isfile(full)
+
+
 def exists(path: str) -> bool:
     return stat_file(path) is not None if is_url(path) else os.path.exists(path)
 
@@ -81,6 +104,31 @@ def read_file(root: str, stamp: FileStamp, count: int | None = None) -> bytes:
             return file.readall() if count is None else file.read(count)
 
     return with_faults_explained(full, read)
+
+
+def read_stamped(path: str, stamp: FileStamp, read: Callable[[], Result]) -> Result:
+    """Call `read`, which opens a path or a URL by itself. A file that has changed fails the job."""
+    remote = is_url(path)
+
+    def check() -> None:
+        if remote:
+            check_stamp(path, stamp)
+        else:
+            check_unchanged(path, stamp, os.stat(path))
+
+    def read_unchanged() -> Result:
+        if not remote:
+            check()
+        try:
+            result = read()
+        except BadInputError:
+            check()  # A file that is being rewritten looks damaged.
+            raise
+        if remote:  # No open file pins the object, so it is checked after the last request.
+            check()
+        return result
+
+    return with_faults_explained(path, read_unchanged)
 
 
 def with_faults_explained(path: str, action: Callable[[], Result]) -> Result:

@@ -12,13 +12,14 @@ import soundfile
 from PIL import Image
 
 import shardprep
+from shardprep.codecs.audio import probe_audio
+from shardprep.codecs.audio.sndfile import check_start
 from shardprep.errors import BadInputError, JobError
 from shardprep.interface import Survey
-from shardprep.media.audio import probe_audio
-from shardprep.media.audio.sndfile import check_start
 from shardprep.media.images import ImageReader
 from shardprep.media.images.formats import PILLOW_FORMATS
 from shardprep.recipes.base import open_image
+from shardprep.recipes.speech.decoding import with_view
 from shardprep.sources.model import LARGE_FILE
 from shardprep.storage import RemoteOptions, use_options
 from tests.archives import write_tar
@@ -152,11 +153,11 @@ def test_a_video_is_not_read_whole_for_its_audio(
     path = f"{upload(tmp_path) if remote else tmp_path}/{name}"
     before = bytes_read()
     with pytest.raises(BadInputError, match=reason):
-        probe_audio(path, SIZE)
+        with_view(probe_audio, path, SIZE)
     assert 0 < bytes_read() - before < LITTLE
 
 
 @pytest.mark.parametrize("format", ["AIFF", "HTK", "NIST"])
 def test_large_audio_at_a_url_is_still_probed_whole(tmp_path, upload, format):
     soundfile.write(file := tmp_path / "a", np.zeros(SIZE // 2, np.int16), 16000, format=format)
-    assert probe_audio(f"{upload(tmp_path)}/a", file.stat().st_size).frames == SIZE // 2
+    assert with_view(probe_audio, f"{upload(tmp_path)}/a", file.stat().st_size).frames == SIZE // 2

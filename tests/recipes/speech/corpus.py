@@ -37,6 +37,10 @@ def reshape(utterance_id, data):
     return data
 
 
+def shout(utterance_id, data):
+    return {**data, "speech": data["speech"][::2], "text": data["text"].upper()}
+
+
 def waver(utterance_id, data):
     return data if utterance_id == "utt00" else {"speech": data["speech"]}
 

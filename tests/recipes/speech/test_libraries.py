@@ -3,7 +3,7 @@ from importlib.metadata import version
 import pytest
 
 import shardprep
-from shardprep.media.audio import library_versions
+from shardprep.codecs.audio import library_versions
 from tests.commands import contents
 from tests.recipes.speech import corpus
 from tests.recipes.triples.plain import BERT

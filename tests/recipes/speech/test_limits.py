@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 import shardprep
-from shardprep.errors import BadInputError, OptionError
-from shardprep.interface.limits import LIMITS, Limits
-from shardprep.media.audio import run_command
-from tests.media.audio.sounds import encode, flac_declaring, noise
+from shardprep.errors import OptionError
+from shardprep.interface.limits import LIMITS
+from shardprep.interface.recipe import may_differ_in_a_mix
+from tests.codecs.audio.sounds import encode, flac_declaring, noise
 from tests.recipes.in_process import encoded
 from tests.recipes.speech.corpus import write_kaldi_folder
 
@@ -33,8 +33,9 @@ def test_a_segment_of_a_longer_recording_is_within_the_limit(tmp_path):
 
 def test_a_pipe_that_never_ends_is_stopped_at_the_limit(tmp_path):
     (tmp_path / "head").write_bytes(encode(noise())[:40] + b"\xff" * 4)
-    with pytest.raises(BadInputError, match="--max-audio-length"):
-        run_command("cat head /dev/zero", str(tmp_path), 60, Limits(max_audio_length=10))
+    (tmp_path / "wav.scp").write_text(f"a cat {tmp_path}/head /dev/zero |")
+    [reason] = encoded(shardprep.Speech(max_audio_length=10, allow_commands=True), tmp_path).reasons
+    assert "--max-audio-length" in reason
 
 
 @pytest.mark.parametrize("kind", ["npy", "kaldi_ark", "hdf5", "rand_float", "rttm"])
@@ -71,4 +72,4 @@ def test_datasets_with_other_limits_can_be_mixed(tmp_path):
     both = shardprep.mix([tmp_path / "a", tmp_path / "b"])
     assert sum(len(batch["speech"]) for batch in shardprep.loader(both, batch_size=2)) == 4
     for recipe in (shardprep.Naflex, shardprep.Docs, shardprep.Triples):
-        assert set(LIMITS) <= set(recipe.incidental)
+        assert set(LIMITS) & set(vars(recipe())) <= may_differ_in_a_mix(recipe())

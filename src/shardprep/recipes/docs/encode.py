@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
+from shardprep.codecs.shared import Spool, Tagged
 from shardprep.errors import BadInputError, OptionError
 from shardprep.fields.pixels import Levels, to_planes
 from shardprep.interface import Facts, Input, Sample, Survey
@@ -17,7 +18,6 @@ from shardprep.interface.buffers import BufferPool
 from shardprep.isolation import Guarded
 from shardprep.media.images import Picture, count_pages, count_pages_read
 from shardprep.media.images.pages import count_pdf
-from shardprep.media.spool import Spool, Tagged
 from shardprep.media.text import TokenizerSpec
 from shardprep.media.text.stored import tokenizer_assets
 from shardprep.recipes.base import open_image

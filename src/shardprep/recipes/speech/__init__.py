@@ -1,5 +1,94 @@
-"""Utterances with any of ESPnet's data types, from its tables or a Kaldi folder."""
+"""`prep speech`: utterances with any of ESPnet's data types, decoded once.
 
-from shardprep.recipes.speech.recipe import Speech
+`kaldi` plans and loads Kaldi's and ESPnet's tables, and `rows` any other source. Both go through
+`decoding`, and `encode` turns what they load into records.
+"""
 
-__all__ = ["Speech"]
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, ClassVar
+
+from shardprep.fields.base import draw_fields
+from shardprep.interface import Collator, Encoder, Facts, Input, Sample, Survey
+from shardprep.interface.preview import Previewer
+from shardprep.interface.recipe import Statistic, Totals
+from shardprep.recipes.base import DOUBLY_ENCODED
+from shardprep.recipes.speech.options import SpeechOptions
+from shardprep.sources.model import Schema
+
+
+@dataclass(frozen=True, kw_only=True)
+class Speech(SpeechOptions):
+    """Decode audio and features, from Kaldi folders, ESPnet's tables, archives or manifests."""
+
+    name: ClassVar[str] = "speech"
+    needs_source: ClassVar[bool] = False
+    source_help = "A Kaldi folder, a folder or archive of audio, or a manifest with audio_path."
+    incidental = ("sources", "preprocess", "preprocess_module", "metadata")
+    recorded_if_set = ("max_json_depth", "max_member_size")
+
+    def schema(self) -> Schema:
+        from shardprep.recipes.speech.rows import SCHEMA
+
+        return SCHEMA
+
+    def scan(self, source: str, survey: Survey) -> Iterator[Input]:
+        from shardprep.recipes.speech.encode import scan
+
+        return scan(self, source, survey)
+
+    def encoder(self, source: str, survey: Survey) -> Encoder:
+        from shardprep.recipes.speech.encode import SpeechEncoder
+
+        return SpeechEncoder(self, source, survey)
+
+    def content_of(self, item: Input) -> object:
+        from shardprep.recipes.speech.rows import row_content
+        from shardprep.sources.kaldi.model import content_of
+
+        return row_content(item) if isinstance(item.payload, dict) else content_of(item)
+
+    def collator(self) -> Callable[..., Collator]:
+        from shardprep.recipes.speech.collate import SpeechCollator
+
+        return SpeechCollator
+
+    def previewer(self, facts: Facts) -> Previewer:
+        from shardprep.recipes.speech.collate import declare_fields
+
+        return partial(draw_fields, list(declare_fields(facts).values()))
+
+    def libraries(self) -> dict[str, str]:
+        from importlib.metadata import version
+
+        from shardprep.codecs.audio import library_versions
+
+        versions = library_versions(self.resample is not None)
+        if self.tokenizer:
+            return {**versions, "tokenizers": version("tokenizers")}
+        return versions
+
+    def remarks(self, counts: Mapping[str, int]) -> list[str]:
+        count = counts.get("doubly_encoded")
+        return [f"{count:,} of the samples {DOUBLY_ENCODED}"] if count else []
+
+    @classmethod
+    def statistics(cls, totals: Totals) -> list[Statistic]:
+        if (count := totals.counts.get("audio_microseconds")) is None:
+            return []
+        return [Statistic("hours", "hours", count / 3.6e9, replaces="audio_microseconds")]
+
+    def preprocess(self, utterance_id: str = "", /, **fields: Any) -> Sample:
+        """Return one utterance as a dataset with these options would give it, for inference.
+
+        Give audio as `(samples, rate)` or a `pathlib.Path`, and other fields as arrays or strings.
+        A dataset's recipe knows its audio fields. There a string is a path too, bare samples are
+        taken to have the dataset's rate, and another rate is refused unless `resample` is set.
+        If the options name a `--preprocess` function, this imports and runs it.
+        """
+        from shardprep.recipes.speech.encode import encode_for_inference
+
+        return encode_for_inference(self, utterance_id, fields)

@@ -1,54 +1,201 @@
-"""The writing half: utterances to records."""
+"""From utterances to records: the user's function, then tokens, then each field's stored form.
 
-import dataclasses
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+The scan settles what the fields are stored as, and inference takes the same steps in memory.
+"""
 
-from shardprep.errors import JobError
-from shardprep.interface import Input, Record, Survey, Tally
+import functools
+import importlib
+import inspect
+import itertools
+import os
+import re
+import sys
+import threading
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from xxhash import xxh3_64_hexdigest
+
+from shardprep.codecs.audio import Audio, as_floats, decode_audio
+from shardprep.codecs.views import ByteView
+from shardprep.errors import BadInputError, JobError, OptionError, ShardprepError, SourceError
+from shardprep.fields.audio import dense_turns, holds_floats, narrowed, pack_turns, turns_in
+from shardprep.fields.base import load_values, make_record
+from shardprep.interface import Facts, Input, Record, Sample, Survey, Tally
 from shardprep.interface.limits import Limits
-from shardprep.media.audio import Audio
-from shardprep.media.text import TokenizerSpec
-from shardprep.recipes.speech import values
-from shardprep.recipes.speech.fields import Field
-from shardprep.recipes.speech.finishing import Finisher
-from shardprep.recipes.speech.recipe import Speech
-from shardprep.recipes.speech.sources import SourceOptions, UtteranceLoader
+from shardprep.isolation import Guarded
+from shardprep.media.text import TextEncoder, TokenizerSpec
+from shardprep.media.text.stored import tokenizer_assets
+from shardprep.recipes.speech.collate import METADATA, StoredKind, as_value, declare_fields
+from shardprep.recipes.speech.decoding import AudioProber, ScanResults, converted
+from shardprep.recipes.speech.kaldi import KaldiLoader, plan_tables
+from shardprep.recipes.speech.options import SpeechOptions, UserFunction
+from shardprep.recipes.speech.rows import RowLoader, RowPlanner
+from shardprep.sources.detect import check_source
+from shardprep.sources.files import FileSource
+from shardprep.sources.kaldi.listing import is_kaldi_folder
+from shardprep.sources.kaldi.rttm import Turns
+from shardprep.sources.stamps import exists, explain_fault
 from shardprep.sources.tables.text import count_doubly_encoded
+from shardprep.storage import base_name, redact
+
+Finished = dict[str, tuple[StoredKind, Any]]
+
+_RECORD_OVERHEAD = 3072
+_FIELD_OVERHEAD = 512
+_REJECTED_WEIGHT = 2048  # It cuts no shard, but released plans have it.
+_CACHE_BYTES = 32_000_000
+_ALL_TOKENS = 2**31 - 2
+_PLAIN_NAME = re.compile(r"(?!json$|field_[0-9]+$)[a-z][a-z0-9_]{0,40}")
+_MANIFEST_NAME = re.compile(r"\.([ct]sv|json|ndjson|parquet)", re.IGNORECASE)
+_ONE_AT_A_TIME = threading.Lock()  # Servers call from many threads, and a tokenizer has state.
 
 
-class Scanned(NamedTuple):
-    sources: Any
-    tokenizer: TokenizerSpec | None
+def scan(recipe: SpeechOptions, source: str, survey: Survey) -> Iterator[Input]:
+    """List the utterances, and note in the facts what each field is stored as."""
+    if not source and not recipe.data:
+        raise OptionError("give a Kaldi folder, a folder of audio files, or --data PATH,NAME,TYPE.")
+    tokenizer = _tokenizer_of(recipe)
+    if tokenizer:
+        survey.facts["tokenizer_fingerprint"] = tokenizer.fingerprint
+        survey.facts["vocab_size"] = tokenizer.vocab_size
+        survey.assets.update(tokenizer_assets(tokenizer))
+    if recipe.preprocess_function:
+        code = _source_code(str(recipe.preprocess_function))
+        survey.facts["preprocess_module"] = xxh3_64_hexdigest(code)
+    finisher = Finisher(recipe, tokenizer)
+    prober = AudioProber(recipe, survey)
+    survey.for_workers = ScanResults(prober.rates, tokenizer)
+    with prober.guarded, Guarded(_try_function, survey) as try_function:
+        for item in _plan(recipe, source, prober, survey):
+            if item.problem is not None:
+                yield item._replace(weight=_REJECTED_WEIGHT)
+                continue
+            if "fields" not in survey.facts:
+                with suppress(BadInputError):
+                    survey.facts.update(
+                        try_function(item.source, recipe, source, item, survey)
+                        if recipe.preprocess_function
+                        else _facts_of_sources(recipe, finisher, survey)
+                    )
+            overhead = _RECORD_OVERHEAD + _FIELD_OVERHEAD * len(survey.facts["sources"])
+            yield item._replace(weight=item.weight + overhead)
+    if survey.facts.get(METADATA) and METADATA in (
+        each[0] for each in survey.facts.get("fields", ())
+    ):
+        raise OptionError(
+            f"--preprocess returned {METADATA!r}, which names the rows' other columns.\n"
+            "Choose another name."
+        )
 
 
-def source_options(recipe: Speech) -> SourceOptions:
-    names = (option.name for option in dataclasses.fields(SourceOptions))
-    given = {name: getattr(recipe, name) for name in names if name != "limits"}
-    return SourceOptions(**given, limits=Limits.of(recipe))
+def _plan(recipe: SpeechOptions, path: str, prober: AudioProber, survey: Survey) -> Iterator[Input]:
+    if not path or not _gives_rows(recipe, path, survey):
+        if recipe.data_root:
+            raise OptionError(
+                "--data-root is for a manifest.\nThe paths in a table start at the working folder "
+                "or beside the table."
+            )
+        yield from plan_tables(recipe, path or None, prober, survey)
+        return
+    if recipe.data:
+        raise OptionError(
+            f"--data adds tables to a Kaldi folder or a folder of audio files, and {redact(path)} "
+            "is neither.\nGive such a folder, or every table with --data."
+        )
+    check_source(source := recipe.open_source(path))
+    inputs = RowPlanner(recipe, path, prober, survey).inputs()
+    try:
+        yield from itertools.islice(inputs, 1)
+    except SourceError as error:
+        if source.kind != "manifest" or _MANIFEST_NAME.search(base_name(path)):
+            raise
+        hint = f"If it is a Kaldi table, name its type, as in --data {redact(path)},speech,sound."
+        raise SourceError(f"{error}\n{hint}") from None
+    yield from inputs
 
 
-def tokenizer_of(recipe: Speech) -> TokenizerSpec | None:
-    return recipe.tokenizer_spec() if recipe.tokenizer else None
+def _gives_rows(recipe: SpeechOptions, path: str, survey: Survey) -> bool:
+    """Return whether a source is anything but a Kaldi folder or a folder of loose audio."""
+    source = recipe.open_source(path)
+    if source.kind == "folder" and isinstance(source, FileSource):
+        return not is_kaldi_folder(path) and source.has_only_archives(survey)
+    return source.kind != "manifest" or exists(path)
 
 
-def loader_of(recipe: Speech, survey: Survey) -> UtteranceLoader:
-    own = dataclasses.replace(survey, for_workers=survey.for_workers.sources)
-    return UtteranceLoader(source_options(recipe), own)
+def _try_function(recipe: SpeechOptions, source: str, item: Input, survey: Survey) -> Facts:
+    """Only a trial shows what the fields of the user's function are stored as."""
+    loaded, _ = open_loader(recipe, source, survey)(item)
+    finisher = Finisher(recipe, survey.for_workers.tokenizer)
+    try:
+        kinds = {name: kind for name, (kind, _) in finisher(item.id, loaded).items()}
+    except ShardprepError:
+        raise
+    except Exception as error:
+        raise JobError(
+            f"{item.source}: --preprocess failed with {type(error).__name__}: {error}\n"
+            "Mend it. To skip an utterance, it can raise shardprep.BadInputError."
+        ) from error
+    if unknown := set(recipe.tokenize) - kinds.keys():
+        raise OptionError(f"--tokenize {min(unknown)} is not among {', '.join(kinds)}.")
+    return _facts(recipe, kinds, finisher.tokenized)
+
+
+def _facts(recipe: SpeechOptions, kinds: dict[str, StoredKind], tokenized: Iterable[str]) -> Facts:
+    of_tokenizer = {"tokenized": sorted(tokenized)} if recipe.tokenizer else {}
+    return {**of_tokenizer, "fields": _list_fields(kinds)}
+
+
+def _facts_of_sources(recipe: SpeechOptions, finisher: "Finisher", survey: Survey) -> Facts:
+    kinds: dict[str, StoredKind] = {}
+    texts = [name for name, data_type in survey.facts["sources"] if data_type == "text"]
+    if recipe.tokenizer and (
+        set(recipe.tokenize) - set(texts) or not any(map(finisher.tokenizes, texts))
+    ):
+        raise OptionError(
+            "--tokenizer needs a source of the type text, and those are: "
+            f"{', '.join(texts) or 'none'}.\nName one with --tokenize, or leave --tokenizer out."
+        )
+    for name, data_type in survey.facts["sources"]:
+        stays_text = data_type == "text" and not finisher.tokenizes(name)
+        kinds[name] = "text" if stays_text else "turns" if data_type == "rttm" else "array"
+    return _facts(recipe, kinds, filter(finisher.tokenizes, texts))
+
+
+def _list_fields(kinds: Mapping[str, StoredKind]) -> list[tuple[str, StoredKind, str]]:
+    """Give each field its member in the tar, which is narrower about names than ESPnet is."""
+    for name in kinds:
+        if not isinstance(name, str) or name.endswith("_lengths") or name in ("", "__id__"):
+            raise OptionError(f"{name!r} cannot name a field: batches use such names themselves.")
+    return [
+        (name, kind, name if _PLAIN_NAME.fullmatch(name) else f"field_{number}")
+        for number, (name, kind) in enumerate(kinds.items())
+    ]
+
+
+def open_loader(recipe: SpeechOptions, source: str, survey: Survey) -> KaldiLoader | RowLoader:
+    """Return what gives a scanned input's values by name, and its row's other columns."""
+    if survey.for_workers.tables is None:
+        return RowLoader(recipe, source, survey)
+    return KaldiLoader(recipe, survey)
 
 
 class SpeechEncoder:
-    def __init__(self, recipe: Speech, survey: Survey) -> None:
-        self._load = loader_of(recipe, survey)
+    def __init__(self, recipe: SpeechOptions, source: str, survey: Survey) -> None:
+        self._load = open_loader(recipe, source, survey)
         self._finish = Finisher(recipe, survey.for_workers.tokenizer)
-        self._fields = [Field(*field) for field in survey.facts.get("fields", ())]
-        self._kinds = {field.name: field.kind for field in self._fields}
+        facts = {"fields": (), **survey.facts}  # There are none if every input is rejected.
+        self._fields = list(declare_fields(facts).values())
+        self._kinds = {name: kind for name, kind, _ in facts["fields"]}
 
     def prefetch(self, inputs: Sequence[Input]) -> None:
         self._load.prefetch(inputs)
 
     def __call__(self, item: Input) -> Iterator[Record | Tally]:
-        loaded = self._load(item)
+        loaded, metadata = self._load(item)
         stored = self._finish(item.id, loaded)
         kinds = {name: kind for name, (kind, _) in stored.items()}
         if kinds != self._kinds:
@@ -56,22 +203,164 @@ class SpeechEncoder:
                 f"{item.source}: --preprocess returned {kinds}, but {self._kinds} for the first "
                 "utterance.\nIt must always return the same names, and the same kind for each."
             )
-        arrays, texts = {}, {}
-        columns: dict[str, Any] = {}
-        for name, kind, member in self._fields:
-            value = stored[name][1]
-            if kind == "text":
-                texts[name] = value
-                continue
-            arrays[member] = value
-            shape = value[0, :2].tolist() if kind == "turns" else value.shape
-            columns.setdefault("length", [shape[0]])
-            columns[f"shape.{name}"] = [
-                [len(shape), *shape, *[0] * (values.MOST_AXES - len(shape))]
-            ]
-            columns[f"stored.{name}"] = [[ord(value.dtype.char), value.size]]
-        yield Record([item.id], arrays, {"texts": texts}, columns)
+        values = {METADATA: metadata} | {name: value for name, (_, value) in stored.items()}
+        record = make_record(item.id, self._fields, values)
+        if "texts" not in record.fields:  # Every record has it, even if it is empty.
+            record = replace(record, fields={"texts": {}, **record.fields})
+        yield record
         if counts := count_doubly_encoded(*(v for v in loaded.values() if isinstance(v, str))):
             yield Tally(counts)
         if audio := next((value for value in loaded.values() if isinstance(value, Audio)), None):
             yield Tally({"audio_microseconds": len(audio.samples) * 10**6 // audio.rate})
+
+
+class Finisher:
+    """Turns loaded values into those that are stored, each with its kind."""
+
+    def __init__(self, recipe: SpeechOptions, tokenizer: TokenizerSpec | None) -> None:
+        self._recipe = recipe
+        function = recipe.preprocess_function
+        self._function = _import_function(str(function)) if function else None
+        self._tokens = TextEncoder(tokenizer, _CACHE_BYTES) if tokenizer else None
+        self.tokenized: set[str] = set()  # The fields that it has turned into ids so far.
+
+    def __call__(self, utterance_id: str, loaded: Mapping[str, Any]) -> Finished:
+        if self._function:
+            given = {name: _for_user(value) for name, value in loaded.items()}
+            returned = self._function(utterance_id, given)
+            if not isinstance(returned, Mapping) or not returned:
+                raise JobError(
+                    f"--preprocess returned {type(returned).__name__} for {utterance_id}.\n"
+                    "It must return a dict of arrays and strings."
+                )
+            loaded = {
+                name: _from_user(name, value, loaded.get(name)) for name, value in returned.items()
+            }
+        return {name: self._stored(name, value) for name, value in loaded.items()}
+
+    def tokenizes(self, name: str) -> bool:
+        chosen = self._recipe.tokenize
+        return self._tokens is not None and (name in chosen if chosen else name != "speaker")
+
+    def _stored(self, name: str, value: Any) -> tuple[StoredKind, Any]:
+        if isinstance(value, Turns):
+            return "turns", pack_turns(*value)
+        if isinstance(value, Audio):
+            value = value.samples
+            if value.dtype == np.int16:
+                return "array", value
+        elif isinstance(value, str):
+            if not (self._tokens and self.tokenizes(name)):
+                return "text", value
+            self.tokenized.add(name)
+            value = self._tokens.encode([value.encode()], _ALL_TOKENS)[0]
+        try:
+            return "array", narrowed(np.atleast_1d(value))
+        except BadInputError as error:
+            raise BadInputError(f"{name}: {error}") from None
+
+
+def _for_user(value: Any) -> Any:
+    if isinstance(value, Audio):
+        return np.array(as_floats(value.samples), np.float32)
+    if isinstance(value, Turns):
+        return dense_turns(pack_turns(*value), np.float32)
+    return value if isinstance(value, str) else np.array(value)  # Theirs to change in place.
+
+
+def _from_user(name: str, value: Any, original: Any) -> Any:
+    value = as_value(name, value)
+    if isinstance(original, Turns) and not isinstance(value, str):
+        packed = turns_in(value)
+        if packed is not None:
+            return Turns(len(value), value.shape[1], packed[1:])
+    return value
+
+
+def _import_function(name: str) -> UserFunction:
+    module, _, attribute = name.partition(":")
+    if os.getcwd() not in sys.path:  # As `python -m` does. Last, so that it shadows nothing.
+        sys.path.append(os.getcwd())
+    try:
+        found: Any = functools.reduce(
+            getattr, attribute.split("."), importlib.import_module(module)
+        )
+    except Exception as error:
+        raise OptionError(
+            f"--preprocess {name} cannot be imported: {type(error).__name__}: {error}\n"
+            "Put its module in the working folder, or on PYTHONPATH."
+        ) from error
+    if not callable(found):
+        raise OptionError(f"--preprocess {name} is not a function.")
+    function: UserFunction = found
+    return function
+
+
+def _source_code(name: str) -> bytes:
+    """Return the text of the function's module, if it has one, so that an edit is noticed."""
+    _import_function(name)
+    with suppress(OSError, TypeError):
+        return inspect.getsource(sys.modules[name.partition(":")[0]]).encode()
+    return b""
+
+
+def _tokenizer_of(recipe: SpeechOptions) -> TokenizerSpec | None:
+    return recipe.tokenizer_spec() if recipe.tokenizer else None
+
+
+def encode_for_inference(
+    recipe: SpeechOptions, utterance_id: str, fields: Mapping[str, Any]
+) -> Sample:
+    loaded = {name: _loaded(recipe, name, value) for name, value in fields.items()}
+    with _ONE_AT_A_TIME:
+        stored = _finisher(recipe)(utterance_id, loaded)
+    facts = {"fields": [(name, kind, f"field_{name}") for name, (kind, _) in stored.items()]}
+    declared = list(declare_fields(facts).values())
+    return dict(load_values(declared, {name: value for name, (_, value) in stored.items()}))
+
+
+def _loaded(recipe: SpeechOptions, name: str, value: Any) -> Any:
+    rate = recipe.dataset_rates.get(name)
+    if isinstance(value, os.PathLike) or (rate and isinstance(value, str)):
+        audio = _from_file(os.fspath(value), Limits.of(recipe))
+    elif isinstance(value, tuple) and len(value) == 2 and np.ndim(value[0]):
+        audio = _from_samples(name, value[0], int(value[1]))
+    elif rate:
+        audio = _from_samples(name, as_value(name, value), rate)
+    else:
+        return as_value(name, value)
+    if rate and audio.rate != rate and not recipe.resample:
+        raise OptionError(
+            f"{name} is {audio.rate} Hz, but the dataset's is {rate} Hz.\n"
+            f"Resample it first, or use dataclasses.replace(dataset.recipe, resample={rate})."
+        )
+    return converted(audio, recipe)
+
+
+def _from_file(path: str, limits: Limits) -> Audio:
+    try:
+        with open(path, "rb", buffering=0) as file:
+            return decode_audio(ByteView.of_file(file), limits=limits)
+    except BadInputError as error:
+        raise BadInputError(f"{redact(path)}: {error}") from None
+    except OSError as error:
+        raise explain_fault(path, error) from error
+
+
+def _from_samples(name: str, given: Any, rate: int) -> Audio:
+    samples = np.asarray(given)
+    if not holds_floats(samples.dtype):
+        raise OptionError(f"{name} must hold floats or int16, not {samples.dtype}.")
+    if samples.ndim > 2 or (samples.ndim == 2 and not 0 < samples.shape[1] <= len(samples)):
+        raise OptionError(
+            f"{name} has the shape {samples.shape}, but audio is (frames,) or (frames, channels).\n"
+            "Give one utterance with its channels last, as samples.T does."
+        )
+    if samples.shape[1:] == (1,):
+        samples = samples[:, 0]  # As a file of one channel is read.
+    return Audio(np.ascontiguousarray(samples), rate)
+
+
+@functools.lru_cache(maxsize=4)
+def _finisher(recipe: SpeechOptions) -> Finisher:
+    return Finisher(recipe, _tokenizer_of(recipe))

@@ -1,0 +1,1 @@
+"""Decode arrays from npy files, Kaldi arks, HDF5 files and text. Nothing is ever unpickled."""
