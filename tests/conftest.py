@@ -12,7 +12,7 @@ from hypothesis import settings
 
 from scripts.servers.proxy import faulty_proxy
 from shardprep import kernels
-from shardprep.media.text import load_tokenizer
+from shardprep.codecs.text.loading import load_tokenizer
 from tests import processes
 
 EXTERNAL = Path(os.environ.get("SHARDPREP_TEST_FILES", Path(__file__).parents[2] / "shared"))

@@ -10,8 +10,8 @@ import numpy as np
 from PIL import Image
 
 from scripts.fuzz.target import Target
+from shardprep.codecs.image.reader import ImageReader
 from shardprep.errors import BadInputError
-from shardprep.media.images import ImageReader
 
 _MOST_PIXELS = 1 << 20
 

@@ -13,7 +13,7 @@ import pytest
 
 import shardprep
 from shardprep.interface.options import flag
-from tests.media.text.test_encoder import AWKWARD, BERT, OTHERS
+from tests.codecs.text.test_encoder import AWKWARD, BERT, OTHERS
 from tests.recipes.examples import EXAMPLES
 
 pytestmark = pytest.mark.slow
@@ -25,7 +25,8 @@ TORCH = re.search(r"^torch==.*", (ROOT / "scripts/requirements-dev.txt").read_te
 DATA_MODULE = "import shardprep; shardprep.PatchDataModule"
 TOKENIZE = """
 import json, sys
-from shardprep.media.text import TextEncoder, load_tokenizer
+from shardprep.codecs.text.encoder import TextEncoder
+from shardprep.codecs.text.loading import load_tokenizer
 texts = [text.encode() for text in json.loads(sys.argv[1])]
 for name in sys.argv[2:]:
     spec = load_tokenizer(name)

@@ -5,7 +5,7 @@ import os
 import signal
 
 from shardprep.codecs.arrays.hdf5 import Hdf5Lister
-from shardprep.media.images import pages, sizes
+from shardprep.codecs.image import probe as image_probe
 from shardprep.recipes.speech import decoding
 
 MARK = b"CRASH"
@@ -19,11 +19,11 @@ def crash():
 def count_pdf(file):
     if MARK in (file if isinstance(file, bytes) else os.fsencode(file)):
         crash()
-    return pages.count_pdf(file)
+    return image_probe.count_pdf(file)
 
 
 def size_by_decoder(data, max_pixels):
-    return crash() if MARK in data else sizes.size_by_decoder(data, max_pixels)
+    return crash() if MARK in data else image_probe.size_by_decoder(data, max_pixels)
 
 
 def probe(path, data):

@@ -13,8 +13,8 @@ from shardprep.interface import Survey
 from shardprep.interface import recipe as definition
 from tests.archives import write_zip
 from tests.codecs.audio.sounds import encode, noise
+from tests.codecs.image.documents import pdf
 from tests.corpora import picture
-from tests.media.images.documents import pdf
 from tests.recipes import crashing
 from tests.recipes.docs.pages import small_recipe
 from tests.recipes.patches.frames import write_frames

@@ -14,11 +14,11 @@ from shardprep.interface.preview import HeatMap, Numbers, Panel, Picture, Previe
 from shardprep.interface.recipe import defined_recipes
 from shardprep.read.catalog import Catalog, open_for_reading
 from shardprep.recipes import BUILT_IN
-from shardprep.showing import destination, samples, unknown
-from shardprep.showing.page import draw_card, draw_page
+from shardprep.showing import destination, samples
+from shardprep.showing.page import draw_card, draw_page, draw_summary
+from shardprep.showing.panels import Vocabulary
+from shardprep.showing.samples import guess_panels
 from shardprep.showing.sheet import draw_sheet, draw_strip
-from shardprep.showing.summary import draw_summary
-from shardprep.showing.vocabulary import Vocabulary
 from shardprep.storage import Location, RemoteOptions
 
 _USUAL_COUNT, _MOST = 24, 1000
@@ -79,8 +79,8 @@ def _previewer(catalog: Catalog) -> Previewer:
     manifest = catalog.manifest
     kind = BUILT_IN.get(manifest.recipe) or defined_recipes().get(manifest.recipe, Recipe)
     if kind.previewer is Recipe.previewer:
-        return unknown.preview
-    return recipe_of(manifest, catalog.folder.label()).previewer(manifest.facts) or unknown.preview
+        return guess_panels
+    return recipe_of(manifest, catalog.folder.label()).previewer(manifest.facts) or guess_panels
 
 
 def _previews(catalog: Catalog, positions: Sequence[int], seed: int) -> Previews:

@@ -15,6 +15,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, get_args
 
+from shardprep.codecs.image import ResizeMode
 from shardprep.errors import DatasetError, OptionError, StorageError
 from shardprep.fields.base import Field, draw_fields, make_record
 from shardprep.interface import (
@@ -36,14 +37,13 @@ from shardprep.sources.model import FileKind, Schema, Source, SourceOptions
 if TYPE_CHECKING:
     from PIL.Image import Image
 
-    from shardprep.media.images import ImageReader, Picture
-    from shardprep.media.text import TokenizerSpec
+    from shardprep.codecs.image.reader import ImageReader, LazyImage
+    from shardprep.codecs.text.tokenizer import TokenizerSpec
     from shardprep.sources.reading import OpenRow
 
     ImageLike = Image | bytes | str | os.PathLike[str]
 
 PerChannel = float | str | Sequence[float]
-ResizeMode = Literal["fast", "exact", "draft"]
 
 DOUBLY_ENCODED = "hold doubly encoded UTF-8, such as Ã© for é. The text was kept as it is."
 """A warning that follows "N of the samples"."""
@@ -221,7 +221,7 @@ class ImageRecipe(MediaRecipe):
     )
 
     def image_reader(self, resample: Literal["bilinear", "bicubic"] = "bilinear") -> ImageReader:
-        from shardprep.media.images import ImageReader
+        from shardprep.codecs.image.reader import ImageReader
 
         return ImageReader(
             resize=self.resize,
@@ -233,13 +233,13 @@ class ImageRecipe(MediaRecipe):
         )
 
     def libraries(self) -> dict[str, str]:
-        from shardprep.media.images import library_versions
+        from shardprep.codecs.image.libraries import library_versions
 
         return library_versions(self.resize)
 
 
 def image_files(*, pdfs: bool = False) -> FileKind:
-    from shardprep.media.images.formats import check_head, starts_as_input, wanted_by_name
+    from shardprep.codecs.image.formats import check_head, starts_as_input, wanted_by_name
 
     tests = (partial(each, pdfs=pdfs) for each in (wanted_by_name, starts_as_input, check_head))
     return FileKind("image", *tests)
@@ -247,7 +247,7 @@ def image_files(*, pdfs: bool = False) -> FileKind:
 
 def open_image(
     reader: ImageReader, image: ImageLike, page: int = 0, dpi: int | None = None
-) -> Picture:
+) -> LazyImage:
     """Open an image that a caller has at hand. With a `dpi`, a file is a document with pages."""
     from PIL.Image import Image
 
@@ -296,8 +296,8 @@ class TokenizerRecipe(Recipe):
 
     def tokenizer_spec(self) -> TokenizerSpec:
         """Return the dataset's own copy, unless that is gone or the option now names another."""
-        from shardprep.media.text import load_same_tokenizer
-        from shardprep.media.text.stored import stored_tokenizer
+        from shardprep.codecs.text.loading import load_same_tokenizer
+        from shardprep.codecs.text.tokenizer import stored_tokenizer
 
         if self.stored and self.stored[0] == self._tokenizer_name:
             with suppress(DatasetError, StorageError):

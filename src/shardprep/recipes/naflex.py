@@ -26,7 +26,7 @@ from shardprep.recipes.base import (
 from shardprep.sources.model import Schema, Source
 
 if TYPE_CHECKING:
-    from shardprep.media.images import Picture
+    from shardprep.codecs.image.reader import LazyImage
     from shardprep.recipes.base import ImageLike
     from shardprep.sources.reading import OpenRow
 
@@ -96,7 +96,7 @@ class Naflex(ImageRecipe, FieldRecipe):
 
         return encode
 
-    def _fit_to_grid(self, picture: Picture) -> Any:
+    def _fit_to_grid(self, picture: LazyImage) -> Any:
         side = self.patch_size
         rows, columns = choose_grid(
             self.grid, picture.height, picture.width, side, self.max_patches

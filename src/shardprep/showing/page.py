@@ -4,16 +4,25 @@ import base64
 import hashlib
 import json
 from collections.abc import Iterable, Sequence
+from typing import Any
 
+from rich.filesize import decimal
+
+from shardprep.format.manifest import Manifest
 from shardprep.interface import preview
+from shardprep.interface.options import flag
 from shardprep.interface.preview import Panel, Picture, Text
-from shardprep.showing import plots
 from shardprep.showing.markup import Drawn, Html, element, joined, shortened, void
-from shardprep.showing.pictures import draw_picture
-from shardprep.showing.sounds import draw_sound
+from shardprep.showing.panels import (
+    Vocabulary,
+    draw_heat_map,
+    draw_numbers,
+    draw_picture,
+    draw_sound,
+    draw_tokens,
+    draw_turns,
+)
 from shardprep.showing.style import STYLE
-from shardprep.showing.tokens import draw_tokens
-from shardprep.showing.vocabulary import Vocabulary
 
 SIGNATURE = '<!doctype html><meta charset="utf-8"><meta name="generator" content="shardprep show">'
 
@@ -84,14 +93,57 @@ def _draw(panel: Panel, vocabulary: Vocabulary, room: int) -> Drawn:
         case preview.Sound():
             return draw_sound(panel, room)
         case preview.HeatMap():
-            return plots.draw_heat_map(panel, room)
+            return draw_heat_map(panel, room)
         case preview.SpeakerTurns():
-            return plots.draw_turns(panel)
+            return draw_turns(panel)
         case preview.Tokens():
             return draw_tokens(panel, vocabulary, room)
         case preview.Numbers():
-            return plots.draw_numbers(panel)
+            return draw_numbers(panel)
         case Text(value=value):
             text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
             body = element("div", shortened(text, _LONGEST_TEXT), class_="text", dir="auto")
             return Drawn(body, reduced="only its start" if len(text) > _LONGEST_TEXT else "")
+
+
+_LONGEST_VALUE = 200
+
+
+def draw_summary(name: str, manifest: Manifest, shown: str) -> Html:
+    totals = {
+        "recipe": manifest.recipe,
+        "samples": f"{manifest.samples:,}",
+        "rejected": f"{manifest.rejected:,}",
+        "shards": f"{manifest.shards:,}",
+        "size": decimal(manifest.bytes),
+    }
+    for kind, count in manifest.counts.items():
+        if kind == "audio_microseconds":
+            minutes = count / 60e6
+            totals["audio"] = f"{minutes:.1f} min" if minutes < 120 else f"{minutes / 60:,.1f} h"
+        elif count:
+            totals.setdefault(kind.replace("_", " "), f"{count:,}")
+    options = {
+        flag(option): _spelled(value)
+        for option, value in manifest.options.items()
+        if value not in (None, [])
+    }
+    return element(
+        "header",
+        element("h1", name),
+        _listed(totals, "totals"),
+        _listed(options, "options"),
+        element("p", shown),
+    )
+
+
+def _listed(entries: dict[str, str], kind: str) -> Html:
+    pairs = (
+        element("div", element("dt", name), element("dd", shortened(value, _LONGEST_VALUE)))
+        for name, value in entries.items()
+    )
+    return element("dl", *pairs, class_=kind)
+
+
+def _spelled(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from PIL import Image, ImageDraw, ImageFont
 
 from shardprep.interface.preview import Picture
-from shardprep.showing.pictures import encode
+from shardprep.showing.panels import encode_image
 
 _SIDE, _SMALL_SIDE, _LEAST_SIDE = 256, 128, 32
 _MOST_PIXELS = 24_000_000
@@ -48,7 +48,7 @@ def draw_sheet(title: str, strips: Sequence[Image.Image]) -> bytes:
     _write(sheet, (_GAP, _GAP), title, right - 2 * _GAP, _INK)
     for strip, corner in zip(strips, corners, strict=True):
         sheet.paste(strip, corner)
-    return encode(sheet, "PNG", compress_level=3)
+    return encode_image(sheet, "PNG", compress_level=3)
 
 
 def _fitted(picture: Picture, side: int) -> Image.Image:

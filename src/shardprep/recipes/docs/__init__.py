@@ -68,7 +68,7 @@ class Docs(DocsOptions):
     def libraries(self) -> dict[str, str]:
         from importlib.metadata import version
 
-        from shardprep.media.images import pdf_library_versions
+        from shardprep.codecs.image.libraries import pdf_library_versions
 
         return super().libraries() | pdf_library_versions() | {"tokenizers": version("tokenizers")}
 

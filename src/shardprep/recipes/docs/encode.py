@@ -10,16 +10,15 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
+from shardprep.codecs.image.probe import count_pages, count_pages_read, count_pdf
+from shardprep.codecs.image.reader import LazyImage
 from shardprep.codecs.shared import Spool, Tagged
+from shardprep.codecs.text.tokenizer import TokenizerSpec, tokenizer_assets
 from shardprep.errors import BadInputError, OptionError
 from shardprep.fields.pixels import Levels, to_planes
 from shardprep.interface import Facts, Input, Sample, Survey
 from shardprep.interface.buffers import BufferPool
 from shardprep.isolation import Guarded
-from shardprep.media.images import Picture, count_pages, count_pages_read
-from shardprep.media.images.pages import count_pdf
-from shardprep.media.text import TokenizerSpec
-from shardprep.media.text.stored import tokenizer_assets
 from shardprep.recipes.base import open_image
 from shardprep.recipes.docs.options import IMAGE_TOKEN, DocsOptions
 from shardprep.recipes.docs.prompts import Prompter
@@ -233,7 +232,7 @@ def _layout(recipe: DocsOptions, width: int, height: int) -> TileLayout:
     return recipe.scheme.layout(width, height, recipe.side, recipe.max_tiles)
 
 
-def cut_tiles(recipe: DocsOptions, picture: Picture) -> Levels:
+def cut_tiles(recipe: DocsOptions, picture: LazyImage) -> Levels:
     """Return the grid's tiles row by row, and the overview where the scheme puts it."""
     side, layout = recipe.side, _layout(recipe, picture.width, picture.height)
     count = layout.columns * layout.rows

@@ -2,9 +2,9 @@
 
 from typing import Any
 
+from shardprep.codecs.text.tokenizer import TokenizerSpec
 from shardprep.errors import BadInputError, OptionError
 from shardprep.fields.tokens import Prompt
-from shardprep.media.text import TokenizerSpec
 from shardprep.recipes.docs.options import IMAGE_TOKEN, DocsOptions
 
 

@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from shardprep.codecs.image.probe import size_by_decoder, size_in_header
 from shardprep.errors import BadInputError
 from shardprep.fields.pixels import Levels, to_planes
 from shardprep.interface import Encoder, Input, Record, Survey, Tally
 from shardprep.interface.buffers import BufferPool
 from shardprep.interface.hashing import derive_key, scramble
 from shardprep.isolation import Guarded
-from shardprep.media.images.sizes import size_by_decoder, size_in_header
 from shardprep.recipes.patches import grid
 from shardprep.recipes.patches.grid import Indices
 from shardprep.recipes.patches.options import PatchesOptions

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from shardprep.codecs.image import ResizeMode
 from shardprep.errors import OptionError
 from shardprep.interface.options import between, name_tuple, option
-from shardprep.recipes.base import ImageRecipe, ResizeMode, image_files, resize_option
+from shardprep.recipes.base import ImageRecipe, image_files, resize_option
 from shardprep.sources.model import Schema
 
 _TAKEN = ("input", "target", "mask", "frame", "position", "name", "json", "offsets", "salt")

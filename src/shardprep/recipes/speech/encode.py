@@ -20,6 +20,8 @@ import numpy as np
 from xxhash import xxh3_64_hexdigest
 
 from shardprep.codecs.audio import Audio, as_floats, decode_audio
+from shardprep.codecs.text.encoder import TextEncoder
+from shardprep.codecs.text.tokenizer import TokenizerSpec, tokenizer_assets
 from shardprep.codecs.views import ByteView
 from shardprep.errors import BadInputError, JobError, OptionError, ShardprepError, SourceError
 from shardprep.fields.audio import dense_turns, holds_floats, narrowed, pack_turns, turns_in
@@ -27,8 +29,6 @@ from shardprep.fields.base import load_values, make_record
 from shardprep.interface import Facts, Input, Record, Sample, Survey, Tally
 from shardprep.interface.limits import Limits
 from shardprep.isolation import Guarded
-from shardprep.media.text import TextEncoder, TokenizerSpec
-from shardprep.media.text.stored import tokenizer_assets
 from shardprep.recipes.speech.collate import METADATA, StoredKind, as_value, declare_fields
 from shardprep.recipes.speech.decoding import AudioProber, ScanResults, converted
 from shardprep.recipes.speech.kaldi import KaldiLoader, plan_tables

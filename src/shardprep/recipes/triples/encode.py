@@ -9,12 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from shardprep.codecs.text.encoder import TextEncoder
+from shardprep.codecs.text.ragged import gather_ragged
+from shardprep.codecs.text.tokenizer import tokenizer_assets
 from shardprep.errors import SourceError
 from shardprep.fields.tokens import token_dtype
 from shardprep.interface import Input, Record, Rejection, Survey, Tally
 from shardprep.interface.limits import Limits
-from shardprep.media.text import TextEncoder, gather_ragged
-from shardprep.media.text.stored import tokenizer_assets
 from shardprep.recipes.triples.framing import Framed, Framing, make_framing
 from shardprep.recipes.triples.recipe import Triples
 from shardprep.recipes.triples.roles import RowOptions

@@ -8,8 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from shardprep.codecs.text.encoder import TextEncoder
+from shardprep.codecs.text.ragged import gather_ragged
+from shardprep.codecs.text.tokenizer import TokenizerSpec
 from shardprep.errors import OptionError
-from shardprep.media.text import TextEncoder, TokenizerSpec, gather_ragged
 from shardprep.recipes.triples.recipe import Triples
 
 _SPARE_TOKEN = re.compile(r"[\[<]\|?(unused|extra_id|reserved).*[\]>]|\[[QD]\] ?", re.IGNORECASE)

@@ -7,11 +7,11 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
+from shardprep.codecs.text.encoder import TextEncoder
 from shardprep.errors import BadInputError, OptionError
 from shardprep.fields.tokens import TokenTexts
 from shardprep.interface import Sample
 from shardprep.interface.collator import InferenceSample
-from shardprep.media.text import TextEncoder
 from shardprep.recipes.triples.collate import unpack_sample
 from shardprep.recipes.triples.encode import interleave
 from shardprep.recipes.triples.framing import Framed, Framing, make_framing

@@ -1,0 +1,251 @@
+"""From a tokenizer's name to its spec."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+from shardprep.codecs.text.definition import Definition, Step, add_tokens, serialize
+from shardprep.codecs.text.tokenizer import LibraryError, TokenizerSpec, describe, read_definition
+from shardprep.errors import OptionError, SourceError
+
+# Other families have a vocab.txt too, but cut text in their own ways.
+_BERT_FAMILIES = {"bert", "convbert", "distilbert", "electra", "mobilebert", "squeezebert"}
+_BERT_TOKENS = {
+    f"{role}_token": f"[{role.upper()}]" for role in ("unk", "sep", "pad", "cls", "mask")
+}
+_TRAILING_SPACE = re.compile(r"[^\S\x1c-\x1f]+$")  # Those four are spaces to Python alone.
+_CONVERT = "Save it with transformers' save_pretrained(), which writes one, and pass that folder."
+
+
+def load_tokenizer(name: str) -> TokenizerSpec:
+    """Loads a hub name, a folder or a tokenizer.json, with padding, truncation and dropout off."""
+    files = TokenizerFiles(name)
+    try:
+        return _load(files)
+    except LibraryError as error:
+        raise LibraryError(f"Tokenizer {name}: {error}") from error
+    except SourceError:
+        raise
+    except Exception as error:  # JSON of the wrong shape fails in many ways.
+        raise SourceError(
+            f"Tokenizer {name}: its files do not define a tokenizer: {error}. {CURE}"
+        ) from error
+
+
+def _load(files: TokenizerFiles) -> TokenizerSpec:
+    if path := files.find("tokenizer.json"):
+        settings = read_settings(files)
+        definition = read_definition(path.read_text("utf-8"))
+    elif vocabulary := files.find("vocab.txt"):
+        settings = _BERT_TOKENS | read_settings(files)
+        _require_bert(files, settings)
+        definition = read_definition(serialize(_bert(vocabulary, settings)))
+    elif files.on_hub and not files.find("config.json"):
+        raise SourceError(
+            f"Tokenizer {files.name}: not a file or folder, and found neither on the hub nor in "
+            f"its local cache. Check the name and the connection. {CURE}"
+        )
+    else:
+        raise SourceError(f"Tokenizer {files.name}: there is no tokenizer.json. {_CONVERT}")
+    definition |= {"padding": None, "truncation": None}
+    if "dropout" in definition["model"]:
+        definition["model"]["dropout"] = None
+    apply_settings(definition, settings, configured=bool(files.find("tokenizer_config.json")))
+    spec = describe(
+        definition,
+        special_ids(definition, settings),
+        splits_special_tokens=bool(settings.get("split_special_tokens")),
+        pads_left=settings.get("padding_side") == "left",
+    )
+    spec.token_to_id("")  # What the library refuses must fail here, and not in a worker.
+    return spec
+
+
+def _require_bert(files: TokenizerFiles, settings: Settings) -> None:
+    model = {} if settings.get("tokenizer_class") else files.settings("config.json")
+    kind = (settings | model).get("tokenizer_class") or model.get("model_type", "bert")
+    if kind.removesuffix("Fast").removesuffix("Tokenizer").lower() not in _BERT_FAMILIES:
+        raise SourceError(
+            f"Tokenizer {files.name}: {kind} is not BERT, so it needs a tokenizer.json. {_CONVERT}"
+        )
+
+
+def _bert(vocabulary: Path, settings: Settings) -> Definition:
+    unk, sep, cls = (content(settings[f"{role}_token"]) for role in ("unk", "sep", "cls"))
+    lines = vocabulary.read_bytes().decode().removesuffix("\n").split("\n")
+    ids = {_TRAILING_SPACE.sub("", line): at for at, line in enumerate(lines)}
+    if missing := [token for token in (unk, sep, cls) if token not in ids]:
+        raise ValueError(f"vocab.txt lacks {missing[0]}")
+    return {
+        "version": "1.0",
+        "normalizer": bert_normalizer(settings),
+        "pre_tokenizer": {"type": "BertPreTokenizer"},
+        "post_processor": {
+            "type": "BertProcessing",
+            "sep": [sep, ids[sep]],
+            "cls": [cls, ids[cls]],
+        },
+        "decoder": {"type": "WordPiece", "prefix": "##", "cleanup": True},
+        "model": {
+            "type": "WordPiece",
+            "unk_token": unk,
+            "continuing_subword_prefix": "##",
+            "max_input_chars_per_word": 100,
+            "vocab": ids,
+        },
+    }
+
+
+def load_same_tokenizer(name: str, fingerprint: str | None) -> TokenizerSpec:
+    """`load_tokenizer`, but refusing any other than the one with `fingerprint`, if given."""
+    cure = "Say where that one is with dataclasses.replace(dataset.recipe, tokenizer=...)."
+    try:
+        spec = load_tokenizer(name)
+    except SourceError as error:
+        if fingerprint is None or isinstance(error, LibraryError):
+            raise
+        raise SourceError(
+            f"{name}, the tokenizer that made this dataset, was not found.\n{cure}"
+        ) from error
+    if fingerprint not in (None, spec.fingerprint):
+        raise OptionError(f"{name} is not the tokenizer that made this dataset.\n{cure}")
+    return spec
+
+
+CURE = (
+    "Pass a hub name such as google-bert/bert-base-uncased, a tokenizer.json, "
+    "or a folder that holds one."
+)
+
+
+class TokenizerFiles:
+    def __init__(self, name: str) -> None:
+        self.name = name
+        # Path's own methods raise for an unknown ~user and for a name that is too long.
+        path = Path(os.path.expanduser(name))
+        self._file = path if os.path.isfile(path) else None
+        self._folder = path.parent if self._file else path if os.path.isdir(path) else None
+        self.on_hub = self._folder is None
+        looks_like_path = name.startswith((".", "/", "~")) or name.endswith((".json", ".txt"))
+        if not name or (self.on_hub and (looks_like_path or name.count("/") > 1)):
+            raise SourceError(f"Tokenizer {name}: no such file or folder. {CURE}")
+
+    def find(self, filename: str) -> Path | None:
+        if self._file and filename == "tokenizer.json":
+            return self._file
+        if self._file and self._file.name != "tokenizer.json":
+            return None  # The settings beside it belong to another tokenizer.
+        if self._folder is None:
+            return self._download(filename)
+        return self._folder / filename if (self._folder / filename).is_file() else None
+
+    def settings(self, filename: str) -> dict[str, Any]:
+        """The object in a JSON file; empty if there is no such file."""
+        path = self.find(filename)
+        try:
+            found = json.loads(path.read_bytes()) if path else {}
+            if not isinstance(found, dict):
+                raise ValueError("it holds no JSON object")
+        except (OSError, ValueError) as error:
+            raise SourceError(
+                f"Tokenizer {self.name}: cannot read {filename}: {error}. "
+                "Save or download the tokenizer again."
+            ) from error
+        return found
+
+    def _download(self, filename: str) -> Path | None:
+        from huggingface_hub import errors, hf_hub_download  # Slow to import.
+
+        try:
+            return Path(hf_hub_download(self.name, filename))  # Offline, this reads the cache.
+        except (errors.EntryNotFoundError, errors.LocalEntryNotFoundError):
+            return None
+        except Exception as error:  # The client's errors have no base of their own.
+            cause = (str(error).strip() or type(error).__name__).splitlines()[0].rstrip(".")
+            raise SourceError(
+                f"Tokenizer {self.name}: not a file or folder, and the hub did not supply it: "
+                f"{cause}. Check the name, and for a private or gated model run `hf auth login`."
+            ) from error
+
+
+Settings = dict[str, Any]
+
+# For these classes transformers takes the steps in tokenizer.json as they are.
+_GENERIC_CLASSES = {"PreTrainedTokenizerFast", "TokenizersBackend"}
+_ROLES = ("bos", "eos", "unk", "sep", "pad", "cls", "mask")
+# Older tokenizers name no special tokens, and leave them to the defaults of their class.
+_USUAL_TOKENS = {
+    "pad": ("[PAD]", "<pad>"),
+    "mask": ("[MASK]", "<mask>"),
+    "eos": ("</s>", "<|endoftext|>"),
+    "unk": ("[UNK]", "<unk>", "<|endoftext|>"),
+}
+
+
+def read_settings(files: TokenizerFiles) -> Settings:
+    settings = files.settings("tokenizer_config.json")
+    if "added_tokens_decoder" not in settings:
+        settings |= files.settings("special_tokens_map.json")
+        settings["added_tokens"] = files.settings("added_tokens.json")
+    return settings
+
+
+def apply_settings(definition: Definition, settings: Settings, *, configured: bool) -> None:
+    """`configured` says that there is a tokenizer_config.json, whose omissions count too."""
+    if configured and settings.get("tokenizer_class") not in _GENERIC_CLASSES:
+        if (definition["normalizer"] or {}).get("type") == "BertNormalizer":
+            definition["normalizer"] = bert_normalizer(settings)
+        byte_level = (definition["pre_tokenizer"] or {}).get("type") == "ByteLevel"
+        if byte_level and settings.get("add_prefix_space") is not None:
+            definition["pre_tokenizer"]["add_prefix_space"] = settings["add_prefix_space"]
+    _add_tokens(definition, settings)
+
+
+def bert_normalizer(settings: Settings) -> Step:
+    return {
+        "type": "BertNormalizer",
+        "clean_text": True,
+        "handle_chinese_chars": settings.get("tokenize_chinese_chars", True),
+        "strip_accents": settings.get("strip_accents"),
+        "lowercase": settings.get("do_lower_case", True),
+    }
+
+
+def special_ids(definition: Definition, settings: Settings) -> dict[str, int | None]:
+    added = {token["content"]: token["id"] for token in definition["added_tokens"]}
+    ids = {}
+    for role, usual in _USUAL_TOKENS.items():
+        names = [content(settings[f"{role}_token"])] if f"{role}_token" in settings else usual
+        ids[f"{role}_id"] = next((added[name] for name in names if name in added), None)
+    return ids
+
+
+def content(token: Any) -> Any:
+    """A token is written as its text, or as an object with its text and flags."""
+    return token["content"] if isinstance(token, dict) else token
+
+
+def _add_tokens(definition: Definition, settings: Settings) -> None:
+    special = [settings.get(f"{role}_token") for role in _ROLES]
+    extra = settings.get("extra_special_tokens") or settings.get("additional_special_tokens") or []
+    special += extra.values() if isinstance(extra, dict) else extra
+    special_names = {content(token) for token in special}
+
+    present = {token["content"] for token in definition["added_tokens"]}
+    listed = {int(at): token for at, token in settings.get("added_tokens_decoder", {}).items()}
+    for name, at in settings.get("added_tokens", {}).items():
+        if name not in present:
+            listed[at] = {"content": name, "special": name in special_names}
+    add_tokens(definition, [_added_token(listed[at]) for at in sorted(listed)])
+
+    present |= {token["content"] for token in listed.values()}
+    missing = [token for token in special if token and content(token) not in present]
+    add_tokens(definition, [_added_token(token, special=True) for token in missing])
+
+
+def _added_token(token: Any, **flags: bool) -> Step:
+    return (token if isinstance(token, dict) else {"content": token}) | flags

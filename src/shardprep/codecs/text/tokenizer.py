@@ -1,0 +1,208 @@
+"""The calls into `tokenizers` that differ between its version 1.0 and those before."""
+
+import hashlib
+import json
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
+from itertools import chain
+from typing import Any
+
+import tokenizers
+
+from shardprep.codecs.text.definition import (
+    Definition,
+    add_tokens,
+    serialize,
+    steps_of,
+    vocabulary_of,
+    with_defaults,
+)
+from shardprep.errors import DatasetError, SourceError
+
+Tokenizer = Any
+"""The library's `Tokenizer`, or its `CompiledTokenizer` from 1.0 on."""
+
+_library: Any = tokenizers
+_COMPILES = not tokenizers.__version__.startswith("0.")
+
+
+class LibraryError(SourceError):
+    """The library failed on a definition, which another version of it may accept."""
+
+
+@contextmanager
+def library_errors() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # The library raises nothing more specific.
+        other = "'tokenizers<1'" if _COMPILES else "--upgrade tokenizers"
+        raise LibraryError(
+            f"tokenizers {tokenizers.__version__} failed to load it: {str(error).rstrip('.')}.\n"
+            f"If it loads elsewhere, try another version: pip install {other}"
+        ) from error
+
+
+def read_definition(text: str) -> Definition:
+    """Parses a tokenizer.json, to the same definition under any version of the library."""
+    if _COMPILES:  # It would convert the definition to a format that older versions cannot read.
+        return with_defaults(text)
+    json.loads(text)  # What is not JSON is no fault of the library.
+    definition: Definition = json.loads(build_tokenizer(text).to_str())
+    return definition
+
+
+def build_tokenizer(definition: str, splits_special_tokens: bool = False) -> Tokenizer:
+    with library_errors():
+        tokenizer = _library.Tokenizer.from_str(definition)
+        if not _COMPILES:
+            tokenizer.encode_special_tokens = splits_special_tokens
+            return tokenizer
+        if os.environ.get("TOKENIZERS_PARALLELISM") == "false":  # As workers set it.
+            _library.set_max_threads(1)
+        return tokenizer.compile()
+
+
+def encode_texts(
+    tokenizer: Tokenizer, splits_special_tokens: bool, texts: list[str]
+) -> list[list[int]]:
+    """The ids of each text, with no special tokens around them."""
+    if _COMPILES:
+        encodings = tokenizer.encode_batch(
+            texts, add_special_tokens=False, encode_special_tokens=splits_special_tokens
+        )
+    else:
+        encodings = tokenizer.encode_batch_fast(texts, add_special_tokens=False)
+    return [encoding.ids for encoding in encodings]
+
+
+def encode_words(
+    tokenizer: Tokenizer, splits_special_tokens: bool, words: list[str]
+) -> tuple[list[int], list[int]]:
+    """The ids of all the words, and for each id the position of its word."""
+    if _COMPILES:
+        runs = encode_texts(tokenizer, splits_special_tokens, words)
+        return list(chain.from_iterable(runs)), [at for at, run in enumerate(runs) for _ in run]
+    # One encoding for all the words costs less than one each.
+    encoding = tokenizer.encode(words, is_pretokenized=True, add_special_tokens=False)
+    return encoding.ids, encoding.word_ids
+
+
+@dataclass(frozen=True)
+class TokenizerSpec:
+    """`prefix` and `suffix` are the ids around one text. `vocab_size` is the largest id plus 1."""
+
+    definition: str = field(repr=False)
+    fingerprint: str
+    vocab_size: int
+    prefix: tuple[int, ...]
+    suffix: tuple[int, ...]
+    pad_id: int | None
+    mask_id: int | None
+    eos_id: int | None
+    unk_id: int | None
+    splits_special_tokens: bool = False  # The library leaves this one out of its JSON.
+    pads_left: bool = False
+
+    @property
+    def padding_id(self) -> int:
+        """What batches are padded with, even if there is no pad token."""
+        return next(known for known in (self.pad_id, self.eos_id, 0) if known is not None)
+
+    def build(self) -> Tokenizer:
+        """A new tokenizer of the installed library."""
+        return build_tokenizer(self.definition, self.splits_special_tokens)
+
+    def encode(self, texts: list[str]) -> list[list[int]]:
+        """The ids of each text, without `prefix` and `suffix`."""
+        return encode_texts(self.tokenizer, self.splits_special_tokens, texts)
+
+    def with_special_token(self, token: str) -> "TokenizerSpec":
+        """A copy that gives one id for `token`, and for any other special token."""
+        definition = json.loads(self.definition)
+        add_tokens(definition, [{"content": token, "special": True}])
+        return replace(
+            self,
+            definition=serialize(definition),
+            vocab_size=_vocab_size(definition),
+            splits_special_tokens=False,
+        )
+
+    def token_to_id(self, token: str) -> int | None:
+        found: int | None = self.tokenizer.token_to_id(token)
+        return found
+
+    def id_to_token(self, token_id: int) -> str | None:
+        return self.tokenizer.id_to_token(token_id) if 0 <= token_id < self.vocab_size else None
+
+    @cached_property
+    def tokenizer(self) -> Tokenizer:
+        return self.build()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {each.name: getattr(self, each.name) for each in fields(self)}
+
+
+def describe(
+    definition: Definition, special: Mapping[str, Any], splits_special_tokens: bool, pads_left: bool
+) -> TokenizerSpec:
+    """`special` has the ids of the pad, mask, eos and unk tokens, by field name."""
+    prefix, suffix = _frame(definition)
+    decisive = [
+        steps_of(definition["normalizer"]) + steps_of(definition.get("piece_normalizer")),
+        [{**step, "trim_offsets": None} for step in steps_of(definition["pre_tokenizer"])],
+        definition["model"],
+        definition["added_tokens"],
+        splits_special_tokens,
+        [prefix, suffix, special],
+    ]
+    return TokenizerSpec(
+        definition=serialize(definition),
+        fingerprint=hashlib.sha256(json.dumps(decisive, sort_keys=True).encode()).hexdigest(),
+        vocab_size=_vocab_size(definition),
+        prefix=prefix,
+        suffix=suffix,
+        splits_special_tokens=splits_special_tokens,
+        pads_left=pads_left,
+        **special,
+    )
+
+
+def _vocab_size(definition: Definition) -> int:
+    added = [token["id"] for token in definition["added_tokens"]]
+    return int(max([*vocabulary_of(definition).values(), *added])) + 1
+
+
+def _frame(definition: Definition) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    # Two texts of one id each differ only where the text stands.
+    probe = {
+        **definition,
+        **dict.fromkeys(definition.keys() - {"version", "post_processor"}),
+        "added_tokens": [],
+        "model": {"type": "WordLevel", "vocab": {"a": 0, "b": 1}, "unk_token": "a"},
+    }
+    tokenizer = build_tokenizer(serialize(probe))
+    with library_errors():
+        a, b = (tokenizer.encode(text).ids for text in "ab")
+    at = next(at for at in range(len(a)) if a[at] != b[at])
+    return tuple(a[:at]), tuple(a[at + 1 :])
+
+
+DEFINITION = "tokenizer.json"
+_SPEC = "tokenizer_spec.json"
+
+
+def tokenizer_assets(spec: TokenizerSpec) -> dict[str, bytes]:
+    rest = spec.__getstate__()
+    return {DEFINITION: rest.pop("definition").encode(), _SPEC: json.dumps(rest).encode()}
+
+
+def stored_tokenizer(assets: Mapping[str, bytes]) -> TokenizerSpec:
+    try:
+        rest = json.loads(assets[_SPEC])
+        frame = {end: tuple(rest[end]) for end in ("prefix", "suffix")}
+        return TokenizerSpec(definition=assets[DEFINITION].decode(), **rest | frame)
+    except (KeyError, TypeError, ValueError) as error:
+        raise DatasetError("the dataset holds no tokenizer.\nPrepare it again.") from error
