@@ -31,16 +31,16 @@ from scripts.corpora.photos import add_tiny_images
 ROOT = Path(__file__).resolve().parents[2]
 TARGET = Target("at least", 0.9)
 
-# Each count of inputs takes about two seconds to prepare.
+# Each count of inputs takes a few seconds to prepare, and more where start-up is long.
 _INPUTS = {
-    "naflex": {jobs.PHOTOS: 320},
-    "docs": {jobs.SCANS: 48, jobs.CLEAN_PAGES: 48},
+    "naflex": {jobs.PHOTOS: 400},
+    "docs": {jobs.SCANS: 96, jobs.CLEAN_PAGES: 96},
     "patches": {jobs.FRAMES: 96, jobs.HD_FRAMES: 16},
-    "speech": {jobs.FLAC: 600, jobs.WAV: 1200},
-    "triples": {jobs.TRIPLES: 50_000, jobs.RECURRING_TRIPLES: 80_000},
+    "speech": {jobs.FLAC: 800, jobs.WAV: 1200},
+    "triples": {jobs.TRIPLES: 60_000, jobs.RECURRING_TRIPLES: 100_000},
 }
 # Without --repeats, a recipe has as many rounds as fit in its seconds, and at least two.
-_SECONDS = {"naflex": 80, "docs": 85, "patches": 85, "speech": 55, "triples": 75}
+_SECONDS = {"naflex": 70, "docs": 100, "patches": 80, "speech": 50, "triples": 80}
 _MOST_ROUNDS = 9
 _READING_SECONDS = 0.25
 _SCANNED_INPUTS = 10_000
@@ -161,7 +161,10 @@ def _row(label: str, rate: Rate, timings: Mapping[tuple[str, str], Timing]) -> R
     unit = f"{rate.item}s per {'CPU ' * (rate.clock == 'cpu')}second"
     note = f"{format_number(ours)} against {format_number(theirs)} {unit}"
     if math.isnan(ours / theirs):
-        note = "The job is too short beside its start-up; raise --scale."
+        note = "too short beside its start-up, so raise --scale"
+    if rate.inputs:
+        whole = timings[label, "revision"].cpu.min() / timings[label, "checkout"].cpu.min()
+        note += f"; with start-up {whole:.2f}x"
     return Row(label, ours / theirs, TARGET, note=note)
 
 
