@@ -6,13 +6,16 @@ import shutil
 from contextlib import suppress
 from pathlib import Path
 
-from shardprep.recipes.triples.sources import find_remainder
-
 from scripts.fuzz.target import Target
 from shardprep.errors import OptionError, SourceError
-from shardprep.recipes.triples.rows import examine
-from shardprep.sources.tables import read_lines, read_rows
+from shardprep.interface import Survey
+from shardprep.interface.limits import USUAL
+from shardprep.recipes.triples.roles import RowOptions
+from shardprep.recipes.triples.rows import SpanRows, examine
+from shardprep.sources.tables import TableFile, read_lines, read_rows
 from shardprep.sources.tables.ranges import LineRanges, TextFile
+from shardprep.sources.tables.spans import cut_spans
+from shardprep.sources.tables.watermark import Watermarks
 
 NEXT_FILE = b"\n====\n"
 
@@ -32,6 +35,7 @@ _TRIPLES = [
     b"query\tpositive\tnegative\r\nwho\tshe is\tit is\r\n",
     b'{"query": "who", "positive": "she", "negatives": ["a", "b"], "scores": [1, 2.5, 3]}\n' * 2,
     b'["who", "she is", "it is"]\n["what", "a", "b"]\n',
+    b'[\n {"query": "who", "pos": "she", "neg": "it"},\n ["what", "a", "b"]\n]\n',
     b"1\t7\t8\n2\t8\t9\n" + _TEXTS_BY_ID,
     b"[1, [7, 0.5], [8, 1]]\n[2, [8, 2], [9, -1]]\n" + _TEXTS_BY_ID,
     NEXT_FILE.join([b"q\td1\td2\n", b'{"_id": "q", "text": "who"}\n', b"d1\ta\tT\nd2\tb\tU\n"]),
@@ -53,7 +57,7 @@ def lines(scratch: Path) -> Target:
             for line in read_lines(path, encoding):
                 assert b"\n" not in line.text.encode()
         with suppress(SourceError):
-            file = TextFile(str(path), encoding)
+            file = TextFile(TableFile.at(str(path)), encoding)
             whole, ranges = b"".join(file.chunks()), LineRanges(file)
             step = max(5, len(whole) // 8)
             parts = [ranges.read(at, at + step)[1] for at in range(0, len(whole), step)]
@@ -89,19 +93,17 @@ def triples(scratch: Path) -> Target:
         queries, collection = map(str, paths[1:]) if contents[2:] else (None, None)
         shutil.rmtree(work, ignore_errors=True)
         with suppress(SourceError, OptionError):
-            source = examine(
-                str(paths[0]),
-                queries=queries,
-                collection=collection,
-                columns=None,
-                nway=2 if choice & 8 else None,
-                unquote=bool(choice & 16),
-                encoding=_ENCODINGS[choice % len(_ENCODINGS)],
-                scratch=work,
+            encoding = _ENCODINGS[choice % len(_ENCODINGS)]
+            nway, unquote = 2 if choice & 8 else None, bool(choice & 16)
+            options = RowOptions(queries, collection, None, nway, unquote, encoding, USUAL)
+            examined = examine(TableFile.at(str(paths[0])), options, work, None)
+            table, reader = examined.table, examined.table.reader()
+            start, stop, _ = Watermarks(Survey(), several_tables=False).take(
+                table, examined.opening
             )
-            start, stop, _, _ = find_remainder("triples", source, [], None)
-            for part in map(source.reader(work), source.spans(start, stop, 50, None)):
-                assert len(part.passages) == source.nway * len(part.queries)
+            for span in cut_spans(start, stop, 50, table.row_size, None):
+                reader.read(span, part := SpanRows(examined.shape))
+                assert len(part.passages) == examined.shape.nway * len(part.queries)
                 for text in (*part.queries, *part.passages):
                     text.decode()
 

@@ -1,4 +1,4 @@
-"""The reading half: blocks of token ids to ColBERT's batches."""
+"""Making ColBERT's batches from blocks of token ids."""
 
 import functools
 import itertools
@@ -14,7 +14,7 @@ from shardprep.fields.tokens import Padded, TokenTexts
 from shardprep.interface import Collator, Facts, Members, Sample
 from shardprep.interface.collator import blames_data, require
 from shardprep.interface.options import one_of, whole_number
-from shardprep.recipes.triples.recipe import Triples
+from shardprep.recipes.triples.options import TriplesOptions
 
 Layout = Literal["colbert", "colbertv2", "flat"]
 Numbers = NDArray[np.int64]
@@ -32,7 +32,7 @@ class TriplesCollator(Collator):
 
     def __init__(
         self,
-        recipe: Triples,
+        recipe: TriplesOptions,
         facts: Facts,
         *,
         layout: Layout | None = None,
@@ -121,8 +121,16 @@ def unpack_sample(block: Members, slot: int) -> Sample:
     return sample
 
 
+def pad_texts(
+    tokens: NDArray[Any], lengths: Numbers, width: int, filler: int
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """Return the ids and the attention mask of texts that lie end to end."""
+    padded = TokenTexts(tokens, lengths).padded(np.arange(len(lengths)), width, filler)
+    return _tensors(padded, slice(None))
+
+
 class _Gatherer:
-    """Batches from one block, in which text `slot * (1 + nway)` is a slot's query."""
+    """Makes batches from one block, in which text `slot * (1 + nway)` is a slot's query."""
 
     def __init__(self, options: TriplesCollator, block: Members) -> None:
         self._options = options
@@ -194,7 +202,7 @@ def _tensors(padded: Padded, rows: slice) -> tuple[torch.Tensor, torch.Tensor]:
 
 
 def _sub_batches(size: int, accumsteps: int) -> list[tuple[int, int]]:
-    """Even spans of a batch, the larger first. None is empty, so a tiny batch has fewer."""
+    """Cut a batch evenly, the larger parts first. None is empty, so a tiny batch has fewer."""
     parts = min(size, accumsteps)
     each, larger = divmod(size, parts)
     return list(itertools.pairwise(part * each + min(part, larger) for part in range(parts + 1)))
@@ -202,7 +210,7 @@ def _sub_batches(size: int, accumsteps: int) -> list[tuple[int, int]]:
 
 @functools.lru_cache(maxsize=64)
 def _colbert_rows(size: int, accumsteps: int) -> tuple[Numbers, Numbers, list[slice]]:
-    """Each row's triple and passage, and each sub-batch's rows: its positives, then negatives."""
+    """Give each row's triple and passage, and each sub-batch's rows: positives, then negatives."""
     spans = _sub_batches(size, accumsteps)
     triples = np.concatenate([np.tile(np.arange(start, stop), 2) for start, stop in spans])
     passages = np.concatenate([np.repeat([1, 2], stop - start) for start, stop in spans])

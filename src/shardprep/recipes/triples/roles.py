@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 from shardprep.errors import BadInputError, OptionError, SourceError
 from shardprep.interface.limits import Limits
+from shardprep.recipes.triples.options import TriplesOptions
 from shardprep.sources.tables import FIRST_ROWS, FirstLine, TableFile, TextTable, open_table
 from shardprep.sources.tables.columns import show, show_all, spelling
 from shardprep.sources.tables.delimited import QUOTE, checked_fields, looks_quoted, split_fields
@@ -54,6 +55,26 @@ class RowOptions(NamedTuple):
     unquote: bool
     encoding: str | None
     limits: Limits
+
+    @classmethod
+    def of(cls, recipe: TriplesOptions) -> "RowOptions":
+        """Take a recipe's options, or raise `OptionError` if no source could work with them."""
+        queries, collection = recipe.queries, recipe.collection
+        if bool(queries) != bool(collection):
+            given, missing = ("queries", "collection") if queries else ("collection", "queries")
+            raise OptionError(
+                f"--{given} needs --{missing} too. Pass both for id rows, or neither."
+            )
+        columns = tuple(recipe.columns) if recipe.columns else None
+        if columns and (len(columns) < 3 or len(set(columns)) < len(columns)):
+            raise OptionError(
+                f"--columns {','.join(columns)} needs three or more different names. "
+                "Write it as --columns QUERY,POSITIVE,NEGATIVE."
+            )
+        limits = Limits.of(recipe)
+        return cls(
+            queries, collection, columns, recipe.nway, recipe.unquote, recipe.encoding, limits
+        )
 
     @property
     def ids(self) -> bool:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from xxhash import xxh3_64_hexdigest
 
-from shardprep.errors import BadInputError, OptionError, SourceError
+from shardprep.errors import BadInputError, SourceError
 from shardprep.recipes.triples.collection import TextsOfIds
 from shardprep.recipes.triples.roles import (
     ID_OPTIONS,
@@ -39,6 +39,10 @@ class RowShape(NamedTuple):
     nway: int  # Passages in each row, the positive first.
     scored: bool
     texts: TextsOfIds | None  # Set if the rows hold ids.
+
+    @property
+    def text_files(self) -> list[TableFile]:
+        return self.texts.files if self.texts else []
 
 
 class ExaminedTable(NamedTuple):
@@ -87,19 +91,6 @@ def examine(
         (ends[row], digest) for row, digest in zip(first.numbers, first.digests(), strict=True)
     ]
     return ExaminedTable(table, shape, warnings, *sizes, opening)
-
-
-def check_options(options: RowOptions) -> None:
-    """Raise `OptionError` if the options cannot work with any source."""
-    queries, columns = options.queries, options.columns
-    if bool(queries) != bool(options.collection):
-        given, missing = ("queries", "collection") if queries else ("collection", "queries")
-        raise OptionError(f"--{given} needs --{missing} too. Pass both for id rows, or neither.")
-    if columns and (len(columns) < 3 or len(set(columns)) < len(columns)):
-        raise OptionError(
-            f"--columns {','.join(columns)} needs three or more different names. "
-            "Write it as --columns QUERY,POSITIVE,NEGATIVE."
-        )
 
 
 def _settle_shape(opened: OpenedTable, options: RowOptions, scratch: str) -> RowShape:

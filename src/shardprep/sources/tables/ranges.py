@@ -5,20 +5,26 @@ view. A plain UTF-8 file is its own view, and can be read from anywhere. Any oth
 reaching an offset means reading all that lies before it.
 """
 
+import io
+import lzma
 import os
 import stat
 import weakref
+import zipfile
+import zlib
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain, islice
-from typing import Any, BinaryIO, Self
+from typing import Any, BinaryIO, Self, TypeVar
 
 from xxhash import xxh3_128_hexdigest
 
 from shardprep.errors import BadInputError, SourceError
 from shardprep.interface import FileStamp
 from shardprep.interface.limits import USUAL, Limits
+from shardprep.sources.blobs import location_of, open_blob
+from shardprep.sources.model import Blob
 from shardprep.sources.stamps import check_stamp, checked_copy
 from shardprep.sources.tables.text import (
     CHUNK_BYTES,
@@ -35,10 +41,13 @@ from shardprep.sources.tables.text import (
     read_chunks,
     to_text,
 )
+from shardprep.storage import join_path, redact
 from shardprep.storage.files import RemoteBytes, read_range, stat_file
 from shardprep.storage.locks import locked
 from shardprep.storage.prefetch import Fetch, Prefetcher
 from shardprep.storage.urls import is_url, local_path
+
+_Result = TypeVar("_Result")
 
 _SEARCH_BYTES = 1 << 13
 _LEAST_STEP = 8 << 20
@@ -49,19 +58,87 @@ class TableFile:
     """A table as it is stored. It is opened many times, so it must not change during a job."""
 
     name: str  # For messages.
-    stamp: FileStamp  # Its path is absolute.
+    stamp: FileStamp  # Of the file that is or holds the table. Its path is absolute.
+    member: tuple[str, Blob] | None = None  # In an archive: the source's root, and its blob.
 
     @classmethod
     def at(cls, path: str) -> Self:
         """Stamp the file at a path or a URL. A folder, a pipe or no file is a `SourceError`."""
         return cls(path, stamp_table(path))
 
+    @classmethod
+    def of(cls, root: str, blob: Blob) -> Self:
+        """Take a table that `list_tables` found."""
+        name = join_path(redact(root) if is_url(root) else root, blob.stamp.path)
+        root = _absolute(root)
+        stamp = blob.stamp._replace(path=location_of(root, blob))
+        if not blob.member:
+            return cls(name, stamp)
+        return cls(name, stamp._replace(size=blob.member.archive_size), (root, blob))
+
+    @property
+    def size(self) -> int:
+        return self.member[1].stamp.size if self.member else self.stamp.size
+
+    @property
+    def zipped(self) -> bool:
+        """A zip's member can be read only from its start."""
+        member = self.member[1].member if self.member else None
+        return member is not None and member.extent.method is not None
+
     def open(self) -> BinaryIO:
-        return open_stored(self.stamp.path)
+        if not self.member:
+            return open_stored(self.stamp.path)
+        file = open_blob(*self.member)
+        return io.BufferedReader(_ZipMember(self.name, file)) if self.zipped else file
+
+    def read(self, start: int, stop: int) -> bytes:
+        """Read a range of bytes, or fewer where the table ends. Any thread may call this."""
+        stop = min(stop, self.size)
+        if not self.member:
+            return read_range(self.stamp.path, start, stop)
+        with self.open() as file:
+            file.seek(start)
+            return file.read(max(stop - start, 0))
 
     def check(self) -> None:
         """Raise `JobError` if the file has changed, since its offsets then mean nothing."""
         check_stamp(self.stamp.path, self.stamp)
+
+
+class _ZipMember(io.RawIOBase):
+    """Turns the many errors by which zipfile reports damage into a `SourceError`."""
+
+    def __init__(self, name: str, file: BinaryIO) -> None:
+        self._name, self._file = name, file
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        data = self._checked(self._file.read, len(buffer))
+        buffer[: len(data)] = data
+        return len(data)
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        return self._checked(self._file.seek, offset, whence)
+
+    def close(self) -> None:
+        self._file.close()
+        super().close()
+
+    def _checked(self, call: Callable[..., _Result], *arguments: int) -> _Result:
+        try:
+            return call(*arguments)
+        except (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, OSError) as error:
+            if getattr(error, "errno", None):  # The disk's fault. bzip2's OSError has no number.
+                raise
+            raise SourceError(
+                f"{self._name}: its zip data is damaged ({error}). Download or pack it again."
+            ) from None
 
 
 def stamp_table(path: str) -> FileStamp:
@@ -74,8 +151,11 @@ def stamp_table(path: str) -> FileStamp:
         )
     if not (found := stat_file(path)) or found.is_folder:
         raise no_file_error(path)
-    absolute = path if is_url(path) else os.path.join(os.getcwd(), path)
-    return FileStamp(absolute, found.size, found.modified_ns)
+    return FileStamp(_absolute(path), found.size, found.modified_ns)
+
+
+def _absolute(path: str) -> str:
+    return path if is_url(path) else os.path.join(os.getcwd(), path)
 
 
 class TextFile:
@@ -92,12 +172,12 @@ class TextFile:
         chunks = read_chunks(stored.open())
         start = next(chunks, b"")
         self._transcoded = self._needs_transcoding(decompress(self.name, chain([start], chunks)))
-        self.streamed = self._transcoded or compression_of(start) is not None
+        self.streamed = self._transcoded or stored.zipped or compression_of(start) is not None
 
     @property
     def ranged(self) -> bool:
         """Each range of such a file is a request of its own, so threads may read it at once."""
-        return is_url(self.stored.stamp.path) and not self.streamed
+        return is_url(self.stored.stamp.path) and not (self.streamed or self.stored.member)
 
     def chunks(self, start: int = 0) -> Iterator[bytes]:
         """Read the view from an offset on. Only a streamed file is read before `start`."""
@@ -122,13 +202,12 @@ class TextFile:
 
     def read_ranges(self, ranges: Iterable[tuple[int, int]]) -> list[bytes]:
         """Read the bytes from each start to its stop, in a file that is not streamed."""
-        path, size, _ = self.stored.stamp
         fetches = [
-            Fetch(at, stop - start, partial(read_range, path, start, min(stop, size)))
+            Fetch(at, stop - start, partial(self.stored.read, start, stop))
             for at, (start, stop) in enumerate(ranges)
         ]
         prefetcher = Prefetcher[bytes]()
-        prefetcher.expect(fetches if is_url(path) else ())
+        prefetcher.expect(fetches if is_url(self.stored.stamp.path) else ())
         return [prefetcher.result(fetch.key, fetch.run) for fetch in fetches]
 
     def decode(self, line: bytes) -> str:
@@ -247,7 +326,7 @@ class _SeekingBytes:
 
     def read(self, offset: int, size: int) -> bytes:
         self._file.seek(offset)
-        return self._file.read(max(min(size, self._stored.stamp.size - offset), 0))
+        return self._file.read(max(min(size, self._stored.size - offset), 0))
 
 
 class _StreamedBytes:

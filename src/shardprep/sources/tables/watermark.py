@@ -178,7 +178,7 @@ def _parquet_prefix(table: ParquetTable, file: ParquetFile, end: int) -> _Prefix
 
 
 def _plain_prefix(file: TextFile, size: int) -> _Prefix:
-    size = min(size, file.stored.stamp.size)
+    size = min(size, file.stored.size)
     ranges = [*_windows(size), (max(size - _WINDOW_BYTES, 0), size), (size, size + _WINDOW_BYTES)]
     *windows, tail, following = file.read_ranges(ranges)
     return _text_prefix(size, xxh3_64_hexdigest(b"".join(windows)), tail, following)

@@ -1,26 +1,40 @@
+import itertools
 import json
-from collections import Counter
+import re
 from types import SimpleNamespace
 
 import pytest
-from shardprep.recipes.triples.sources import find_remainder
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
-from shardprep.recipes.triples.rows import examine
+import shardprep
+from shardprep.interface import Survey
+from tests.commands import rejections
 
-DEFAULTS = dict.fromkeys(["queries", "collection", "columns", "nway", "encoding"]) | {
-    "unquote": False
-}
-
-
-@pytest.fixture(scope="module")
-def scratch(tmp_path_factory):
-    return str(tmp_path_factory.mktemp("run") / "scratch")
+OF_THE_RUN = {"limit", "append", "part", "workers"}
+COUNTS = ("quoted", "doubly_encoded", "cut_passages")
 
 
 @pytest.fixture(scope="module")
-def source(tmp_path_factory, scratch):
-    """Examines text, bytes, a list of JSON rows or a path; likewise `queries` and `collection`."""
-    folder = tmp_path_factory.mktemp("sources")
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("sources")
+
+
+@pytest.fixture(scope="module")
+def spelling_tokenizer(folder):
+    """It has a token for each byte, so a dataset gives back the very texts that were read."""
+    tokens = ["<pad>", *sorted(pre_tokenizers.ByteLevel.alphabet())]
+    tokenizer = Tokenizer(models.BPE({token: at for at, token in enumerate(tokens)}, []))
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
+    tokenizer.decoder = decoders.ByteLevel()
+    tokenizer.enable_padding(pad_token="<pad>")
+    tokenizer.save(str(folder / "tokenizer.json"))
+    tokenizer.no_padding()
+    return tokenizer
+
+
+@pytest.fixture(scope="module")
+def job(folder, spelling_tokenizer):
+    """Gives a recipe and its source, from text, bytes, a list of JSON rows or a path."""
 
     def save(name, content):
         if isinstance(content, list):
@@ -32,52 +46,67 @@ def source(tmp_path_factory, scratch):
         (folder / name).write_bytes(content)
         return str(folder / name)
 
-    def source(content, **options):
+    def job(content, **options):
         for name in options.keys() & {"queries", "collection"}:
             options[name] = save(name, options[name])
-        return examine(save("triples", content), **DEFAULTS | options, scratch=scratch)
+        lengths = dict.fromkeys(["query_maxlen", "doc_maxlen"], 65535)
+        markers = dict.fromkeys(["query_marker", "doc_marker"])
+        tokenizer = folder / "tokenizer.json"
+        recipe = shardprep.Triples(tokenizer=tokenizer, **lengths, **markers, **options)
+        return recipe, save("triples", content)
 
-    return source
-
-
-@pytest.fixture(scope="module")
-def gather():
-    """Joins the rows of consecutive spans, numbering them from the start of the file."""
-
-    def gather(parts):
-        whole = SimpleNamespace(rows=[], scores=[], numbers=[], problems={}, counts=Counter())
-        whole.lines = 0
-        for part in parts:
-            before = len(whole.numbers) + len(whole.problems)
-            nway = len(part.passages) // max(len(part.queries), 1)
-            for at, query in enumerate(part.queries):
-                texts = [query, *part.passages[at * nway : (at + 1) * nway]]
-                whole.rows.append([text.decode() for text in texts])
-            whole.scores += part.scores or []
-            whole.numbers += [before + number for number in part.numbers]
-            whole.problems |= {whole.lines + line: reason for line, reason in part.problems}
-            whole.counts += part.counts
-            whole.lines += part.lines
-        return whole
-
-    return gather
+    return job
 
 
 @pytest.fixture(scope="module")
-def plan():
-    def plan(examined, rows_per_span, limit=None):
-        start, stop, _, _ = find_remainder("triples", examined, [], limit)
-        return list(examined.spans(start, stop, rows_per_span, limit))
+def read(job, folder, spelling_tokenizer):
+    """Prepares a source, and gives all that the dataset holds. Small shards make short spans."""
+    numbers = itertools.count()
 
-    return plan
+    def read(content, shard_size=250, out=None, **options):
+        out = out or folder / f"out{next(numbers)}"
+        run = {"workers": 1, "shard_size": shard_size}
+        run |= {name: options.pop(name) for name in options.keys() & OF_THE_RUN}
+        summary = shardprep.prepare(*job(content, **options), out, **run)
+        if "part" in run:
+            return None
+        return held_by(out, summary.warnings)
 
+    def held_by(out, warnings=()):
+        dataset = shardprep.open(out)
+        found = SimpleNamespace(rows=[], scores=[], numbers=[], out=out)
+        found.nway, found.scored = map(dataset.manifest.facts.get, ("nway", "scores"))
+        for sample in dataset:
+            negatives = sample.get("negatives", [sample["negative"]])
+            texts = [sample["query"], sample["positive"], *negatives]
+            found.rows.append([spelling_tokenizer.decode(text.tolist()) for text in texts])
+            found.scores += sample["scores"].tolist() if "scores" in sample else []
+            found.numbers.append(int(sample["__id__"]))
+        found.places = {each["source"]: each["reason"] for each in rejections(out)}
+        found.problems = {int(place.split()[-1]): why for place, why in found.places.items()}
+        counts = dataset.manifest.counts
+        found.counts = {name: counts[name] for name in COUNTS if counts.get(name)}
+        found.warnings = [
+            each for each in warnings if not re.search("mask token|of the rows", each)
+        ]
+        return found
 
-@pytest.fixture(scope="module")
-def read(source, gather, plan, scratch):
-    def read(content, rows_per_span=2, limit=None, **options):
-        examined = source(content, **options)
-        whole = gather(map(examined.reader(scratch), plan(examined, rows_per_span, limit)))
-        whole.source = examined
-        return whole
-
+    read.held_by = held_by
     return read
+
+
+@pytest.fixture(scope="module")
+def scan(job, folder):
+    """Plans a source without writing it. `encoder` then makes what a worker would have."""
+
+    def scan(content, shard_size=None, limit=None, **options):
+        recipe, source = job(content, **options)
+        survey = Survey(scratch=str(folder / "scratch"), shard_size=shard_size, limit=limit)
+        inputs = list(recipe.scan(source, survey))
+
+        def encoder(survey=survey):
+            return recipe.encoder(source, survey)
+
+        return SimpleNamespace(inputs=inputs, survey=survey, source=source, encoder=encoder)
+
+    return scan

@@ -23,8 +23,8 @@ def written(rows, **dialect):
     "header", [["anchor", "positive", "negative"], ["sent0", "sent1", "hard_neg"]]
 )
 def test_what_a_csv_writer_wrote_comes_back(read, header, delimiter, quoting):
-    found = read(written([header, *ROWS], delimiter=delimiter, quoting=quoting), rows_per_span=1)
-    assert (found.rows, found.problems, found.counts["quoted"]) == (ROWS, {}, 0)
+    found = read(written([header, *ROWS], delimiter=delimiter, quoting=quoting), shard_size=1)
+    assert (found.rows, found.problems, found.counts) == (ROWS, {}, {})
 
 
 def test_a_bad_row_is_rejected_by_its_line_in_the_file(read):
@@ -62,6 +62,6 @@ def test_an_id_in_csv_may_hold_quotes(read, order):
     assert found.rows == [["which?", "size 7", "size 12"]]
 
 
-def test_csv_needs_its_header(source):
+def test_csv_needs_its_header(read):
     with pytest.raises(SourceError, match="add a header"):
-        source(written(ROWS[::2]))
+        read(written(ROWS[::2]))

@@ -1,14 +1,14 @@
 import gzip
-import os
+import json
 import pickle
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import pytest
 
 from shardprep.errors import JobError, SourceError
-from shardprep.interface.limits import Limits
-from shardprep.recipes.triples.sources import id_index
+from shardprep.sources.tables import join
 
 QUERIES = "-7\twho\nq2\twhat\n"
 COLLECTION = "5\tfivé\nD1\tone\n05\tpadded\n"
@@ -33,7 +33,11 @@ PASSAGES = [line.split("\t") for line in COLLECTION.splitlines()]
 def test_ids_of_any_form_are_looked_up_as_given(read, content):
     found = read(content, **FILES)
     assert (found.rows, found.problems) == (ROWS, {})
-    assert list(map(os.path.basename, found.source.files)) == ["triples", "queries", "collection"]
+
+
+def test_the_plan_stamps_all_three_files(scan):
+    [item] = scan(IDS, **FILES).inputs
+    assert [file.path for file in item.files] == ["triples", "queries", "collection"]
 
 
 @pytest.mark.parametrize(
@@ -47,12 +51,14 @@ def test_ids_of_any_form_are_looked_up_as_given(read, content):
         "Passages\n\nID\tText\n" + COLLECTION,
         "passage\turl\tpid\n" + "".join(f"{text}\tx\t{key}\n" for key, text in PASSAGES),
         [{"_id": key, "title": "", "text": text} for key, text in PASSAGES],
+        json.dumps([{"id": key, "text": text} for key, text in PASSAGES], indent=1),
     ],
 )
-def test_a_collection_saved_another_way_gives_the_clean_result(read, collection):
+def test_a_collection_saved_another_way_gives_the_clean_result(read, scan, collection):
     queries = [{"qid": -7, "question": "who"}, {"qid": "q2", "question": "what"}]
     found = read(IDS, queries=queries, collection=collection)
-    assert (found.rows, found.source.warnings, found.source.sequential) == (ROWS, [], False)
+    assert (found.rows, found.warnings) == (ROWS, [])
+    assert not scan(IDS, queries=queries, collection=collection).survey.sequential
 
 
 @pytest.mark.parametrize(
@@ -79,7 +85,7 @@ def test_scores_stay_with_their_passages(read):
         [-7, [5, 1], 5],
     ]
     found = read([good, *bad, [*good, [404, None]], good], **FILES)
-    assert (found.source.scored, found.scores) == (True, [1.5, -2.0] * 3)
+    assert (found.scored, found.scores) == (True, [1.5, -2.0] * 3)
     assert (found.numbers, found.counts) == ([0, 6, 7], {"cut_passages": 1})
     reasons = ["no scores", "float32", "not a number", "found 1", "[passage, score]"]
     assert all(part in whole for part, whole in zip(reasons, found.problems.values(), strict=True))
@@ -124,9 +130,9 @@ def test_a_bad_collection_line_costs_only_the_rows_that_use_it(read, collection,
         (QUERIES, 'triples line 1: passage id "5" is not in collection'),
     ],
 )
-def test_a_collection_that_cannot_serve_is_refused(source, collection, message):
+def test_a_collection_that_cannot_serve_is_refused(read, collection, message):
     with pytest.raises(SourceError, match=message):
-        source(IDS, queries=QUERIES, collection=collection)
+        read(IDS, queries=QUERIES, collection=collection)
 
 
 def test_quoting_in_a_collection_is_counted_or_undone(read):
@@ -136,38 +142,41 @@ def test_quoting_in_a_collection_is_counted_or_undone(read):
 
 
 def test_ids_with_one_hash_are_told_apart(read, monkeypatch):
-    monkeypatch.setattr(id_index, "hash_id", lambda key: 1)
+    monkeypatch.setattr(join, "hash_id", lambda key: 1)
     found = read([*IDS, [-7, 5, 6]], **FILES)
     assert (found.rows, list(found.problems)) == (ROWS, [3])
 
 
-def test_the_index_holds_no_text(source):
+def test_the_index_holds_no_text(scan):
     collection = "".join(f"{number}\t{'x' * 200}\n" for number in range(5000))
-    assert len(pickle.dumps(source([[-7, 1, 2]], queries=QUERIES, collection=collection))) < 110_000
+    survey = scan([[-7, 1, 2]], queries=QUERIES, collection=collection).survey
+    assert len(pickle.dumps(survey.for_workers)) < 120_000
 
 
 def test_a_compressed_collection_is_unpacked_once_for_workers_without_the_drivers_copy(
-    source, gather, plan, scratch, tmp_path
+    scan, tmp_path
 ):
-    examined = source(IDS, queries=QUERIES, collection=gzip.compress(COLLECTION.encode()))
-    shutil.rmtree(scratch)
+    planned = scan(IDS, queries=QUERIES, collection=gzip.compress(COLLECTION.encode()))
+    shutil.rmtree(planned.survey.scratch)
+    packed = pickle.dumps(replace(planned.survey, scratch=str(tmp_path / "elsewhere")))
 
     def work(_):
-        read = pickle.loads(pickle.dumps(examined)).reader(str(tmp_path / "elsewhere"))
-        return gather(map(read, plan(examined, 1))).rows
+        [record, _] = planned.encoder(pickle.loads(packed))(*planned.inputs)
+        return record.arrays["lengths"].tolist()
 
     with ThreadPoolExecutor(4) as pool:
-        assert list(pool.map(work, range(4))) == [ROWS] * 4
+        lengths = [[len(text.encode()) for text in row] for row in ROWS]
+        assert list(pool.map(work, range(4))) == [lengths] * 4
     copies = [path.read_text() for path in (tmp_path / "elsewhere").iterdir()]
     assert list(filter(None, copies)) == [COLLECTION]
 
 
-def test_a_collection_that_changes_never_gives_another_text(source, plan, scratch):
-    examined = source(IDS, **FILES)
-    with open(examined.files[2], "r+b") as file:
+def test_a_collection_that_changes_never_gives_another_text(scan, folder):
+    planned = scan(IDS, **FILES)
+    with open(folder / "collection", "r+b") as file:
         file.write(b"6")
     with pytest.raises(JobError, match="collection changed"):
-        examined.reader(scratch)(plan(examined, 9)[0])
+        list(planned.encoder()(*planned.inputs))
 
 
 @pytest.mark.parametrize(
@@ -181,16 +190,16 @@ def test_a_collection_that_changes_never_gives_another_text(source, plan, scratc
 def test_a_doubtful_collection_gets_a_warning(read, collection, passage, warning):
     found = read([[-7, 1, 1]], queries=QUERIES, collection=collection)
     assert found.rows == [["who", passage, passage]]
-    assert warning in found.source.warnings[0]
+    assert warning in found.warnings[0]
 
 
 def test_a_quoted_tab_that_passes_for_a_title_is_counted(read):
     assert read([[-7, 1, 1]], queries=QUERIES, collection='1\t"a\tb"\n').counts == {"quoted": 1}
 
 
-def test_a_tab_at_the_end_of_each_row_is_not_taken_for_a_negative(source):
+def test_a_tab_at_the_end_of_each_row_is_not_taken_for_a_negative(read):
     with pytest.raises(SourceError, match="Remove the tabs at the ends"):
-        source("1\t7\t8\t\n", queries="1\tq\n", collection="7\ta\n8\tb\n")
+        read("1\t7\t8\t\n", queries="1\tq\n", collection="7\ta\n8\tb\n")
 
 
 @pytest.mark.parametrize(
@@ -202,13 +211,13 @@ def test_an_overlong_text_before_its_id_costs_only_the_rows_that_need_it(read, h
         "1\t0\t1\n1\t0\t2\n",
         queries="1\tq\n",
         collection=header + "".join(lines),
-        limits=Limits(max_line_length=100),
+        max_line_length=100,
     )
     assert found.rows == [["q", "a", "b"]]
     assert "--max-line-length" in found.problems[2]
 
 
-def test_a_second_header_in_another_order_is_refused_in_a_collection(source):
+def test_a_second_header_in_another_order_is_refused_in_a_collection(read):
     collection = "id\ttext\ttitle\n5\tfive\tA\nid\ttitle\ttext\nD1\tB\tone\n"
     with pytest.raises(SourceError, match="line 3: a second header"):
-        source(IDS, queries=QUERIES, collection=collection)
+        read(IDS, queries=QUERIES, collection=collection)

@@ -1,7 +1,7 @@
 import gzip
-import pickle
 import random
 import tracemalloc
+from collections import Counter
 from itertools import pairwise
 
 import pytest
@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from shardprep.errors import JobError, SourceError
-from shardprep.media.audio.span import Span
+from shardprep.interface import Rejection
 
 HEADER = "query\tpos\tneg"
 FIELDS = ["a", "é b", "", " ", "7", "-1", '"', '"x"', '"5"', "Ã©", "\ufeffa", "\r", "x\r", "\1"]
@@ -21,6 +21,23 @@ LINES = st.one_of(
 )
 
 
+def joined(results):
+    """Joins what consecutive spans gave, and numbers it from the start of the file."""
+    tokens, lengths, numbers, problems, counts, lines = [], [], [], {}, Counter(), 0
+    for *parts, tally in results:
+        before = len(numbers) + len(problems)
+        for part in parts:
+            if isinstance(part, Rejection):
+                problems[lines + part.line] = part.reason
+            else:
+                tokens += part.arrays["tokens"].tolist()
+                lengths += part.arrays["lengths"].tolist()
+                numbers += (before + part[0]).tolist()
+        counts += tally.counts
+        lines += tally.lines
+    return tokens, lengths, numbers, problems, counts, lines
+
+
 @settings(max_examples=150)
 @given(
     lines=st.lists(LINES, max_size=12),
@@ -29,69 +46,70 @@ LINES = st.one_of(
     unquote=st.booleans(),
 )
 @pytest.mark.slow
-def test_results_depend_on_neither_the_cuts_nor_their_order(
-    source, gather, lines, cuts, pack, unquote
-):
+def test_results_depend_on_neither_the_cuts_nor_their_order(scan, lines, cuts, pack, unquote):
     content = "\n".join(["title", HEADER, *["q\tp\tn"] * 12, "\udcff", *lines])
-    content = content.encode(errors="surrogateescape")
-    examined = source(pack(content), unquote=unquote)
-    read = examined.reader("")
+    planned = scan(pack(content.encode(errors="surrogateescape")), unquote=unquote)
+    encode = planned.encoder()
+
+    def read(edges):
+        return list(encode(planned.inputs[0]._replace(payload=(*edges, 1))))
+
     # The invalid byte makes a span that holds it go line by line, so both ways are compared.
-    spans = [Span(*edges, 1) for edges in pairwise([0, *sorted(cuts | {94}), 10_000])]
-    backwards = [read(span) for span in reversed(spans)]
-    assert gather(reversed(backwards)) == gather([read(Span(0, 10_000, 1))])
+    spans = list(pairwise([0, *sorted(cuts | {94}), 10_000]))
+    backwards = list(map(read, reversed(spans)))
+    assert joined(reversed(backwards)) == joined([read((0, 10_000))])
 
 
 def test_a_tab_between_quotes_never_stands_in_for_a_missing_field(read):
-    found = read('q\tp\tn\nq\t"one\ttext"\nr\tp\tn\n', rows_per_span=9, unquote=True)
+    found = read('q\tp\tn\nq\t"one\ttext"\nr\tp\tn\n', None, unquote=True)
     assert found.rows == [["q", "p", "n"], ["r", "p", "n"]]
     assert found.problems == {2: "expected 3 tab-separated fields, found 2"}
 
 
 @pytest.mark.parametrize("pack", [bytes, gzip.compress])
-@pytest.mark.parametrize("limit", [0, 1, 2, 3, 4, 99])
+@pytest.mark.parametrize("limit", [1, 2, 3, 4, 99])
 def test_a_limit_covers_exactly_the_first_rows_good_or_bad(read, pack, limit):
-    found = read(pack(f"{HEADER}\n\na\tp\tn\nbad\n\n{HEADER}\nb\tp\tn\nc\tp\tn".encode()), 1, limit)
+    content = f"{HEADER}\n\na\tp\tn\nbad\n\n{HEADER}\nb\tp\tn\nc\tp\tn"
+    found = read(pack(content.encode()), 1, limit=limit)
     assert found.numbers == [number for number in (0, 2, 3) if number < limit]
     assert len(found.problems) == (limit > 1)
 
 
 @pytest.mark.parametrize("pack", [bytes, gzip.compress])
-def test_workers_that_take_turns_read_every_row_once(source, gather, plan, pack):
-    rows = [[f"q{n}", "p" * (1 + n % 300), "n" * (90_000 if n == 7 else 1)] for n in range(3000)]
-    examined = source(pack("\n".join(map("\t".join, rows)).encode()))
-    readers = [pickle.loads(pickle.dumps(examined)).reader("") for _ in range(3)]
-    spans = plan(examined, 100)
-    assert gather(readers[at % 3](span) for at, span in enumerate(spans)).rows == rows
-    assert 2000 < sum(span.rows for span in spans) < 4000
-    assert examined.sequential == (pack is not bytes)
+def test_workers_that_take_turns_read_every_row_once(read, scan, pack):
+    rows = [[f"q{n}", "p" * (1 + n % 100), "n" * (40_000 if n == 7 else 1)] for n in range(3000)]
+    content = pack("\n".join(map("\t".join, rows)).encode())
+    assert read(content, 30_000, workers=3).rows == rows
+    survey = scan(content, 30_000).survey
+    assert 1500 < survey.rows < 4000
+    assert survey.sequential == (pack is not bytes)
 
 
-def test_a_plain_file_is_planned_from_its_size(source, plan, tmp_path):
+def test_a_plain_file_is_planned_from_its_size(scan, tmp_path):
     with open(tmp_path / "huge", "wb") as file:
         file.write(b"query one\tpositive\tnegative\n" * 5000)
-        file.truncate(30 << 30)
+        file.truncate(3 << 30)
+    scan("q\tp\tn\n")  # Importing takes memory too.
     tracemalloc.start()
     try:
-        *_, last = plan(source(tmp_path / "huge"), 1 << 20)
+        *_, last = scan(tmp_path / "huge").inputs
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
-    assert last.stop == 30 << 30
+    assert last.payload[1] == 3 << 30
     assert peak < 10 << 20
 
 
-def test_a_truncated_file_fails_while_planning(source, plan):
+def test_a_truncated_file_fails_while_planning(scan):
     text = "".join(f"q\tp\t{random.Random(n).random()}\n" for n in range(20_000))
-    examined = source(gzip.compress(text.encode())[:-100])
     with pytest.raises(SourceError, match="cut short"):
-        plan(examined, 100)
+        scan(gzip.compress(text.encode())[:-100])
 
 
-def test_a_file_that_changes_fails_the_job(source):
-    examined = source("q\tp\tn\n")
-    read = examined.reader("")
-    with open(examined.files[0], "a") as file:
+def test_a_file_that_changes_fails_the_job(scan):
+    planned = scan("q\tp\tn\n")
+    encode = planned.encoder()
+    with open(planned.source, "a") as file:
         file.write("more")
     with pytest.raises(JobError, match="changed"):
-        read(Span(0, 6, 1))
+        list(encode(*planned.inputs))

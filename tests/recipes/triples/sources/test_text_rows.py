@@ -32,7 +32,7 @@ TWINS = {
 def test_a_file_saved_another_way_gives_the_clean_result(read, twin):
     found = read(TWINS[twin])
     assert (found.rows, found.numbers, found.problems) == (ROWS, [0, 1, 2], {})
-    assert (found.source.nway, found.source.scored, found.source.warnings) == (2, False, [])
+    assert (found.nway, found.scored, found.warnings) == (2, False, [])
 
 
 @pytest.mark.parametrize(
@@ -51,7 +51,7 @@ def test_a_file_saved_another_way_gives_the_clean_result(read, twin):
 )
 def test_a_bad_row_is_rejected_by_its_line_and_keeps_its_number(read, line, reason):
     found = read(f"{HEADER}{GOOD}\n{line}\n{GOOD}")
-    assert (found.numbers, list(found.problems), found.lines) == ([0, 2], [4], 5)
+    assert (found.numbers, list(found.problems)) == ([0, 2], [4])
     assert reason in found.problems[4]
 
 
@@ -77,11 +77,12 @@ def test_doubly_encoded_text_is_kept_and_counted_by_row(read, codec):
     assert (found.rows[0][1:], found.counts) == (twice, {"doubly_encoded": 2})
 
 
-def test_another_encoding_is_read_once_it_is_named(read):
+def test_another_encoding_is_read_once_it_is_named(read, scan):
     content = f"{GOOD}café\tp\tn\n".encode("cp1252") + b"\x81\tp\tn\n"
     assert "--encoding" in read(content).problems[2]
     found = read(content, encoding="cp1252")
-    assert (found.rows[1][0], found.source.sequential) == ("café", True)
+    assert found.rows[1][0] == "café"
+    assert scan(content, encoding="cp1252").survey.sequential
     assert "0x81" in found.problems[3]
 
 
@@ -95,19 +96,19 @@ def test_more_negatives_are_read_when_nway_or_a_header_says_so(read):
 
 def test_columns_choose_among_a_header_and_unused_ones_are_named(read):
     assert read("a\tb\tc\td\nw\tx\ty\tz\n", columns=["D", "a", "b"]).rows == [["z", "w", "x"]]
-    [warning] = read("query\tpos\tneg\tlabel\nq\tp\tn\t1\n").source.warnings
+    [warning] = read("query\tpos\tneg\tlabel\nq\tp\tn\t1\n").warnings
     assert '"label"' in warning
 
 
 def test_fields_that_only_look_like_ids_get_a_warning(read):
     found = read("q1\tD12\tD7\nq2\tD3\tD9\n")
     assert len(found.rows) == 2
-    assert "--collection" in found.source.warnings[0]
+    assert "--collection" in found.warnings[0]
 
 
-def test_mean_sizes_count_bytes(source):
-    examined = source("é\tabc\tx\nabcd\tabcde\txyz\n")
-    assert (examined.query_bytes, examined.passage_bytes) == (3, 3)
+def test_a_rows_weight_counts_the_bytes_of_its_texts(scan):
+    [wide], [narrow] = (scan(f"{text}\t{text}\t{text}\n").inputs for text in ("é" * 22, "e" * 44))
+    assert wide.weight == narrow.weight == 2 * 3 * (4 + 10)
 
 
 @pytest.mark.parametrize(
@@ -126,9 +127,9 @@ def test_mean_sizes_count_bytes(source):
         ("caf\udce9\tp\tn\n", "line 1: .*--encoding"),
     ],
 )
-def test_a_fault_in_the_whole_file_is_refused_with_its_place(source, content, message):
+def test_a_fault_in_the_whole_file_is_refused_with_its_place(read, content, message):
     with pytest.raises(SourceError, match=f"triples.*{message}"):
-        source(content)
+        read(content)
 
 
 @pytest.mark.parametrize(
@@ -140,16 +141,16 @@ def test_a_fault_in_the_whole_file_is_refused_with_its_place(source, content, me
         ({"encoding": "klingon"}, "--encoding"),
     ],
 )
-def test_options_that_cannot_work_are_refused(source, options, message):
+def test_options_that_cannot_work_are_refused(read, options, message):
     with pytest.raises(OptionError, match=message):
-        source(GOOD, **options)
+        read(GOOD, **options)
 
 
-def test_what_is_not_a_file_is_refused(source, tmp_path):
+def test_what_is_not_a_file_is_refused(read, tmp_path):
     os.mkfifo(tmp_path / "fifo")
-    for name, message in {"gone": "does not exist", "": "a folder", "fifo": "a pipe"}.items():
+    for name, message in {"gone": "does not exist", "": "holds no table", "fifo": "a pipe"}.items():
         with pytest.raises(SourceError, match=message):
-            source(tmp_path / name)
+            read(tmp_path / name)
 
 
 @pytest.mark.parametrize("count", [1, 3])
@@ -182,12 +183,12 @@ def test_a_second_header_in_another_order_is_refused_by_its_line(
 ):
     text = "\n".join([first, *["who yes no"] * above, second, "who no yes"])
     with pytest.raises(SourceError, match=f"line {above + 2}: a second header .* same order"):
-        read(text.replace(" ", delimiter), rows_per_span=400, columns=columns)
+        read(text.replace(" ", delimiter), shard_size=40_000, columns=columns)
 
 
 def test_a_header_in_another_order_is_refused_below_rows_that_have_none(read):
     with pytest.raises(SourceError, match=r"line 1501: a header .* same order"):
-        read("who\tyes\tno\n" * 1500 + "query\tneg\tpos\n" + GOOD, rows_per_span=400)
+        read("who\tyes\tno\n" * 1500 + "query\tneg\tpos\n" + GOOD, shard_size=40_000)
 
 
 def test_no_row_is_misfiled_below_a_second_header_with_more_columns(read):

@@ -7,9 +7,8 @@ import pyarrow.parquet
 import pytest
 
 from shardprep.errors import SourceError
-from shardprep.recipes.triples.sources import find_remainder
 
-ROWS = [[f"query {n}", f"yes {n} " + "y" * (n % 400), f"no {n}"] for n in range(3000)]
+ROWS = [[f"query {n}", f"yes {n} " + "y" * (n % 150), f"no {n}"] for n in range(3000)]
 NAMES = ["query", "positive", "negative"]
 
 
@@ -19,6 +18,10 @@ def tsv(rows):
 
 def jsonl(rows):
     return "\r\n".join(map(json.dumps, rows)).encode()
+
+
+def array(rows):
+    return json.dumps(rows, indent=1).encode()
 
 
 def gzipped(rows):
@@ -36,21 +39,19 @@ def parquet(rows):
     return file.getvalue()
 
 
-every_form = pytest.mark.parametrize("form", [tsv, jsonl, gzipped, utf16, parquet])
+every_form = pytest.mark.parametrize("form", [tsv, jsonl, array, gzipped, utf16, parquet])
 
 
 @pytest.fixture
-def append(source, gather, scratch):
-    """Reads what no earlier call in this test has read."""
-    marks = []
+def append(read, tmp_path):
+    """Appends to one dataset, and gives the rows that this adds."""
+    held = []
 
     def append(content, limit=None, **options):
-        examined = source(content, **options)
-        start, stop, mark, continues = find_remainder("new", examined, marks, limit)
-        marks.append(json.loads(json.dumps(mark)))
-        spans = list(examined.spans(start, stop, 50, limit))
-        found = gather(map(examined.reader(scratch), spans))
-        found.continues, found.spans = continues, spans
+        found = read(content, 100_000, tmp_path / "out", append=bool(held), limit=limit, **options)
+        assert found.rows[: len(held)] == held
+        found.rows = found.rows[len(held) :]
+        held.extend(found.rows)
         return found
 
     return append
@@ -58,11 +59,12 @@ def append(source, gather, scratch):
 
 @every_form
 def test_a_growing_file_gives_each_row_and_line_once(append, read, form):
-    jobs = [append(form(ROWS[:count])) for count in (1, 30, 30, 2000, 30, 3000)]
-    assert [row for job in jobs for row in job.rows] == ROWS
-    assert [job.continues for job in jobs] == [None, 0, None, 1, None, 3]
-    assert jobs[2].spans == jobs[4].spans == []
-    assert sum(job.lines for job in jobs) == read(form(ROWS), 500).lines
+    rows = [["", "p", "n"] if at in (20, 1500, 2500) else row for at, row in enumerate(ROWS)]
+    jobs = [append(form(rows[:count])) for count in (1, 30, 30, 2000, 30, 3000)]
+    assert [len(job.rows) for job in jobs] == [1, 28, 0, 1969, 0, 999]
+    whole = read(form(rows), None)
+    assert [row for job in jobs for row in job.rows] == whole.rows
+    assert (jobs[-1].places, jobs[-1].numbers) == (whole.places, whole.numbers)
 
 
 @every_form
@@ -74,10 +76,20 @@ def test_a_limit_counts_new_rows_and_the_next_job_goes_on_from_there(append, for
 @every_form
 def test_another_file_is_taken_whole_and_the_first_can_still_grow(append, form):
     append(form(ROWS[:60]), limit=5)
-    other = append(form(ROWS[5:60]))
-    assert (other.rows, other.continues) == (ROWS[5:60], None)
-    grown = append(form(ROWS[5:70]))
-    assert (grown.rows, grown.continues) == (ROWS[60:70], 1)
+    assert append(form(ROWS[5:60])).rows == ROWS[5:60]
+    assert append(form(ROWS[5:70])).rows == ROWS[60:70]
+
+
+@pytest.mark.parametrize(
+    ("form", "end", "digest"),
+    [
+        (tsv, 644, "acfd19174d2fb4c2acfd19174d2fb4c2"),
+        (parquet, 20, "4e781625032157db5d66eacb7d80d3b9"),
+    ],
+)
+def test_a_watermark_is_the_one_that_released_datasets_hold(scan, form, end, digest):
+    mark = scan(form(ROWS[:20])).survey.mark
+    assert (mark["end"], mark["digest"], mark["opening"][0]) == (end, digest, "fc60bfb0e4f78661")
 
 
 def test_a_file_is_known_however_it_is_compressed(append):
@@ -99,7 +111,7 @@ def test_a_file_is_known_however_it_is_compressed(append):
 )
 def test_a_file_that_only_begins_like_an_earlier_one_is_refused(append, form, rows):
     append(form(ROWS[:1000]))
-    with pytest.raises(SourceError, match=r"new begins like .*\nAppend a file of only the new"):
+    with pytest.raises(SourceError, match=r"triples begins like .*\nAppend a file of only the new"):
         append(form(rows))
 
 
@@ -125,7 +137,7 @@ def test_a_row_that_was_read_half_written_is_refused(append, pack):
 
 def test_blank_lines_are_nothing_new(append):
     append(tsv(ROWS[:5]).rstrip())
-    assert append(tsv(ROWS[:5]) + b"\n \n").spans == []
+    assert append(tsv(ROWS[:5]) + b"\n \n").rows == []
 
 
 def test_the_same_ids_into_other_texts_are_other_rows(append):
@@ -134,6 +146,6 @@ def test_the_same_ids_into_other_texts_are_other_rows(append):
     assert found.rows == [["wer", "ja", "nein"]]
 
 
-def test_a_limit_never_gives_more_spans_than_the_writer_keeps(source, plan):
+def test_a_limit_never_gives_more_spans_than_the_writer_keeps(scan):
     rows = [["q", "p" * 5000, "n"]] * 2 + [["q", "p", "n"]] * 500
-    assert len(plan(source(tsv(rows)), 1, limit=2)) <= 2
+    assert len(scan(tsv(rows), 1, limit=2).inputs) <= 2
