@@ -76,8 +76,9 @@ def test_memory_follows_a_batch_and_not_the_row_group(parquet):
     path = parquet({"image_path": [f"{number:01000}" for number in range(30_000)]})
     before, peak = pa.total_allocated_bytes(), 0
     for row in read_rows(path, required=["image_path"]):
+        assert int(row.fields["image_path"]) == row.number
         peak = max(peak, pa.total_allocated_bytes() - before)
-    assert (row.number, int(row.fields["image_path"])) == (29_999, 29_999)
+    assert row.number == 29_999
     assert peak < 10_000_000
 
 

@@ -34,12 +34,12 @@ def spelling_tokenizer(folder):
 
 @pytest.fixture(scope="module")
 def job(folder, spelling_tokenizer):
-    """Gives a recipe and its source, from text, bytes, a list of JSON rows or a path."""
+    """Gives a recipe and its source, from text, bytes, a list of JSON rows, a path or a URL."""
 
     def save(name, content):
         if isinstance(content, list):
             content = "".join(json.dumps(row) + "\n" for row in content)
-        if isinstance(content, str):
+        if isinstance(content, str) and not content.startswith("s3://"):
             content = content.encode(errors="surrogateescape")
         if not isinstance(content, bytes):
             return str(content)

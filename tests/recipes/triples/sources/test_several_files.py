@@ -90,16 +90,12 @@ def test_rows_are_numbered_through_the_files_and_lines_within_each(
     assert ([place.split("/")[-1] for place in found.places], found.warnings) == (PLACES, [])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("save", [in_folder, in_tar, in_zip])
 def test_the_files_may_be_in_a_bucket(read, s3, bucket, tmp_path, save):
     name = save(in_folder(tmp_path / "up", {}) / "rows", FILES).name
     s3.upload(tmp_path / "up", f"{bucket}/up")
-
-    class Url:
-        def __str__(self):
-            return f"{bucket}/up/{name}"
-
-    found = read(Url(), 1000)
+    found = read(f"{bucket}/up/{name}", 1000)
     assert (found.rows, len(found.places)) == (good(ROWS[:60]), 6)
 
 
