@@ -8,7 +8,7 @@ import os
 import re
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
@@ -16,11 +16,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from shardprep.codecs.text.encoder import TextEncoder
+from shardprep.codecs.text.ragged import gather_ragged
+from shardprep.codecs.text.tokenizer import TokenizerSpec, tokenizer_assets
 from shardprep.errors import BadInputError, OptionError, SourceError
 from shardprep.fields.tokens import token_dtype
 from shardprep.interface import Facts, Input, Record, Rejection, Survey, Tally
-from shardprep.media.text import TextEncoder, TokenizerSpec, gather_ragged
-from shardprep.media.text.stored import tokenizer_assets
 from shardprep.recipes.triples.options import TriplesOptions
 from shardprep.recipes.triples.roles import RowOptions
 from shardprep.recipes.triples.rows import ExaminedTable, RowShape, SpanRows, examine
@@ -28,6 +29,7 @@ from shardprep.sources.detect import list_tables, open_source
 from shardprep.sources.model import FileKind, Schema, SourceOptions
 from shardprep.sources.stamps import check_stamp, explain_fault
 from shardprep.sources.tables import EmptyTableError, TableFile
+from shardprep.sources.tables.ranges import TextFile
 from shardprep.sources.tables.spans import RowSpan, SpanReader, SpanTable, cut_spans
 from shardprep.sources.tables.watermark import Remainder, Watermarks
 from shardprep.storage import local_path
@@ -70,7 +72,7 @@ def scan(recipe: TriplesOptions, source: str, survey: Survey) -> Iterator[Input]
     framing, options = _make_framing(recipe), RowOptions.of(recipe)
     given = source, recipe.queries, recipe.collection
     with _reading(source, given):
-        several = open_source(source, _ANY_FILES, SourceOptions()).kind != "manifest"
+        several = _may_be_several(source, options)
         watermarks = Watermarks(survey, several)
         take = _take_several if several else _take_one
         taken, warnings = take(source, options, watermarks, survey)
@@ -95,6 +97,15 @@ def scan(recipe: TriplesOptions, source: str, survey: Survey) -> Iterator[Input]
             key = f"{number}:{span.start}" if several else str(span.start)
             payload = (*span, number) if several else span
             yield Input(key, name, span.rows * row_bytes, stamps, payload)
+
+
+def _may_be_several(source: str, options: RowOptions) -> bool:
+    kind = open_source(source, _ANY_FILES, SourceOptions()).kind
+    if kind == "archive":  # That is told by name, but text is a table under any name.
+        with suppress(SourceError):
+            TextFile(TableFile.at(source), options.encoding)
+            return False
+    return kind != "manifest"
 
 
 def _take_one(

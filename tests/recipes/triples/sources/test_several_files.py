@@ -99,6 +99,18 @@ def test_the_files_may_be_in_a_bucket(read, s3, bucket, tmp_path, save):
     assert (found.rows, len(found.places)) == (good(ROWS[:60]), 6)
 
 
+def test_text_is_one_table_even_under_the_name_of_an_archive(read, tmp_path):
+    (tmp_path / "rows.tar.gz").write_bytes(gzip.compress(tsv(ROWS[:3])))
+    assert read(tmp_path / "rows.tar.gz").rows == ROWS[:3]
+
+
+def test_a_compressed_tar_is_refused_with_the_cure(read, tmp_path):
+    packed = gzip.compress(in_tar(tmp_path / "rows", FILES).read_bytes())
+    (tmp_path / "rows.tar.gz").write_bytes(packed)
+    with pytest.raises(SourceError, match="a compressed tar cannot be read by offset"):
+        read(tmp_path / "rows.tar.gz")
+
+
 def test_parts_and_a_repair_give_the_bytes_of_one_run(read, tmp_path):
     source = in_folder(tmp_path / "rows", FILES)
     whole = read(source, 400).out
