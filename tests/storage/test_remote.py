@@ -70,7 +70,7 @@ class ListingCache(AsyncFileSystem):
     async def _ls(self, path, detail=True):
         if (path := path.rstrip("/")) not in self.dircache:
             self.dircache[path] = [
-                {"name": f"{path}/{name}", "size": size, "type": "file"}
+                {"name": f"{path}/{name}", "size": size, "type": "file" if size else "directory"}
                 for name, size in self.sizes.items()
             ]
         return self.dircache[path]
@@ -99,6 +99,8 @@ def test_another_writers_changes_show_through_a_listing_cache(monkeypatch, is_as
     assert not folder.has("old")
     sizes["grown"] = 2
     assert folder.size("grown") == 2
+    sizes["index"] = None  # As adlfs describes a folder.
+    assert folder.has("index")
 
 
 def blocking_client(files, root):

@@ -58,6 +58,21 @@ def test_one_signature_serves_many_ranges_until_it_is_old(connect, monkeypatch):
     assert len(signed) == 6
 
 
+def test_ranges_are_right_through_a_session_of_the_users_choice(connect):
+    from aiobotocore.httpsession import AIOHTTPSession
+
+    folder = connect({"config_kwargs": {"http_session_cls": AIOHTTPSession}})
+    assert all(folder.read_range("a", n, n + 9) == DATA[n : n + 9] for n in range(3))
+
+
+def test_extra_arguments_reach_only_the_operations_that_take_them(connect, s3, bucket):
+    folder = connect({"s3_additional_kwargs": {"Metadata": {"owner": "vision"}}})
+    folder.write("b", b"new")
+    assert (folder.read("b"), folder.size("b"), "b" in folder.names()) == (b"new", 3, True)
+    name, key = f"{bucket}/b".removeprefix("s3://").split("/", 1)
+    assert list(s3.client.head_object(Bucket=name, Key=key)["Metadata"].values()) == ["vision"]
+
+
 def test_changes_on_the_server_show_at_once(connect, s3, bucket, tmp_path):
     folder = connect()
     assert (folder.names(), folder.names("none"), folder.size("b")) == (["a", "a b+é"], [], None)
@@ -186,7 +201,7 @@ def test_a_directory_bucket_is_listed_whole_and_in_order(monkeypatch):
     names = ["z", "a/y/1", "b", "a.jpg", "c/d", "a/x", "0"]
     made = datetime(2024, 1, 1, tzinfo=UTC)
 
-    async def answer(files, operation, **asked):
+    async def answer(client, operation, path, **asked):
         assert operation == "list_objects_v2"
         prefix = asked["Prefix"]
         if "StartAfter" in asked or not prefix.endswith("/"):
@@ -204,7 +219,7 @@ def test_a_directory_bucket_is_listed_whole_and_in_order(monkeypatch):
             "NextContinuationToken": str(stop),
         }
 
-    monkeypatch.setattr("s3fs.S3FileSystem._call_s3", answer)
+    monkeypatch.setattr("shardprep.storage.s3.S3Client._call", answer)
     monkeypatch.setattr("shardprep.storage.listing.PAGE", 2)
     url = "s3://photos--use1-az4--x-s3/in"
     with use_options(None):

@@ -32,7 +32,7 @@ def folder(tmp_path, monkeypatch):
             real(descriptor, kind)
 
     monkeypatch.setattr(fcntl, "flock", flock)
-    monkeypatch.setattr("shardprep.storage.local._LOCK_PATIENCE", 0)
+    monkeypatch.setattr("shardprep.storage.local._LOCK_TIMEOUT", 0)
     return LocalFolder(str(tmp_path / "out"))
 
 
@@ -59,7 +59,7 @@ def test_a_lock_on_a_file_that_was_just_removed_is_taken_again(folder, monkeypat
         folder.remove(".work/shardprep.lock")
         real(descriptor, kind)
 
-    monkeypatch.setattr("shardprep.storage.local._LOCK_PATIENCE", 60)
+    monkeypatch.setattr("shardprep.storage.local._LOCK_TIMEOUT", 60)
     monkeypatch.setattr(fcntl, "flock", late)
     with folder.lock() as descriptor:
         assert os.fstat(descriptor).st_nlink == 1

@@ -93,7 +93,7 @@ def test_a_fault_in_the_recipe_is_not_taken_for_bad_data(job, clean):
 
 
 def test_a_second_writer_is_refused_and_the_first_is_unharmed(job, clean, monkeypatch):
-    monkeypatch.setattr("shardprep.storage.local._LOCK_PATIENCE", 0)
+    monkeypatch.setattr("shardprep.storage.local._LOCK_TIMEOUT", 0)
     job.order("hold", "3.txt")
     process = job.start()
     job.worker_at("3.txt")

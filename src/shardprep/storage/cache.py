@@ -1,7 +1,12 @@
-"""A bounded cache of remote bytes on a local disk."""
+"""A bounded cache of remote bytes on a local disk: a folder for each key, a file for each chunk.
+
+Readers take no lock. A chunk grows to its length as it is written, so one that is unfinished, or
+whose writer was killed, has the wrong length and is a miss. Writers take turns, and raise the
+usage counter before they write. It is thus never too low, and a survey corrects it before anything
+is evicted.
+"""
 
 import errno
-import fcntl
 import itertools
 import math
 import os
@@ -11,16 +16,23 @@ import threading
 import time
 import warnings
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 from shardprep.errors import OptionError
 from shardprep.storage.folder import is_number
+from shardprep.storage.locks import locked
 
 SUBFOLDER = "shardprep-chunks"
 REST = 60.0  # Seconds without writing, after the disk has refused a write.
 _WAIT_FOR_TWIN = 2.0  # Seconds, after which a chunk that another thread fetches is fetched again.
+CHUNK = 512 * 1024
+_KEY = re.compile(r"[0-9a-fA-F]{1,128}")
+_CHUNK_NAME = re.compile(r"(0|[1-9][0-9]*)\.chunk")
+_BLOCK = 4096  # Files and folders take whole blocks of the disk.
+_OVERHEAD = 2 * _BLOCK  # The root and the counter.
+_COUNTER = struct.Struct("<qq")  # The usage and its complement, by which damage shows.
 
 FetchRange = Callable[[int, int], bytes]
 
@@ -29,8 +41,17 @@ _fetching: dict[tuple[str, str, int], threading.Event] = {}
 os.register_at_fork(after_in_child=_fetching.clear)
 
 
+# A fork waits for the writer, since the child would inherit its descriptor and with it the flock.
+_writing = threading.Lock()
+os.register_at_fork(
+    before=_writing.acquire, after_in_parent=_writing.release, after_in_child=_writing.release
+)
+
+
 @dataclass
-class _Read:
+class _CacheRead:
+    """One call of `DiskCache.read`, and the buffer that it fills."""
+
     key: str
     size: int
     start: int
@@ -38,7 +59,7 @@ class _Read:
     fetch: FetchRange
 
     def overlap(self, first: int, last: int) -> tuple[int, memoryview]:
-        """Where the wanted bytes in these chunks begin in the file, and their place in `out`."""
+        """Return where these chunks' wanted bytes begin in the file, and their part of `out`."""
         begin = max(first * CHUNK, self.start)
         return begin, self.out[begin - self.start : (last + 1) * CHUNK - self.start]
 
@@ -51,7 +72,7 @@ class DiskCache:
             raise OptionError(f"the cache's limit must be above 0 bytes, not {limit_bytes!r}.")
         self.path = os.path.abspath(os.path.expanduser(path))
         self.limit_bytes = int(limit_bytes)
-        self._files = ChunkFiles(os.path.join(self.path, SUBFOLDER), self.limit_bytes)
+        self._files = _ChunkFiles(os.path.join(self.path, SUBFOLDER), self.limit_bytes)
         self._resting_until = -math.inf
         self._refusals = itertools.count()
         self._unremovable: set[tuple[str, int]] = set()
@@ -62,14 +83,14 @@ class DiskCache:
     def read(
         self, key: str, size: int, start: int, stop: int, fetch: FetchRange
     ) -> bytes | memoryview:
-        """Bytes `start` to `stop` of the file of `size` bytes whose checksum is `key`.
+        """Read bytes `start` to `stop` of the file of `size` bytes whose checksum is `key`.
 
         `fetch(start, stop)` gets what is missing. If it falls short, so does the result.
         """
         numbers = _chunks(key, start, stop := min(stop, size))
         if not numbers:
             return b""
-        read = _Read(key, size, start, memoryview(bytearray(stop - start)), fetch)
+        read = _CacheRead(key, size, start, memoryview(bytearray(stop - start)), fetch)
         if missing := [number for number in numbers if not self._load(read, number)]:
             self._fetch_once(read, missing)
         self._files.touch(key)
@@ -83,14 +104,15 @@ class DiskCache:
             except OSError:
                 self._unremovable.add((key, number))
 
-    def _load(self, read: _Read, number: int) -> bool:
+    def _load(self, read: _CacheRead, number: int) -> bool:
         begin, out = read.overlap(number, number)
         length = min(CHUNK, read.size - number * CHUNK)
         return (read.key, number) not in self._unremovable and self._files.read_into(
             read.key, number, length, begin - number * CHUNK, out
         )
 
-    def _fetch_once(self, read: _Read, missing: list[int]) -> None:
+    def _fetch_once(self, read: _CacheRead, missing: list[int]) -> None:
+        """Fetch the chunks that no other thread is fetching, and wait briefly for the rest."""
         if not self._stores(read):
             self._fetch(read, missing)
             return
@@ -108,8 +130,8 @@ class DiskCache:
             owner.wait(max(deadline - time.monotonic(), 0))
         self._fetch(read, [number for number in missing if owners[number] is not done])
 
-    def _fetch(self, read: _Read, numbers: list[int]) -> None:
-        """Get those that are still missing, with one call for each run of neighbours."""
+    def _fetch(self, read: _CacheRead, numbers: list[int]) -> None:
+        """Fetch the chunks that are still missing, with one call for each run of neighbours."""
         missing = [number for number in numbers if not self._load(read, number)]
         for _, pairs in itertools.groupby(enumerate(missing), lambda pair: pair[1] - pair[0]):
             run = [number for _, number in pairs]
@@ -127,7 +149,7 @@ class DiskCache:
             elif stores and len(data) == stop - start:
                 self._store(read.key, {n: data[n * CHUNK - start :][:CHUNK] for n in run})
 
-    def _stores(self, read: _Read) -> bool:
+    def _stores(self, read: _CacheRead) -> bool:
         return time.monotonic() >= self._resting_until and self._files.fits(min(CHUNK, read.size))
 
     def _store(self, key: str, chunks: dict[int, memoryview]) -> None:
@@ -146,31 +168,9 @@ class DiskCache:
                 )
 
 
-def _chunks(key: str, start: int, stop: int) -> range:
-    if not KEY.fullmatch(key):
-        raise OptionError(f"a cache key must be hex digits, not {key!r}.")
-    return range(start // CHUNK, -(-stop // CHUNK)) if start < stop else range(0)
+class _ChunkFiles:
+    """The cache's files on disk, and their eviction."""
 
-
-CHUNK = 512 * 1024
-KEY = re.compile(r"[0-9a-fA-F]{1,128}")
-_CHUNK_NAME = re.compile(r"(0|[1-9][0-9]*)\.chunk")
-_BLOCK = 4096  # Files and folders take whole blocks of the disk.
-_OVERHEAD = 2 * _BLOCK  # The root and the counter.
-_COUNTER = struct.Struct("<qq")  # The usage and its complement, by which damage shows.
-
-# A fork waits for the writer, since the child would inherit its descriptor and with it the flock.
-_writing = threading.Lock()
-os.register_at_fork(
-    before=_writing.acquire, after_in_parent=_writing.release, after_in_child=_writing.release
-)
-
-
-def _blocks(size: int) -> int:
-    return -(-size // _BLOCK) * _BLOCK
-
-
-class ChunkFiles:
     def __init__(self, root: str, limit: int) -> None:
         self._root = root
         self._limit = limit
@@ -203,14 +203,15 @@ class ChunkFiles:
     def write(self, key: str, chunks: Mapping[int, memoryview]) -> None:
         """Store chunks that each fit, evicting what has gone unread the longest."""
         folder = f"{self._root}/{key}"
-        with self._locked_counter() as counter:
+        # Only a counter that all writers share can keep the limit.
+        with _writing, locked(f"{self._root}/usage", strict=True) as counter:
             for number, data in chunks.items():
                 path = self._path(key, number)
                 with suppress(FileNotFoundError):
                     if os.stat(path).st_size == len(data):
                         continue
                     os.unlink(path)
-                self._reserve(counter, folder, _blocks(len(data)))
+                self._reserve(counter.fileno(), folder, _blocks(len(data)))
                 try:
                     with suppress(FileExistsError):
                         os.mkdir(folder)
@@ -222,18 +223,6 @@ class ChunkFiles:
 
     def _path(self, key: str, number: int) -> str:
         return f"{self._root}/{key}/{number}.chunk"
-
-    @contextmanager
-    def _locked_counter(self) -> Iterator[int]:
-        with _writing:
-            os.makedirs(self._root, exist_ok=True)
-            flags = os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW
-            descriptor = os.open(f"{self._root}/usage", flags, 0o666)
-            try:
-                fcntl.flock(descriptor, fcntl.LOCK_EX)
-                yield descriptor
-            finally:
-                os.close(descriptor)
 
     def _reserve(self, counter: int, folder: str, needed: int) -> None:
         used, check = _COUNTER.unpack(os.pread(counter, _COUNTER.size, 0).ljust(_COUNTER.size))
@@ -260,9 +249,9 @@ class ChunkFiles:
         return used
 
     def _survey(self) -> Iterator[tuple[int, str, int]]:
-        """When each key was last read, the key, and its usage."""
+        """Yield when each key was last read, the key, and its usage."""
         for entry in list(os.scandir(self._root)):
-            if KEY.fullmatch(entry.name) and entry.is_dir(follow_symlinks=False):
+            if _KEY.fullmatch(entry.name) and entry.is_dir(follow_symlinks=False):
                 usage, read_at = _BLOCK, 0
                 with suppress(FileNotFoundError):
                     read_at = entry.stat().st_mtime_ns
@@ -276,3 +265,13 @@ class ChunkFiles:
             matches = map(_CHUNK_NAME.fullmatch, os.listdir(f"{self._root}/{key}"))
             return [int(match[1]) for match in matches if match]
         return []
+
+
+def _chunks(key: str, start: int, stop: int) -> range:
+    if not _KEY.fullmatch(key):
+        raise OptionError(f"a cache key must be hex digits, not {key!r}.")
+    return range(start // CHUNK, -(-stop // CHUNK)) if start < stop else range(0)
+
+
+def _blocks(size: int) -> int:
+    return -(-size // _BLOCK) * _BLOCK

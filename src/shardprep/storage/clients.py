@@ -1,4 +1,8 @@
-"""What a client does, and how it does so on any asynchronous file system."""
+"""Single requests to fsspec's file systems. Time-outs and retries are left to `Connection`.
+
+`AsyncClient` and `BlockingClient` serve any file system; S3 and HTTP have clients of their own.
+The methods such as `_cat_file` are fsspec's documented coroutines, despite their underscores.
+"""
 
 import asyncio
 import os
@@ -22,7 +26,7 @@ from shardprep.storage.folder import FOLDER, FileStat
 from shardprep.storage.threads import run_detached
 
 # Each is a method of the asynchronous clients. Only the first line is common to all.
-Request = (
+Operation = (
     Literal["read", "read_range", "size", "stat", "entries", "put", "remove"]
     | Literal["links"]
     | Literal["page", "begin_upload", "put_piece", "finish_upload", "abort_upload"]
@@ -30,20 +34,25 @@ Request = (
 )
 
 READ_ONLY = "this kind of storage can only be read.\nWrite to a disk or a bucket."
-PAST_THE_END = 416
+PARTIAL, PAST_THE_END = 206, 416
+_COPIED_AT_ONCE = 4 * 2**20
+# The names under which fsspec's back ends report the time of the last change.
+_TIME_NAMES = ("LastModified", "last_modified", "mtime", "updated", "modificationTime", "created")
 _CONTENT_RANGE = re.compile(r"bytes (\d+)-(\d+)/(\d+|\*)")
 
 
 class Client(ABC):
+    """Sends requests about the files under one URL, for the threads of one process."""
+
     is_s3 = False
     writable = True
 
     @abstractmethod
-    def submit(self, request: Request, name: str, *details: Any) -> Future[Any]:
+    def submit(self, request: Operation, name: str, *details: Any) -> Future[Any]:
         """Start one request, from any thread."""
 
     def in_directory_bucket(self, name: str) -> bool:
-        """Whether it is in an S3 directory bucket, which lists its keys in no order."""
+        """Return whether it is in an S3 directory bucket, which lists its keys in no order."""
         return False
 
 
@@ -54,7 +63,7 @@ class AsyncClient(Client):
         self._files = files
         self._root = root
 
-    def submit(self, request: Request, name: str, *details: Any) -> Future[Any]:
+    def submit(self, request: Operation, name: str, *details: Any) -> Future[Any]:
         coroutine = getattr(self, request)(urls.join(self._root, name), *details)
         return asyncio.run_coroutine_threadsafe(coroutine, self._files.loop)
 
@@ -66,7 +75,7 @@ class AsyncClient(Client):
 
     async def size(self, path: str) -> int:
         self._files.invalidate_cache()  # Given the path, Azure would keep its folder's listing.
-        return int(await self._files._size(path))
+        return int(await self._files._size(path) or 0)  # Azure gives a folder no size.
 
     async def stat(self, path: str) -> FileStat:
         self._files.invalidate_cache()
@@ -77,41 +86,12 @@ class AsyncClient(Client):
         return entries_of(path, await self._files._ls(path, detail=True))
 
     async def put(self, path: str, file: IO[bytes], size: int) -> None:
-        """These are object stores, in which an upload appears only when it is complete."""
+        """Upload in place. In an object store, a file appears only when it is complete."""
         file.seek(0)  # On macOS, opening the path below shares this position.
         await self._files._put_file(f"/dev/fd/{file.fileno()}", path)
 
     async def remove(self, path: str) -> None:
         await self._files._rm_file(path)
-
-
-def entries_of(folder: str, infos: Iterable[Mapping[str, Any]]) -> list[tuple[str, FileStat]]:
-    """From fsspec's listing, which can include the folder's own marker."""
-    found = {
-        posixpath.basename(info["name"].rstrip("/")): stat_of(info)
-        for info in infos
-        if info["name"].strip("/") != folder.strip("/")
-    }
-    return [(name + "/" * stat.is_folder, stat) for name, stat in found.items()]
-
-
-def range_header(start: int, stop: int) -> str:
-    return f"bytes={start}-{stop - 1}"
-
-
-def checked_range(data: bytes, content_range: str | None, start: int, stop: int) -> bytes:
-    """The body of a partial reply, if it is what was asked for."""
-    if found := _CONTENT_RANGE.fullmatch(content_range or ""):
-        first, last, total = found.groups()
-        end = int(last) + 1 if total == "*" else min(stop, int(total))
-        if (int(first), len(data)) == (start, end - start):
-            return data
-    raise OSError(
-        f"asked for bytes {start}-{stop - 1}, and got {len(data)} marked {content_range!r}"
-    )
-
-
-_COPIED_AT_ONCE = 4 * 2**20
 
 
 class BlockingClient(Client):
@@ -126,10 +106,10 @@ class BlockingClient(Client):
         self._make = make
         self.writable = not isinstance(files, AbstractArchiveFileSystem)
 
-    def submit(self, request: Request, name: str, *details: Any) -> Future[Any]:
+    def submit(self, request: Operation, name: str, *details: Any) -> Future[Any]:
         return run_detached(lambda: self._run(request, urls.join(self._root, name), details))
 
-    def _run(self, request: Request, path: str, details: tuple[Any, ...]) -> Any:
+    def _run(self, request: Operation, path: str, details: tuple[Any, ...]) -> Any:
         files = self._take()
         try:
             result = _ask(files, request, path, details)
@@ -149,7 +129,7 @@ class BlockingClient(Client):
         return self._make()
 
 
-def _ask(files: Any, request: Request, path: str, details: tuple[Any, ...]) -> Any:
+def _ask(files: Any, request: Operation, path: str, details: tuple[Any, ...]) -> Any:
     if request == "put":
         return _put(files, path, *details)
     if request == "remove":
@@ -164,11 +144,11 @@ def _ask(files: Any, request: Request, path: str, details: tuple[Any, ...]) -> A
     files.invalidate_cache()  # Given the path, FTP would keep its folder's listing.
     if request == "entries":
         return entries_of(path, files.ls(path, detail=True))
-    return int(files.size(path)) if request == "size" else stat_of(files.info(path))
+    return int(files.size(path) or 0) if request == "size" else stat_of(files.info(path))
 
 
 def _put(files: Any, path: str, file: IO[bytes], size: int) -> None:
-    """Here a file shows while it grows, so it grows under another name."""
+    """Write under another name and then rename, since here a file shows while it grows."""
     folder = posixpath.dirname(path)
     temporary = posixpath.join(folder, f".{secrets.token_hex(16)}.part")
     files.makedirs(folder, exist_ok=True)
@@ -183,12 +163,34 @@ def _put(files: Any, path: str, file: IO[bytes], size: int) -> None:
         raise
 
 
-# The names under which fsspec's back ends report the time of the last change.
-_TIME_NAMES = ("LastModified", "last_modified", "mtime", "updated", "modificationTime", "created")
+def entries_of(folder: str, infos: Iterable[Mapping[str, Any]]) -> list[tuple[str, FileStat]]:
+    """Convert fsspec's listing, without the folder's own marker. Folders' names end in `/`."""
+    found = {
+        posixpath.basename(info["name"].rstrip("/")): stat_of(info)
+        for info in infos
+        if info["name"].strip("/") != folder.strip("/")
+    }
+    return [(name + "/" * stat.is_folder, stat) for name, stat in found.items()]
+
+
+def range_header(start: int, stop: int) -> str:
+    return f"bytes={start}-{stop - 1}"
+
+
+def checked_range(data: bytes, content_range: str | None, start: int, stop: int) -> bytes:
+    """Return a partial reply's body, or raise OSError if it is not what was asked for."""
+    if found := _CONTENT_RANGE.fullmatch(content_range or ""):
+        first, last, total = found.groups()
+        end = int(last) + 1 if total == "*" else min(stop, int(total))
+        if (int(first), len(data)) == (start, end - start):
+            return data
+    raise OSError(
+        f"asked for bytes {start}-{stop - 1}, and got {len(data)} marked {content_range!r}"
+    )
 
 
 def stat_of(info: Mapping[str, Any]) -> FileStat:
-    """From one of fsspec's descriptions of a file."""
+    """Convert one of fsspec's descriptions of a file."""
     if info["type"] == "directory":
         return FOLDER
     time = next((info[name] for name in _TIME_NAMES if info.get(name)), None)
@@ -196,9 +198,9 @@ def stat_of(info: Mapping[str, Any]) -> FileStat:
 
 
 def whole_seconds_ns(time: object) -> int:
-    """S3 lists milliseconds, and leaves them out when it is asked for one object."""
+    """Cut a time to whole seconds, as S3 lists milliseconds but omits them for one object."""
     if isinstance(time, str):
-        time = _parsed(time)
+        time = _parse_time(time)
     if isinstance(time, datetime):
         time = time.replace(tzinfo=time.tzinfo or UTC).timestamp()
     if not isinstance(time, int | float):
@@ -206,7 +208,7 @@ def whole_seconds_ns(time: object) -> int:
     return int(time / 1000 if time > 1e11 else time) * 10**9  # HDFS counts milliseconds.
 
 
-def _parsed(text: str) -> datetime | None:
+def _parse_time(text: str) -> datetime | None:
     for parse in (datetime.fromisoformat, parsedate_to_datetime):
         try:
             return parse(text)

@@ -12,7 +12,7 @@ import fsspec
 
 from shardprep.errors import MissingFileError, StorageError
 from shardprep.storage import urls
-from shardprep.storage.clients import PAST_THE_END, AsyncClient, BlockingClient, Client, Request
+from shardprep.storage.clients import PAST_THE_END, AsyncClient, BlockingClient, Client, Operation
 from shardprep.storage.folder import RemoteOptions
 from shardprep.storage.retry import (
     CancelledError,
@@ -42,7 +42,11 @@ _CHECKSUM_ADVICE = "If the store is not AWS, set AWS_REQUEST_CHECKSUM_CALCULATIO
 
 
 class Connection:
-    """Safe to share among threads, and to go on using after a fork. Names start from `url`."""
+    """Reaches the files under `url`, by names relative to it.
+
+    It is safe to share among threads, and to go on using after a fork. Every failure is a
+    StorageError, and a MissingFileError if there is no such file.
+    """
 
     def __init__(self, url: str, options: RemoteOptions | None = None) -> None:
         self.url = url
@@ -52,24 +56,29 @@ class Connection:
         self._clients: dict[int, Future[Client]] = {}
 
     def label(self, name: str = "") -> str:
+        """Return a file's URL without its credentials, for messages."""
         return urls.redact(urls.join(self.url, name))
 
     def client(self) -> Client:
+        """Return this process's client, connecting first if need be."""
         try:
-            return retry_with_backoff(lambda: self._connected(None), self.options.retries, None)
+            return retry_with_backoff(lambda: self._connected(None), self.options.retries)
         except Exception as error:
             place = f"{self.label()} cannot be opened"
             raise self._explain(error, "", place, self.options.retries + 1) from None
 
     def ask(
         self,
-        request: Request,
+        request: Operation,
         name: str,
         *details: Any,
         size: int = 0,
         cancelled: threading.Event | None = None,
     ) -> Any:
-        """`size` is the number of bytes that the request moves, if that is known."""
+        """Make a request until it succeeds or the retries are spent, and return its result.
+
+        `size` is the number of bytes that it moves, if known, and lengthens the time-out.
+        """
         timeout, connected = self.options.timeout * (1 + size // _BYTES_PER_TIMEOUT), False
         tries = 0
 
@@ -143,7 +152,7 @@ os.register_at_fork(after_in_child=lambda: _inherited.extend(_made))
 
 
 def connect(url: str, options: RemoteOptions) -> Client:
-    """A client of the folder at `url`, for the threads of this process only."""
+    """Make the client that suits `url`, for the threads of this process only."""
 
     def make() -> tuple[Any, str]:
         # fsspec changes the nested options of a chained URL in place.

@@ -22,6 +22,9 @@ if TYPE_CHECKING:
     from shardprep.storage.connection import Connection
 
 
+FIRST_AHEAD = 64 * 1024
+MOST_AHEAD = 16 * 2**20
+_GROWTH = 4
 _MOST_SERVERS = 256
 
 # The options of each `use_options` that is open, and the connections that were made with them.
@@ -29,12 +32,13 @@ _settings: list[tuple[RemoteOptions | None, dict[str, "Connection"]]] = [(None, 
 
 
 def options_in_use() -> RemoteOptions | None:
+    """Return the options of the innermost `use_options`, to pass on to a child process."""
     return _settings[-1][0]
 
 
 @contextmanager
 def use_options(options: RemoteOptions | None) -> Iterator[None]:
-    """Reach source URLs with these options, in all threads of this process."""
+    """Reach the user's URLs with these options, in all threads of this process."""
     _settings.append(setting := (options, dict[str, "Connection"]()))
     try:
         yield
@@ -43,18 +47,19 @@ def use_options(options: RemoteOptions | None) -> Iterator[None]:
 
 
 def stat_file(path: str) -> FileStat | None:
-    """None if nothing is there."""
+    """Describe a file or folder, or return None if nothing is there."""
     try:
-        if not is_url(path):
-            return _local_stat(os.stat(local_path(path)))
-        connection, name = _reach(path)
-        return FileStat(*connection.ask("stat", name))
+        if is_url(path):
+            connection, name = _reach(path)
+            return FileStat(*connection.ask("stat", name))
+        status = os.stat(local_path(path))
     except (FileNotFoundError, NotADirectoryError, MissingFileError):
         return None
+    return FOLDER if stat.S_ISDIR(status.st_mode) else FileStat(status.st_size, status.st_mtime_ns)
 
 
 def read_range(path: str, start: int = 0, stop: int | None = None) -> bytes:
-    """Bytes `start` to `stop`, fewer only where the file ends. At a URL it is one request."""
+    """Read bytes `start` to `stop`, fewer only where the file ends. A URL takes one request."""
     if is_url(path) and (stop is not None or not start):
         connection, name = _reach(path)
         if stop is None:
@@ -67,7 +72,7 @@ def read_range(path: str, start: int = 0, stop: int | None = None) -> bytes:
 
 
 def open_file(path: str) -> BinaryIO:
-    """A seekable, buffered file, for one thread."""
+    """Open a seekable, buffered file, for one thread."""
     if not is_url(path):
         return open(local_path(path), "rb")
     connection, name = _reach(path)
@@ -81,20 +86,17 @@ def open_file(path: str) -> BinaryIO:
     return io.BufferedReader(RangedFile(fetch, size, label))
 
 
-def list_objects(folder: str) -> Iterator[tuple[str, FileStat]]:
-    """All files below a folder, hidden ones too, by relative path and sorted by it."""
-    if not is_url(folder):
-        yield from _list_local(local_path(folder), "", ())
-        return
+def list_objects(url: str) -> Iterator[tuple[str, FileStat]]:
+    """List all files below a URL, hidden ones too, sorted by their relative paths."""
     from shardprep.storage.listing import files_under
 
-    for path, found in files_under(*_reach(folder)):
+    for path, found in files_under(*_reach(url)):
         # Joined to the folder, such a key would lead out of it.
         yield "./" * (path.startswith("/") or "://" in path) + path, found
 
 
 def local_copy(path: str, scratch: str) -> str:
-    """A path on a disk. A URL is downloaded into `scratch` by the first process that asks."""
+    """Return a path on a disk. The first process to ask for a URL downloads it to `scratch`."""
     if not is_url(path):
         return local_path(path)
     digest = hashlib.sha256(path.encode(errors="surrogatepass")).hexdigest()[:32]
@@ -110,66 +112,25 @@ def local_copy(path: str, scratch: str) -> str:
                 os.replace(file.name, copy)
     except OSError as error:
         raise StorageError(
-            f"{urls.redact(path)} cannot be copied to {scratch}: {error.strerror or error}.\n"
+            f"{redact(path)} cannot be copied to {scratch}: {error.strerror or error}.\n"
             "Make room there, and run the same command again."
         ) from error
     return copy
 
 
-def join_path(root: str, path: str) -> str:
-    """As `os.path.join`, so a URL or an absolute path stands for itself."""
-    if "://" not in path and "://" not in root:
-        return os.path.join(root, path)
-    if is_url(path) or path.startswith("file://"):
-        return local_path(path)
-    if is_url(root) and not path.startswith("/"):
-        return urls.resolve(root, path)
-    return os.path.join(local_path(root), path)
-
-
-def parent_path(path: str) -> str:
-    """As `os.path.dirname`, so it is empty for a bare name."""
-    return urls.parent(path) if is_url(path) else os.path.dirname(local_path(path))
-
-
-def _reach(url: str) -> tuple["Connection", str]:
-    from shardprep.storage.connection import Connection  # fsspec takes 0.1 s to import.
-
-    (options, connections), (server, name) = _settings[-1], urls.split_server(url)
-    if (connection := connections.get(server)) is None:
-        if len(connections) >= _MOST_SERVERS:
-            connections.clear()
-        connection = connections.setdefault(server, Connection(server, options))
-    return connection, name
-
-
-def _local_stat(status: os.stat_result) -> FileStat:
-    is_folder = stat.S_ISDIR(status.st_mode)
-    return FOLDER if is_folder else FileStat(status.st_size, status.st_mtime_ns)
-
-
-def _list_local(folder: str, prefix: str, outer: tuple[str, ...]) -> Iterator[tuple[str, FileStat]]:
-    if (real := os.path.realpath(folder)) in outer or not os.path.isdir(folder):
-        return
-    with os.scandir(folder) as listed:
-        names = sorted(
-            entry.name + "/" * entry.is_dir() for entry in listed if os.path.exists(entry)
-        )
-    for name in names:
-        path = os.path.join(folder, name)
-        if name.endswith("/"):
-            yield from _list_local(path, prefix + name, (*outer, real))
-        else:
-            yield prefix + name, _local_stat(os.stat(path))
-
-
-FIRST_AHEAD = 64 * 1024
-MOST_AHEAD = 16 * 2**20
-_GROWTH = 4
+def changed(path: str) -> JobError:
+    """Return the error for a file that is not what the scan saw."""
+    return JobError(
+        f"{redact(path) if is_url(path) else path} changed while the job was running.\n"
+        "Once the source is complete, run the command again with --overwrite."
+    )
 
 
 class RangedFile(io.RawIOBase):
-    """Reads ahead, further with each read that goes on about where the last one ended."""
+    """A file at a URL, for code that wants a file object.
+
+    It reads ahead, further with each read that goes on about where the last one ended.
+    """
 
     def __init__(self, fetch: Callable[[int, int], bytes], size: int, name: str) -> None:
         self.name = name
@@ -225,7 +186,10 @@ class RangedFile(io.RawIOBase):
 
 
 class RemoteBytes:
-    """Keeps the last reply, of at least `ahead` bytes, so that reads near it cost no request."""
+    """Small reads of a file at a URL, whose size is known.
+
+    It keeps the last reply, of at least `ahead` bytes, so that reads near it cost no request.
+    """
 
     def __init__(self, url: str, size: int, ahead: int) -> None:
         self._url, self._size, self._ahead = url, size, ahead
@@ -251,8 +215,13 @@ class RemoteBytes:
         return data
 
 
-def changed(path: str) -> JobError:
-    return JobError(
-        f"{redact(path) if is_url(path) else path} changed while the job was running.\n"
-        "Once the source is complete, run the command again with --overwrite."
-    )
+def _reach(url: str) -> tuple["Connection", str]:
+    """Return the connection to a URL's server, and the file's name there."""
+    from shardprep.storage.connection import Connection  # fsspec takes 0.1 s to import.
+
+    (options, connections), (server, name) = _settings[-1], urls.split_server(url)
+    if (connection := connections.get(server)) is None:
+        if len(connections) >= _MOST_SERVERS:
+            connections.clear()
+        connection = connections.setdefault(server, Connection(server, options))
+    return connection, name

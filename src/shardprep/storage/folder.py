@@ -1,4 +1,4 @@
-"""What the rest of the package may ask of a place that holds files."""
+"""What the rest of the package may ask of a place that holds files, and how to reach one."""
 
 import math
 import posixpath
@@ -23,7 +23,7 @@ class OpenFile(ABC):
     """A file open for ranged reads, from any thread. Dropping the last reference closes it."""
 
     descriptor: int | None = None
-    """The operating system's, if it has one."""
+    """The operating system's descriptor, if the file has one."""
 
     @abstractmethod
     def read_into(self, offset: int, buffer: memoryview) -> int:
@@ -41,28 +41,30 @@ class Folder(ABC):
 
     @abstractmethod
     def label(self, name: str = "") -> str:
-        """The folder, or a file in it, as the user wrote it but for credentials; for messages."""
+        """Name the folder or a file in it for messages, as the user did but without secrets."""
 
     @abstractmethod
     def address(self, name: str) -> str:
-        """A path or URL by which other libraries can open the file."""
+        """Return a path or URL by which other libraries can open the file."""
 
     @abstractmethod
-    def open(self, name: str) -> OpenFile: ...
+    def open(self, name: str) -> OpenFile:
+        """Open a file for ranged reads. At a URL, only the first read shows if it exists."""
 
     @abstractmethod
-    def read(self, name: str) -> bytes: ...
+    def read(self, name: str) -> bytes:
+        """Read a whole file, or raise MissingFileError."""
 
     @abstractmethod
     def size(self, name: str) -> int | None:
-        """The file's bytes, or None if there is no such file."""
+        """Return the file's size in bytes, or None if there is no such file."""
 
     @abstractmethod
     def names(self, inside: str = "") -> list[str]:
-        """What the folder or a subfolder holds, sorted; nothing if it does not exist."""
+        """List what the folder or a subfolder holds, sorted, or nothing if it does not exist."""
 
     def sizes(self, inside: str = "") -> dict[str, int]:
-        """The same for its files alone, with their bytes."""
+        """Return the sizes of the files in the folder or a subfolder, sorted by name."""
         found = ((name, self.size(posixpath.join(inside, name))) for name in self.names(inside))
         return {name: size for name, size in found if size is not None}
 
@@ -72,7 +74,7 @@ class Folder(ABC):
 
     @abstractmethod
     def remove(self, name: str) -> None:
-        """It is no fault if there is no such file."""
+        """Remove a file if it exists."""
 
     def write(self, name: str, data: bytes) -> None:
         with self.create(name) as sink:
@@ -81,7 +83,7 @@ class Folder(ABC):
     def read_range(
         self, name: str, start: int, stop: int, cancelled: threading.Event | None = None
     ) -> bytes:
-        """Bytes `start` to `stop`, fewer only where the file ends.
+        """Read bytes `start` to `stop`, and fewer only where the file ends.
 
         Setting `cancelled` makes the call raise StorageError, even if a server has stalled.
         """
@@ -91,10 +93,6 @@ class Folder(ABC):
 
     def has(self, name: str) -> bool:
         return self.size(name) is not None
-
-
-def is_number(value: object, kind: type = Real) -> bool:
-    return isinstance(value, kind) and not isinstance(value, bool)
 
 
 @dataclass(frozen=True)
@@ -120,10 +118,17 @@ class RemoteOptions:
 
 
 class FileStat(NamedTuple):
+    """What is known of a file without reading it."""
+
     size: int
     modified_ns: int
-    """At a URL it is in whole seconds, or 0 if the server does not tell."""
+    """At a URL, this is in whole seconds, or 0 if the server does not tell."""
     is_folder: bool = False
 
 
 FOLDER = FileStat(0, 0, True)
+
+
+def is_number(value: object, kind: type = Real) -> bool:
+    """Return whether a value is a number of this kind. A bool is not one."""
+    return isinstance(value, kind) and not isinstance(value, bool)

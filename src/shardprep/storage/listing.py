@@ -7,14 +7,14 @@ from shardprep.errors import MissingFileError, StorageError
 from shardprep.storage.connection import Connection
 from shardprep.storage.folder import FOLDER, FileStat
 
-Entry = tuple[str, FileStat]
+ListEntry = tuple[str, FileStat]
 
 PAGE = 1000
 _DEEPEST = 64  # Ends a circle of links, as on SFTP.
 
 
-def entries(connection: Connection, folder: str) -> Iterator[Entry]:
-    """One level in no set order, or nothing if it does not exist. Folders' names end in `/`."""
+def entries(connection: Connection, folder: str) -> Iterator[ListEntry]:
+    """List one level in no set order, or nothing if it is absent. Folders' names end in `/`."""
     if connection.client().is_s3:
         yield from (entry for entry in _level(connection, folder) if entry[0])
         return
@@ -24,7 +24,8 @@ def entries(connection: Connection, folder: str) -> Iterator[Entry]:
         return
 
 
-def files_under(connection: Connection, folder: str) -> Iterator[Entry]:
+def files_under(connection: Connection, folder: str) -> Iterator[ListEntry]:
+    """List every file below a folder, sorted by its relative path."""
     if connection.client().is_s3:
         unordered = connection.client().in_directory_bucket(folder)
         found = (_keys_sorted_in_memory if unordered else _sorted_keys)(connection, folder, "")
@@ -32,7 +33,7 @@ def files_under(connection: Connection, folder: str) -> Iterator[Entry]:
     return _walk(connection, folder.rstrip("/") + "/" if folder else "", "")
 
 
-def _walk(connection: Connection, folder: str, prefix: str) -> Iterator[Entry]:
+def _walk(connection: Connection, folder: str, prefix: str) -> Iterator[ListEntry]:
     if prefix.count("/") > _DEEPEST:
         raise StorageError(f"{connection.label(folder + prefix)} is too deep.\nCheck its links.")
     for name, stat in sorted(entries(connection, folder + prefix)):
@@ -44,8 +45,8 @@ def _walk(connection: Connection, folder: str, prefix: str) -> Iterator[Entry]:
 
 def _pages(
     connection: Connection, folder: str, prefix: str, *, deep: bool = True
-) -> Iterator[tuple[list[Entry], bool]]:
-    """Each page of the keys that start with `prefix`, and whether more follow."""
+) -> Iterator[tuple[list[ListEntry], bool]]:
+    """Yield each page of the keys that start with `prefix`, and whether more follow."""
     after: dict[str, str] = {}
     while True:
         try:
@@ -59,8 +60,11 @@ def _pages(
             return
 
 
-def _level(connection: Connection, folder: str) -> Iterator[Entry]:
-    """Servers disagree on how to go on after a folder, so further pages come from all the keys."""
+def _level(connection: Connection, folder: str) -> Iterator[ListEntry]:
+    """List one level of a bucket.
+
+    Servers disagree on how to go on after a folder, so further pages come from all the keys.
+    """
     page, more = next(_pages(connection, folder, "", deep=False))
     yield from page
     seen = {name for name, _ in page}
@@ -72,16 +76,17 @@ def _level(connection: Connection, folder: str) -> Iterator[Entry]:
                 yield name + slash, FOLDER if slash else stat
 
 
-def _keys_sorted_in_memory(connection: Connection, folder: str, prefix: str) -> Iterator[Entry]:
+def _keys_sorted_in_memory(connection: Connection, folder: str, prefix: str) -> Iterator[ListEntry]:
     yield from sorted(entry for page, _ in _pages(connection, folder, prefix) for entry in page)
 
 
-def _sorted_keys(connection: Connection, folder: str, prefix: str) -> Iterator[Entry]:
-    """S3 lists `a.jpg` before `a/b.jpg`, and servers with real folders, like SeaweedFS, after it.
+def _sorted_keys(connection: Connection, folder: str, prefix: str) -> Iterator[ListEntry]:
+    """List the keys in S3's order, a page at a time, whichever order the server has.
 
+    S3 lists `a.jpg` before `a/b.jpg`, and servers with real folders, like SeaweedFS, after it.
     So where a page ends inside a folder, the keys that such a server still owes are asked for.
     """
-    done, waiting = "", list[Entry]()
+    done, waiting = "", list[ListEntry]()
     asked: list[str] = []
     taken_early: tuple[str, ...] = ()
     for page, more in _pages(connection, folder, prefix):
@@ -114,8 +119,8 @@ def _sorted_keys(connection: Connection, folder: str, prefix: str) -> Iterator[E
     yield from waiting
 
 
-def _before_folder(connection: Connection, folder: str, name: str) -> list[Entry]:
-    """The files and folders beside the folder `name` that start with it and sort before it."""
+def _before_folder(connection: Connection, folder: str, name: str) -> list[ListEntry]:
+    """List what lies beside the folder `name`, starts with it and sorts before it."""
     page, more = next(_pages(connection, folder, name, deep=False))
     if more and not any(key > name + "/" for key, _ in page):  # Too many, so list them by prefix.
         return [(name + chr(code), FOLDER) for code in range(ord(" "), ord("/"))]

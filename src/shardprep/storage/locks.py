@@ -15,11 +15,12 @@ _PROCESS = secrets.token_hex(8)  # Hosts that share a folder can have the same p
 
 
 @contextmanager
-def locked(path: str) -> Iterator[BinaryIO]:
+def locked(path: str, *, strict: bool = False) -> Iterator[BinaryIO]:
     """Wait for a file that one thread holds at a time. It and its folder are made if need be.
 
     The holder may read, write and delete it. Without `flock`, each thread gets a file of its own
-    under another name, so `file.name` is always the holder's alone.
+    under another name, so `file.name` is always the holder's alone. With `strict`, the OSError
+    is raised instead.
     """
     os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
     while True:
@@ -27,6 +28,8 @@ def locked(path: str) -> Iterator[BinaryIO]:
             try:
                 fcntl.flock(file, fcntl.LOCK_EX)
             except OSError:
+                if strict:
+                    raise
                 break
             if _is_at(path, file.fileno()):
                 yield file

@@ -1,4 +1,8 @@
-"""Several requests at once, within one budget, with their results in order."""
+"""Fetching what will be needed soon, within a budget of requests and bytes.
+
+`ThreadPool.map` suits a caller that takes every result. These classes suit one that asks for
+results by key, and may skip some.
+"""
 
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
@@ -14,12 +18,20 @@ from shardprep.storage.threads import REQUESTS, run_detached
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+Range = tuple[str, int, int]
+"""A URL, a start and a stop."""
+
 BUDGET = 64 << 20
 _BATCH_ITEMS = 512
 _SECONDS_TO_SETTLE = 2
+_LARGEST_JOINED = 8 * 2**20
+_WIDEST_GAP = 64 * 1024
+_LOOK_BACK = 8  # An input's own files, and those of the one before, are this near.
 
 
 class Fetch(NamedTuple, Generic[Result]):
+    """A call that can be made early, and the key by which its result will be asked for."""
+
     key: Hashable
     size: int
     """About how many bytes its result holds."""
@@ -27,14 +39,17 @@ class Fetch(NamedTuple, Generic[Result]):
 
 
 class Prefetcher(Generic[Result]):
-    """A fetch's result or error is what it would be without threads, and comes in its turn."""
+    """Runs expected fetches early. Each result or error is what it would be without threads.
+
+    A fetch that is skipped is left behind, and holds up neither the others nor the exit.
+    """
 
     def __init__(self) -> None:
         self._waiting: OrderedDict[Hashable, Fetch[Result]] = OrderedDict()
         self._started: OrderedDict[Hashable, tuple[int, Future[Result]]] = OrderedDict()
 
     def expect(self, fetches: Iterable[Fetch[Result]]) -> None:
-        """Replaces those that were expected. Any of them may later be skipped."""
+        """Replace the fetches that were expected. Any of them may later be skipped."""
         self._waiting = OrderedDict((fetch.key, fetch) for fetch in fetches)
         self._started.clear()
         self._start_more()
@@ -42,18 +57,18 @@ class Prefetcher(Generic[Result]):
     def ahead_of(
         self, items: Iterator[Item], fetches_of: Callable[[Item], Iterable[Fetch[Result]]]
     ) -> Iterator[Item]:
-        """The same items, each with its fetches expected."""
+        """Yield the same items, each with its fetches expected."""
         while batch := list(islice(items, _BATCH_ITEMS)):
             self.expect(fetch for item in batch for fetch in fetches_of(item))
             yield from batch
 
     def result(self, key: Hashable, run: Callable[[], Result]) -> Result:
-        """What was fetched for `key`. `run` is for one that was not expected."""
+        """Return what was fetched for `key`, or call `run` if it was not expected."""
         future = self.take(key)
         return future.result() if future else run()
 
     def take(self, key: Hashable) -> Future[Result] | None:
-        """An expected fetch. Those before it are dropped, and more are started."""
+        """Return an expected fetch's future. Those before it are dropped, and more start."""
         if key in self._waiting:
             self._started.clear()
             while next(iter(self._waiting)) != key:
@@ -79,24 +94,11 @@ class Prefetcher(Generic[Result]):
             held += size
 
 
-Range = tuple[str, int, int]
-"""A URL, a start and a stop."""
-
-_LARGEST_JOINED = 8 * 2**20
-_WIDEST_GAP = 64 * 1024
-_LOOK_BACK = 8  # An input's own files, and those of the one before, are this near.
-
-
-@dataclass
-class _Request:
-    url: str
-    start: int
-    stop: int
-    last_step: int
-
-
 class JoinedRanges:
-    """Each step has some ranges, and steps are read in order. Near ranges share a request."""
+    """Prefetches the ranges that a series of steps needs. Ranges that lie close share a request.
+
+    Steps must be read in order. A range that was not announced costs a request of its own.
+    """
 
     def __init__(
         self,
@@ -104,7 +106,7 @@ class JoinedRanges:
         fetch: Callable[[str, int, int], bytes] = read_range,
     ) -> None:
         self._fetch = fetch
-        self._requests: list[_Request] = []
+        self._requests: list[_JoinedRequest] = []
         self._numbers: dict[tuple[int, Range], int] = {}
         self._held: dict[int, Future[bytes]] = {}
         self._next = 0
@@ -139,5 +141,13 @@ class JoinedRanges:
             if last - first <= max(_LARGEST_JOINED, near.stop - near.start):
                 near.start, near.stop, near.last_step = first, last, step
                 return number
-        self._requests.append(_Request(url, start, stop, step))
+        self._requests.append(_JoinedRequest(url, start, stop, step))
         return len(self._requests) - 1
+
+
+@dataclass
+class _JoinedRequest:
+    url: str
+    start: int
+    stop: int
+    last_step: int

@@ -1,4 +1,4 @@
-"""A folder behind an fsspec URL."""
+"""A folder behind an fsspec URL, and the uploads by which its files appear whole or not at all."""
 
 import math
 import os
@@ -17,9 +17,14 @@ from shardprep.storage.folder import Folder, OpenFile, RemoteOptions, Sink
 from shardprep.storage.listing import entries
 from shardprep.storage.threads import ThreadPool
 
+PIECE = 16 * 2**20
+_MOST_PIECES = 10_000  # That S3 takes.
+_IN_FLIGHT = 4
+_FRESH_STARTS = 3
+
 
 class RemoteFolder(Folder):
-    """Safe to share among threads, to pickle, and to go on using after a fork."""
+    """It is safe to share among threads, to pickle, and to go on using after a fork."""
 
     remote: ClassVar[bool] = True
 
@@ -68,7 +73,7 @@ class RemoteFolder(Folder):
         return {name: stat.size for name, stat in found if not stat.is_folder}
 
     def create(self, name: str) -> AbstractContextManager[Sink]:
-        return uploading(self._connection, name)
+        return _uploading(self._connection, name)
 
     def remove(self, name: str) -> None:
         # S3 demands the permission to delete even for a key that does not exist.
@@ -92,36 +97,9 @@ class _RemoteFile(OpenFile):
         return self._folder.read_range(self._name, offset, offset + size)
 
 
-PIECE = 16 * 2**20
-_MOST_PIECES = 10_000  # That S3 takes.
-_IN_FLIGHT = 4
-_FRESH_STARTS = 3
-
-
 @contextmanager
-def _spooling(label: str) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise StorageError(
-            f"{label} cannot be held in {tempfile.tempdir or 'a temporary folder'} until it is "
-            f"uploaded: {error.strerror or error}.\nMake room there, or set TMPDIR to another disk."
-        ) from error
-
-
-class _SpoolSink:
-    def __init__(self, file: IO[bytes], label: str) -> None:
-        self._file = file
-        self._label = label
-
-    def write(self, data: bytes | memoryview, /) -> None:
-        with _spooling(self._label):
-            self._file.write(data)
-
-
-@contextmanager
-def uploading(connection: Connection, name: str) -> Iterator[Sink]:
-    """Nothing is sent before the block has ended, and nothing at all if it raises."""
+def _uploading(connection: Connection, name: str) -> Iterator[Sink]:
+    """Spool a file to disk, and upload it when the block ends. If that raises, send nothing."""
     label, client = connection.label(name), connection.client()
     if not client.writable:
         raise StorageError(f"{label}: {READ_ONLY}")
@@ -157,11 +135,11 @@ def _send_in_pieces(connection: Connection, name: str, file: IO[bytes], size: in
             upload = None
             return
         except MissingFileError:
-            # A twin that wrote the same file has swept this upload away.
+            # A twin that wrote the same file has aborted this upload.
             if upload is None or fresh_starts == _FRESH_STARTS:
                 raise
         finally:
-            _sweep(connection, name, upload)
+            _abort_uploads(connection, name, upload)
 
 
 def _send_pieces(
@@ -180,11 +158,35 @@ def _send_pieces(
         return list(pool.map(send, range(0, size, length), _MOST_PIECES))
 
 
-def _sweep(connection: Connection, name: str, own: str | None) -> None:
-    """Unfinished uploads are billed. A lost reply or a killed writer leaves one of unknown id."""
+def _abort_uploads(connection: Connection, name: str, own: str | None) -> None:
+    """Abort a file's unfinished uploads, which are billed.
+
+    A lost reply or a killed writer leaves one whose id is unknown, so they are also listed.
+    """
     with suppress(StorageError):
         if own:
             connection.ask("abort_upload", name, own)
     with suppress(StorageError):
         for upload in connection.ask("unfinished_uploads", name):
             connection.ask("abort_upload", name, upload)
+
+
+@contextmanager
+def _spooling(label: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise StorageError(
+            f"{label} cannot be held in {tempfile.tempdir or 'a temporary folder'} until it is "
+            f"uploaded: {error.strerror or error}.\nMake room there, or set TMPDIR to another disk."
+        ) from error
+
+
+class _SpoolSink:
+    def __init__(self, file: IO[bytes], label: str) -> None:
+        self._file = file
+        self._label = label
+
+    def write(self, data: bytes | memoryview, /) -> None:
+        with _spooling(self._label):
+            self._file.write(data)

@@ -1,4 +1,8 @@
-"""Reading S3 through s3fs, with one request for each call and little work for each request."""
+"""The S3 client. s3fs supplies the session, and each call here is one request to botocore.
+
+Building and signing a request takes botocore several times as long as sending it. So a ranged GET
+is signed without its range, and the same request is then sent again for other ranges of its file.
+"""
 
 import copy
 import os
@@ -11,10 +15,13 @@ from typing import IO, Any
 
 import botocore.config  # type: ignore[import-untyped]
 import botocore.exceptions  # type: ignore[import-untyped]
+from aiobotocore.httpsession import AIOHTTPSession  # type: ignore[import-untyped]
+from s3fs.errors import translate_boto_error  # type: ignore[import-untyped]
 
 from shardprep.errors import StorageError
 from shardprep.storage import urls
 from shardprep.storage.clients import (
+    PARTIAL,
     PAST_THE_END,
     AsyncClient,
     checked_range,
@@ -23,11 +30,14 @@ from shardprep.storage.clients import (
 )
 from shardprep.storage.folder import FOLDER, FileStat
 
+Cursor = dict[str, str]
+
 CONNECTIONS = 128
 # S3 accepts a signature for 15 minutes, and botocore renews credentials 10 before they expire.
 SIGNATURE_SECONDS = 120.0
 _MOST_SIGNATURES = 4096
-_PARTIAL = 206
+_FOLDER_TYPES = ("httpd/unix-directory", "application/x-directory")
+_DIRECTORY_BUCKETS = ("--x-s3", "--xa-s3")  # AWS reserves these for them and their access points.
 _NO_CREDENTIALS = (
     botocore.exceptions.NoCredentialsError,
     botocore.exceptions.PartialCredentialsError,
@@ -37,41 +47,16 @@ _NO_CREDENTIALS = (
 )
 
 
-class _StatusError(OSError):
-    def __init__(self, status: int) -> None:
-        super().__init__(f"the server answered {status}")
-        self.status = status
+class S3Client(AsyncClient):
+    """Reads, lists, writes and removes objects. Any of its requests can safely be repeated."""
 
-
-@dataclass
-class _RangedGet:
-    """A GET whose signature leaves out the range, so that it serves for any range of its file.
-
-    Building and signing a request takes botocore several times as long as sending it.
-    """
-
-    first_range: str
-    expires: float
-    session: Any
-    request: Any = None
-
-
-_being_signed: ContextVar[_RangedGet | None] = ContextVar("being_signed", default=None)
-
-
-def _add_range(request: Any, **_: object) -> None:
-    if get := _being_signed.get():
-        request.headers["Range"] = get.first_range
-        get.request = request
-
-
-class S3Reader(AsyncClient):
     is_s3 = True
 
     def __init__(self, files: Any, root: str, timeout: float) -> None:
         super().__init__(files, root)
         self._signed: dict[str, _RangedGet] = {}
         settings = {
+            "http_session_cls": _RecordingSession,
             "max_pool_connections": CONNECTIONS,
             "retries": {"total_max_attempts": 1},
             "connect_timeout": 2 * timeout,  # The caller keeps the time.
@@ -80,7 +65,6 @@ class S3Reader(AsyncClient):
         if "response_checksum_validation" in botocore.config.Config.OPTION_DEFAULTS:
             settings["response_checksum_validation"] = "when_required"  # Datasets have their own.
         files.config_kwargs = settings | files.config_kwargs
-        files.retries = 1  # s3fs counts tries.
 
     async def read(self, path: str) -> bytes:
         return await _body(await self._call("get_object", path))  # s3fs would ask the size first.
@@ -95,7 +79,7 @@ class S3Reader(AsyncClient):
             request.headers = {**request.headers, "Range": range_header(start, stop)}
             reply = await get.session.send(request)
             data, status = await reply.content, reply.status_code
-            if status == _PARTIAL:
+            if status == PARTIAL:
                 return checked_range(data, reply.headers.get("Content-Range"), start, stop)
             if status == PAST_THE_END:
                 return b""
@@ -104,64 +88,6 @@ class S3Reader(AsyncClient):
             self._signed.pop(path, None)  # botocore either renews the signature or explains.
         return await self._sign_and_read(path, start, stop)
 
-    async def _sign_and_read(self, path: str, start: int, stop: int) -> bytes:
-        client = await self._client(path)
-        client.meta.events.register("before-send.s3.GetObject", _add_range, "shardprep-range")
-        session = getattr(getattr(client, "_endpoint", None), "http_session", None)
-        get = _RangedGet(range_header(start, stop), time.monotonic() + SIGNATURE_SECONDS, session)
-        _being_signed.set(get)  # Each request is a task with a context of its own.
-        reply = await self._call("get_object", path)
-        data = await _body(reply)
-        if reply["ResponseMetadata"]["HTTPStatusCode"] != _PARTIAL:
-            return data[start:stop]
-        if session:
-            if len(self._signed) >= _MOST_SIGNATURES:
-                del self._signed[next(iter(self._signed))]
-            self._signed[path] = get
-        return checked_range(data, reply.get("ContentRange"), start, stop)
-
-    async def _client(self, path: str) -> Any:
-        try:
-            await self._files.set_session()
-        except (*_NO_CREDENTIALS, ValueError) as error:
-            raise _explain(error) from error
-        return await self._files.get_s3(self._files.split_path(path)[0])
-
-    async def _call(self, operation: str, path: str, **details: Any) -> Any:
-        """s3fs drops the arguments that an operation does not take."""
-        await self._client(path)
-        bucket, key, _ = self._files.split_path(path)
-        try:
-            return await self._files._call_s3(
-                operation, Bucket=bucket, Key=key, **self._files.req_kw, **details
-            )
-        except (*_NO_CREDENTIALS, botocore.exceptions.ParamValidationError) as error:
-            raise _explain(error) from error
-
-
-async def _body(reply: Any) -> bytes:
-    try:
-        return bytes(await reply["Body"].read())
-    finally:
-        reply["Body"].close()
-
-
-def _explain(error: Exception) -> StorageError:
-    if isinstance(error, _NO_CREDENTIALS):
-        return StorageError(
-            f"{error}\nSet AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE. "
-            "A public bucket needs the storage option anon=True."
-        )
-    return StorageError(f"{error}\nCheck the URL and the storage options.")
-
-
-Cursor = dict[str, str]
-
-_FOLDER_TYPES = ("httpd/unix-directory", "application/x-directory")
-_DIRECTORY_BUCKETS = ("--x-s3", "--xa-s3")  # AWS reserves these for them and their access points.
-
-
-class S3Client(S3Reader):
     def in_directory_bucket(self, name: str) -> bool:
         return self._is_directory_bucket(urls.join(self._root, name))
 
@@ -181,7 +107,7 @@ class S3Client(S3Reader):
     async def page(
         self, folder: str, prefix: str, deep: bool, length: int, after: Cursor
     ) -> tuple[list[tuple[str, FileStat]], Cursor]:
-        """Keys from the folder on, and where the next page starts, if there is one."""
+        """Return a page of keys relative to the folder, and the next page's start, if any."""
         start = key + "/" if (key := self._key(folder).removesuffix("/")) else ""
         details = {"Prefix": start + prefix, "MaxKeys": length, **after}
         details |= {} if deep else {"Delimiter": "/"}
@@ -228,6 +154,47 @@ class S3Client(S3Reader):
         reply: Any = await self._call("list_multipart_uploads", path, Prefix=prefix)
         return [each["UploadId"] for each in reply.get("Uploads", ()) if each["Key"] == key]
 
+    async def _sign_and_read(self, path: str, start: int, stop: int) -> bytes:
+        client = await self._client(path)
+        client.meta.events.register("before-send.s3.GetObject", _add_range, "shardprep-range")
+        get = _RangedGet(range_header(start, stop), time.monotonic() + SIGNATURE_SECONDS)
+        _being_signed.set(get)  # Each request is a task with a context of its own.
+        reply = await self._call("get_object", path)
+        data = await _body(reply)
+        if reply["ResponseMetadata"]["HTTPStatusCode"] != PARTIAL:
+            return data[start:stop]
+        if get.session:  # The storage options can name another class of session.
+            if len(self._signed) >= _MOST_SIGNATURES:
+                del self._signed[next(iter(self._signed))]
+            self._signed[path] = get
+        return checked_range(data, reply.get("ContentRange"), start, stop)
+
+    async def _client(self, path: str) -> Any:
+        try:
+            await self._files.set_session()
+        except (*_NO_CREDENTIALS, ValueError) as error:
+            raise _explain(error) from error
+        return await self._files.get_s3(self._files.split_path(path)[0])
+
+    async def _call(self, operation: str, path: str, **details: Any) -> Any:
+        """Make one request, with those of the user's extra arguments that the operation takes."""
+        client, files = await self._client(path), self._files
+        bucket, key, _ = files.split_path(path)
+        given = files.s3_additional_kwargs | files.req_kw | {"Bucket": bucket, "Key": key} | details
+        meta = client.meta
+        takes = meta.service_model.operation_model(meta.method_to_api_mapping[operation])
+        arguments = {
+            name: value
+            for name, value in given.items()
+            if name in takes.input_shape.members and value is not None
+        }
+        try:
+            return await getattr(client, operation)(**arguments)
+        except botocore.exceptions.ClientError as error:
+            raise translate_boto_error(error) from error
+        except (*_NO_CREDENTIALS, botocore.exceptions.ParamValidationError) as error:
+            raise _explain(error) from error
+
     def _is_directory_bucket(self, path: str) -> bool:
         return str(self._files.split_path(path)[0]).endswith(_DIRECTORY_BUCKETS)
 
@@ -235,6 +202,57 @@ class S3Client(S3Reader):
         return str(self._files.split_path(path)[1])
 
 
+@dataclass
+class _RangedGet:
+    """A signed GET that serves for any range of its file, and the session that can send it."""
+
+    first_range: str
+    expires: float
+    request: Any = None
+    session: Any = None
+
+
+_being_signed: ContextVar[_RangedGet | None] = ContextVar("being_signed", default=None)
+
+
+def _add_range(request: Any, **_: object) -> None:
+    """Add the range to a request that botocore has signed and is about to send."""
+    if get := _being_signed.get():
+        request.headers["Range"] = get.first_range
+        get.request = request
+
+
+class _RecordingSession(AIOHTTPSession):  # type: ignore[misc]
+    """aiobotocore's HTTP session, with the user's proxies and certificates, made reachable."""
+
+    async def send(self, request: Any) -> Any:
+        if (get := _being_signed.get()) and get.request is request:
+            get.session = self
+        return await super().send(request)
+
+
+class _StatusError(OSError):
+    def __init__(self, status: int) -> None:
+        super().__init__(f"the server answered {status}")
+        self.status = status
+
+
 def _typed(path: str) -> dict[str, str]:
-    """SeaweedFS is many times slower to serve ranges of a file whose type it has to guess."""
+    """Name a shard's type. SeaweedFS serves ranges many times slower if it has to guess it."""
     return {"ContentType": "application/x-tar"} if path.endswith(".tar") else {}
+
+
+async def _body(reply: Any) -> bytes:
+    try:
+        return bytes(await reply["Body"].read())
+    finally:
+        reply["Body"].close()
+
+
+def _explain(error: Exception) -> StorageError:
+    if isinstance(error, _NO_CREDENTIALS):
+        return StorageError(
+            f"{error}\nSet AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE. "
+            "A public bucket needs the storage option anon=True."
+        )
+    return StorageError(f"{error}\nCheck the URL and the storage options.")

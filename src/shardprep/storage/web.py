@@ -1,4 +1,7 @@
-"""HTTP servers. fsspec's own methods take a whole file for a range, and any fault for absence."""
+"""The HTTP client.
+
+fsspec's own methods will not do: they take a whole file for a range, and any fault for absence.
+"""
 
 import warnings
 from collections.abc import AsyncIterator
@@ -10,6 +13,7 @@ import aiohttp
 from shardprep.errors import StorageError
 from shardprep.storage import urls
 from shardprep.storage.clients import (
+    PARTIAL,
     PAST_THE_END,
     READ_ONLY,
     AsyncClient,
@@ -19,11 +23,12 @@ from shardprep.storage.clients import (
 )
 from shardprep.storage.folder import FileStat
 
-_PARTIAL = 206
 _NO_LIMIT = aiohttp.ClientTimeout()  # The caller keeps the time.
 
 
 class WebClient(AsyncClient):
+    """Reads from a web server, and warns once if the server ignores ranges."""
+
     writable = False
     _warned = False
 
@@ -35,7 +40,7 @@ class WebClient(AsyncClient):
         async with self._get(path, range_header(start, stop)) as reply:
             if reply.status == PAST_THE_END:
                 return b""
-            if reply.status == _PARTIAL:
+            if reply.status == PARTIAL:
                 data = await reply.read()
                 return checked_range(data, reply.headers.get("Content-Range"), start, stop)
             if start and not self._warned:
@@ -66,7 +71,7 @@ class WebClient(AsyncClient):
             if reply.status == PAST_THE_END:
                 return FileStat(0, modified)
             total = reply.headers.get("Content-Length", "")
-            if reply.status == _PARTIAL:
+            if reply.status == PARTIAL:
                 total = reply.headers.get("Content-Range", "").rpartition("/")[2]
                 await reply.read()  # Keeps the connection open.
             if not total.isdigit():
@@ -96,7 +101,7 @@ class WebClient(AsyncClient):
 
 
 async def _cut(stream: aiohttp.StreamReader, start: int, stop: int) -> bytes:
-    """A range of a whole file, which is read no further than needed."""
+    """Cut a range from a whole file, which is read no further than needed."""
     pieces, position = [], 0
     while position < stop and (piece := await stream.read(stop - position)):
         if position + len(piece) > start:
