@@ -5,6 +5,7 @@ is signed without its range, and the same request is then sent again for other r
 """
 
 import copy
+import inspect
 import os
 import posixpath
 import time
@@ -15,6 +16,7 @@ from typing import IO, Any
 
 import botocore.config  # type: ignore[import-untyped]
 import botocore.exceptions  # type: ignore[import-untyped]
+from aiobotocore.config import AioConfig  # type: ignore[import-untyped]
 from aiobotocore.httpsession import AIOHTTPSession  # type: ignore[import-untyped]
 from s3fs.errors import translate_boto_error  # type: ignore[import-untyped]
 
@@ -55,8 +57,7 @@ class S3Client(AsyncClient):
     def __init__(self, files: Any, root: str, timeout: float) -> None:
         super().__init__(files, root)
         self._signed: dict[str, _RangedGet] = {}
-        settings = {
-            "http_session_cls": _RecordingSession,
+        settings: dict[str, Any] = {
             "max_pool_connections": CONNECTIONS,
             "retries": {"total_max_attempts": 1},
             "connect_timeout": 2 * timeout,  # The caller keeps the time.
@@ -64,6 +65,8 @@ class S3Client(AsyncClient):
         }
         if "response_checksum_validation" in botocore.config.Config.OPTION_DEFAULTS:
             settings["response_checksum_validation"] = "when_required"  # Datasets have their own.
+        if "http_session_cls" in inspect.signature(AioConfig).parameters:  # Since 2.12.2.
+            settings["http_session_cls"] = _RecordingSession
         files.config_kwargs = settings | files.config_kwargs
 
     async def read(self, path: str) -> bytes:
@@ -163,7 +166,7 @@ class S3Client(AsyncClient):
         data = await _body(reply)
         if reply["ResponseMetadata"]["HTTPStatusCode"] != PARTIAL:
             return data[start:stop]
-        if get.session:  # The storage options can name another class of session.
+        if get.session:  # With another class of session, each range is signed anew.
             if len(self._signed) >= _MOST_SIGNATURES:
                 del self._signed[next(iter(self._signed))]
             self._signed[path] = get

@@ -11,9 +11,8 @@ from shardprep.sources.kaldi.model import FieldSource, as_root, read_table
 from shardprep.sources.model import SourceOptions
 from shardprep.sources.tables.join import Database, KeyedRow, Table
 from shardprep.sources.tables.text import read_lines
-from shardprep.storage.files import join_path
 from shardprep.storage.prefetch import Fetch, Prefetcher
-from shardprep.storage.urls import hide_secrets, is_url
+from shardprep.storage.urls import hide_secrets, is_url, join_path
 
 TRANSCRIPT_SUFFIXES = (".txt", ".lab", ".normalized.txt")
 _CHAPTER_SUFFIX = ".trans.txt"  # LibriSpeech has one such table for each folder.
