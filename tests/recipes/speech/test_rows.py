@@ -11,6 +11,7 @@ import pytest
 import soundfile
 
 import shardprep
+from shardprep.interface import Survey
 from tests.archives import write_tar, write_zip
 from tests.batches import assert_same
 from tests.commands import contents
@@ -196,6 +197,19 @@ def test_mixed_rates_stop_the_job_with_the_cure(twin):
         stored(write_manifest(twin / "rows.csv", ROWS))
 
 
+def test_a_worker_checks_the_rate_of_what_it_decodes(twin):
+    source, recipe, survey = str(write_manifest(twin / "m.csv", ROWS)), shardprep.Speech(), Survey()
+    first, *_ = recipe.scan(source, survey)
+    survey.for_workers.rates.by_field["speech"] = 8000  # As if the scan had seen other files.
+    with pytest.raises(shardprep.SourceError, match="is 16000 Hz, but"):
+        list(recipe.encoder(source, survey)(first))
+
+
+def test_rows_may_come_from_python(twin, tmp_path):
+    ours = prepared(iter(ROWS), tmp_path / "ours", data_root=twin)
+    assert_same(list(ours), list(prepared(twin, tmp_path / "theirs")))
+
+
 def test_rows_resume_split_into_parts_and_append(twin, tmp_path):
     rows = [{"audio_path": "2.ogg", "start": n / 10, "duration": 0.1} for n in range(4)]
     manifest, whole, out = (
@@ -239,6 +253,23 @@ def test_rows_in_a_bucket_give_the_same_samples(twin, tmp_path, s3, bucket):
         ours = prepared(f"{bucket}/{source}", tmp_path / f"bucket{number}")
         assert len(ours) >= 4
         assert_same(list(ours), list(prepared(twin / source, tmp_path / f"disk{number}")))
+
+
+@pytest.mark.slow
+def test_signed_urls_are_read_but_not_kept(twin, tmp_path, s3, bucket):
+    def signed(name):
+        place = {"Bucket": bucket.split("/")[2], "Key": "/".join([*bucket.split("/")[3:], name])}
+        return s3.client.generate_presigned_url("get_object", place)
+
+    s3.upload(twin, bucket)
+    rows = [{"audio_path": name} for name in NAMES]
+    rows += [{"audio_path": NAMES[n], "start": at, "duration": span} for n, at, span in CUTS]
+    remote = [{**row, "audio_path": signed(row["audio_path"])} for row in rows]
+    assert remote[0]["audio_path"].startswith("http://127.0.0.1:")
+    found = encoded(shardprep.Speech(), write_manifest(tmp_path / "remote.jsonl", remote))
+    expected = encoded(shardprep.Speech(), write_manifest(twin / "local.jsonl", rows))
+    assert (len(found.ids), found.contents) == (12, expected.contents)
+    assert "Signature" not in repr(found.inputs)
 
 
 def test_a_real_webdataset_shard_gives_its_audio_and_transcripts(external, tmp_path):
