@@ -41,6 +41,10 @@ def shout(utterance_id, data):
     return {**data, "speech": data["speech"][::2], "text": data["text"].upper()}
 
 
+def annotate(utterance_id, data):
+    return {**data, "metadata": "mine"}
+
+
 def waver(utterance_id, data):
     return data if utterance_id == "utt00" else {"speech": data["speech"]}
 

@@ -143,6 +143,13 @@ def test_other_columns_are_kept_but_batched_only_on_request(twin, tmp_path):
     assert (len(mixed["speech"]), list(mixed)) == (8, list(plain))
 
 
+def test_the_users_function_cannot_displace_the_metadata(twin):
+    manifest = write_manifest(twin / "m.csv", [{**row, "room": "a"} for row in ROWS])
+    inputs = shardprep.Speech(preprocess_function=corpus.annotate).scan(str(manifest), Survey())
+    with pytest.raises(shardprep.OptionError, match="Choose another name"):
+        next(inputs)
+
+
 def test_a_shards_json_gives_texts_and_metadata_but_never_a_segment(twin, tmp_path):
     given = json.dumps({"text": "hi", "speaker": 7, "start": 0.1, "duration": 0.1}).encode()
     write_tar(

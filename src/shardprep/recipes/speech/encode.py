@@ -81,11 +81,14 @@ def scan(recipe: SpeechOptions, source: str, survey: Survey) -> Iterator[Input]:
                         if recipe.preprocess_function
                         else _facts_of_sources(recipe, finisher, survey)
                     )
+            if METADATA in survey.facts:
+                _refuse_field_named_metadata(survey.facts)
             overhead = _RECORD_OVERHEAD + _FIELD_OVERHEAD * len(survey.facts["sources"])
             yield item._replace(weight=item.weight + overhead)
-    if survey.facts.get(METADATA) and METADATA in (
-        each[0] for each in survey.facts.get("fields", ())
-    ):
+
+
+def _refuse_field_named_metadata(facts: Facts) -> None:
+    if any(name == METADATA for name, _, _ in facts.get("fields", ())):
         raise OptionError(
             f"--preprocess returned {METADATA!r}, which names the rows' other columns.\n"
             "Choose another name."
