@@ -18,7 +18,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import shardprep
-from scripts.bench.jobs import Corpus
+from scripts.bench import jobs
 from shardprep.api.registry import recipe_of
 from shardprep.format.columns import packed_checksum
 from shardprep.format.layout import INDEX_FOLDER, MANIFEST, index_name, shard_name, table_name
@@ -35,7 +35,7 @@ from shardprep.write.plan import default_shard_size, read_plan
 _MOST_LINKS = 60_000  # ext4 allows a file 65,000 names.
 
 
-def simulate(corpus: Corpus, inputs: int, samples: int, folder: Path) -> Path:
+def simulate(corpus: jobs.Corpus, inputs: int, samples: int, folder: Path) -> Path:
     """Make about `samples`, in shards of the count and size that the writer would choose.
 
     A pilot of `inputs` inputs tells their size. Only the first shard's files are there, until
