@@ -1,12 +1,14 @@
 """A loader's place in its data, as a checkpoint keeps it."""
 
 import dataclasses
-from collections.abc import Mapping
-from typing import Any, Literal
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any, Literal
+
+import msgspec
 
 from shardprep.errors import OptionError
 from shardprep.interface.hashing import derive_key
-from shardprep.interface.options import one_of, whole_number
+from shardprep.interface.options import whole_number
 from shardprep.read.batching import Batching, Leg, Shares
 
 _VERSION = 1
@@ -65,21 +67,7 @@ class LoaderState:
 
 def parse_state(saved: Mapping[str, Any], own: LoaderState, by_length: bool) -> LoaderState:
     """The state in `saved`, if a loader whose state is `own` can go on from it."""
-    try:
-        one_of("its version", saved["version"], [_VERSION])
-        state = LoaderState(
-            dataset=saved["dataset"],
-            view=saved["view"],
-            shuffle=saved["shuffle"],
-            seed=saved["seed"],
-            samples_per_epoch=saved["samples_per_epoch"],
-            epoch=whole_number("its epoch", saved["epoch"], 0),
-            legs=tuple(map(_parse_leg, saved["legs"])),
-        )
-    except (KeyError, TypeError, OptionError) as error:
-        raise OptionError(
-            f"this is not a loader's state ({error}).\nPass what loader.state_dict() returned."
-        ) from error
+    state = _validate(saved)
     if state.dataset != own.dataset:
         raise OptionError(
             f"the state was saved for another dataset (fingerprint {state.dataset}, not "
@@ -109,10 +97,57 @@ def parse_state(saved: Mapping[str, Any], own: LoaderState, by_length: bool) -> 
     return state
 
 
-def _parse_leg(saved: Mapping[str, Any]) -> Leg:
-    world_size, batch_size, steps = (
-        whole_number(f"its {name}", saved[name], 1)
-        for name in ("world_size", "batch_size", "steps")
+_Count = Annotated[int, msgspec.Meta(ge=1)]
+
+
+class _SavedLeg(msgspec.Struct):
+    world_size: _Count
+    batch_size: _Count
+    drop_last: bool | int
+    max_length: _Count | None
+    steps: _Count
+
+
+class _SavedState(msgspec.Struct):
+    version: Annotated[int, msgspec.Meta(ge=_VERSION, le=_VERSION)]
+    dataset: str
+    view: str
+    shuffle: Any
+    seed: int
+    samples_per_epoch: int
+    epoch: Annotated[int, msgspec.Meta(ge=0)]
+    legs: list[_SavedLeg]
+
+
+def _validate(saved: Mapping[str, Any]) -> LoaderState:
+    try:
+        found = msgspec.convert(msgspec.to_builtins(saved, enc_hook=_as_builtin), _SavedState)
+    except (msgspec.ValidationError, TypeError) as error:
+        raise OptionError(
+            f"this is not a loader's state of version {_VERSION} ({error}).\n"
+            "Pass what loader.state_dict() returned."
+        ) from error
+    legs = tuple(
+        Leg(
+            Batching(leg.world_size, leg.batch_size, bool(leg.drop_last), leg.max_length), leg.steps
+        )
+        for leg in found.legs
     )
-    max_length = saved["max_length"] and whole_number("its max_length", saved["max_length"], 1)
-    return Leg(Batching(world_size, batch_size, bool(saved["drop_last"]), max_length), steps)
+    return LoaderState(
+        found.dataset,
+        found.view,
+        found.shuffle,
+        found.seed,
+        found.samples_per_epoch,
+        found.epoch,
+        legs,
+    )
+
+
+def _as_builtin(value: Any) -> Any:
+    """Undo what a checkpoint library may have made of a state's dicts, lists and numbers."""
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, Sequence):
+        return list(value)
+    return value.tolist() if hasattr(value, "tolist") else repr(value)

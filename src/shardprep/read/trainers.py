@@ -1,12 +1,20 @@
-"""Which rank this process is."""
+"""What a loader must know of the trainer around it.
 
+That is which rank it is (`Ranks`), its copies in a DataLoader's workers (`WorkerLink`), and what
+Lightning (`EpochSampler`) and Accelerate (`AccelerateWatch`) do to it. Neither library is imported
+unless the program has imported it.
+"""
+
+import copy
 import ctypes
 import multiprocessing.context
 import os
-import traceback
+import sys
 import warnings
 import weakref
-from typing import Any
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Literal
 
 import torch.distributed
 import torch.utils.data
@@ -21,6 +29,10 @@ _TASK_COUNTS = {
     "OMPI_COMM_WORLD_SIZE": "OMPI_COMM_WORLD_RANK",
     "PMI_SIZE": "PMI_RANK",
 }
+_WITHOUT_A_WRAPPER = (
+    "Loop over the loader itself, with device=accelerator.device and no world_size, and pass it "
+    "to accelerator.register_for_checkpointing."
+)
 
 
 class Ranks:
@@ -89,9 +101,6 @@ def _from_environment(name: str) -> int | None:
     return int(text) if text else None
 
 
-_PREPARED = "DataLoaderShard.", "DataLoaderDispatcher."
-
-
 def in_worker() -> bool:
     return torch.utils.data.get_worker_info() is not None
 
@@ -102,55 +111,12 @@ def is_spare_worker() -> bool:
     return worker is not None and worker.id > 0
 
 
-def _callers(module: str) -> dict[str, Any]:
-    """The frames of a module on the stack, by name. Trainers give no other sign of themselves."""
-    return {
-        frame.f_code.co_qualname: frame
-        for frame, _ in traceback.walk_stack(None)
-        if frame.f_globals.get("__name__", "").endswith(module)
-    }
+def _is_spawning() -> bool:
+    """Return whether objects are being pickled for a new process, rather than copied."""
+    return multiprocessing.context.get_spawning_popen() is not None
 
 
-def in_lightning_fit() -> bool:
-    return "_FitLoop.setup_data" in _callers(".loops.fit_loop")
-
-
-def in_accelerate() -> bool:
-    """Whether a DataLoader that Accelerate has prepared is calling."""
-    return any(name.startswith(_PREPARED) for name in _callers("accelerate.data_loader"))
-
-
-def in_accelerate_loop() -> bool:
-    return any(f"{name}__iter__" in _callers("accelerate.data_loader") for name in _PREPARED)
-
-
-def accelerate_sharing() -> str:
-    """How Accelerate is sharing out the caller's batches among processes, if it is."""
-    for name, frame in _callers("accelerate.data_loader").items():
-        if name.startswith("IterableDatasetShard."):
-            return "shard" if frame.f_locals["self"].num_processes > 1 else ""
-        if name.startswith("DataLoaderDispatcher."):
-            # The dispatcher may start workers before it has its own copy of this state.
-            return "dispatch" if frame.f_globals["PartialState"]().num_processes > 1 else ""
-    return ""
-
-
-def refuse_lossy_sharing(world_size: int, uneven: bool, inherited: str) -> None:
-    """Accelerate would drop samples, and tells no one that it does."""
-    sharing = inherited or accelerate_sharing()
-    if (sharing and world_size > 1) or (sharing == "dispatch" and uneven):
-        fault = (
-            "this loader has one rank's share already, and Accelerate would share that out again"
-            if world_size > 1
-            else "this loader's batches vary in size, and Accelerate drops what does not divide"
-        )
-        raise OptionError(
-            f"{fault}.\nLoop over the loader itself, with device=accelerator.device and no "
-            "world_size, and pass it to accelerator.register_for_checkpointing."
-        )
-
-
-class _Board(ctypes.Structure):
+class _SharedEpoch(ctypes.Structure):
     # Each side writes its own fields, since a worker that reads ahead can outlast its loop.
     _fields_ = (
         ("moves", ctypes.c_int64),
@@ -168,24 +134,22 @@ class WorkerLink:
     hear of `set_epoch`.
     """
 
-    def __init__(self, board: Any = None, moves: int = 0, sharing: str = "") -> None:
-        self._board, self._moves = board, moves
+    def __init__(self, shared: Any = None, moves: int = 0) -> None:
+        self._shared, self._moves = shared, moves
         self._owner: int | None = None
         self._said: tuple[int, int] | None = None
-        self.sharing = sharing
-        """How Accelerate was sharing out batches when it spawned this process."""
         _LINKS.add(self)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        if multiprocessing.context.get_spawning_popen() is None:
+        if not _is_spawning():
             return WorkerLink, ()
         self.open()
-        return WorkerLink, (self._board, self._moves, accelerate_sharing())
+        return WorkerLink, (self._shared, self._moves)
 
     def open(self) -> None:
-        # Ranks that were forked or spawned from one loader each need a board of their own.
+        # Ranks that were forked or spawned from one loader each need memory of their own.
         if self._owner != os.getpid() and not in_worker():
-            self._board = multiprocessing.RawValue(_Board, 0, 0, 0, -1, 0)
+            self._shared = multiprocessing.RawValue(_SharedEpoch, 0, 0, 0, -1, 0)
             self._owner, self._moves = os.getpid(), 0
 
     def announce(self, state: LoaderState, restored: bool = False) -> None:
@@ -193,33 +157,33 @@ class WorkerLink:
         if self._owner == os.getpid():
             self._moves += 1
             if restored or not state.legs:
-                self._board.restored_by = self._moves if state.legs else 0
-            self._board.moved_to, self._board.moves = state.epoch, self._moves
+                self._shared.restored_by = self._moves if state.legs else 0
+            self._shared.moved_to, self._shared.moves = state.epoch, self._moves
 
     def announced(self) -> int | None:
         """In a worker: the epoch that the original has moved to, if that is news."""
-        if not self._board or not in_worker() or self._board.moves == self._moves:
+        if not self._shared or not in_worker() or self._shared.moves == self._moves:
             return None
-        if self._board.restored_by > self._moves:  # The board has no room for a place in an epoch.
+        if self._shared.restored_by > self._moves:  # There is no room for a place in an epoch.
             raise OptionError(
                 "a state was loaded after the DataLoader's persistent workers had started.\n"
                 "Load it before the first loop, or make a new DataLoader."
             )
-        self._moves = self._board.moves
-        return int(self._board.moved_to)
+        self._moves = self._shared.moves
+        return int(self._shared.moved_to)
 
     def report(self, epoch: int) -> None:
         """From a worker: the epoch of the next loop."""
         # Saying it again could overwrite the report of the worker that has replaced this one.
         is_news = self._said != (epoch, self._moves)
-        if self._board and in_worker() and not is_spare_worker() and is_news:
-            self._board.reported, self._board.reported_after = self._said = epoch, self._moves
+        if self._shared and in_worker() and not is_spare_worker() and is_news:
+            self._shared.reported, self._shared.reported_after = self._said = epoch, self._moves
 
     def reported(self) -> int | None:
         """The epoch that another copy has reached, if one has read since the original moved."""
-        linked = self._board and (in_worker() or self._owner == os.getpid())
-        if linked and not self._said and self._board.reported_after == self._moves:
-            return int(self._board.reported)
+        linked = self._shared and (in_worker() or self._owner == os.getpid())
+        if linked and not self._said and self._shared.reported_after == self._moves:
+            return int(self._shared.reported)
         return None
 
 
@@ -230,3 +194,157 @@ def _open_links() -> None:
 
 _LINKS: weakref.WeakSet[WorkerLink] = weakref.WeakSet()
 os.register_at_fork(before=_open_links)
+
+
+@dataclass(eq=False)
+class EpochSampler:
+    """A loader's `sampler`, on which Lightning calls `set_epoch` before each epoch.
+
+    Lightning ends an epoch once its own count of batches, which its checkpoints keep, reaches the
+    `len(loader)` that it took at the start. This warns where that would lose batches.
+    """
+
+    set_loader_epoch: Callable[[int], None]
+    length: Callable[[], int]
+    steps_lost: Callable[[], int]
+    """Returns by how many steps a restored epoch is longer than `length` allows."""
+    epochs_differ: bool
+
+    def __len__(self) -> int:
+        return self.length()
+
+    def set_epoch(self, epoch: int) -> None:
+        self.set_loader_epoch(epoch)
+        if "lightning.pytorch" not in sys.modules and "pytorch_lightning" not in sys.modules:
+            return
+        if self.epochs_differ:
+            warnings.warn(
+                "with max_batch_length, these epochs differ in steps. Lightning will cut each to "
+                "the length of the first, so longer ones lose their last batches.",
+                stacklevel=2,
+            )
+        if lost := self.steps_lost():
+            warnings.warn(
+                "Lightning keeps its count of batches from before the change of world size or "
+                f"batch size, so it will end this epoch {lost:,} steps early. "
+                "Resume from the end of an epoch to see every sample.",
+                stacklevel=2,
+            )
+
+
+Sharing = Literal["", "shard", "dispatch"]
+
+
+class AccelerateWatch:
+    """Follows the DataLoaders that Accelerate has prepared around one loader.
+
+    As each loop begins, such a wrapper takes `len(loader)`, joins the list of running wrappers in
+    `GradientState`, and calls `set_epoch` with its own count of loops. That count starts from 0 in
+    each process, so obeying it would undo a restored place. The wrapper then reads a batch ahead,
+    and may share the batches out among processes. One that is left early stays in the list, so a
+    new loop shows as the list's growth.
+    """
+
+    def __init__(self) -> None:
+        self.reads_ahead = False
+        """Whether a wrapper has taken batches that the training loop may not have had."""
+        self._known_loops = 0
+        self._loop_expected = False
+        self._inherited_sharing: Sharing = ""
+
+    def for_copy(self, loader: object) -> "AccelerateWatch":
+        """Return the watch for a copy of the loader. A spawned worker has no wrapper to ask."""
+        watch = copy.copy(self)
+        if _is_spawning() and (wrapper := self._driver(loader)) is not None:
+            watch._inherited_sharing = _sharing_of(wrapper)
+        return watch
+
+    def count_loops(self, loader: object) -> None:
+        """Note the loops that are open, so that the next to begin is seen as new."""
+        self._known_loops = len(_running_around(loader))
+
+    def announces_loop(self, loader: object, epoch: int) -> bool:
+        """Return whether `epoch` is the count of a wrapper's loop that has just begun."""
+        running = _running_around(loader)
+        is_new, self._known_loops = len(running) > self._known_loops, len(running)
+        if not running or epoch != running[-1].iteration:
+            return False
+        # Without `len(loader)` between two loops, the second's start cannot be seen.
+        if is_new or not _takes_len(running[-1], loader):
+            self._loop_expected = True
+            return True
+        return False
+
+    def check(self, loader: object, world_size: int, uneven: bool) -> None:
+        """Note a wrapper that reads ahead, and refuse one that would silently drop samples."""
+        wrapper = self._driver(loader)
+        # A stateful wrapper saves the loader's state itself, before each batch that it reads ahead.
+        self.reads_ahead = wrapper is not None and not wrapper.use_stateful_dataloader
+        sharing = self._inherited_sharing if wrapper is None else _sharing_of(wrapper)
+        if sharing and world_size > 1:
+            fault = "has one rank's share already, and Accelerate would share that out again"
+            raise OptionError(f"this loader {fault}.\n{_WITHOUT_A_WRAPPER}")
+        if sharing == "dispatch" and uneven:
+            fault = "batches vary in size, and Accelerate drops what does not divide"
+            raise OptionError(f"this loader's {fault}.\n{_WITHOUT_A_WRAPPER}")
+
+    def loop_started(self) -> None:
+        """Note that the announced loop has come, so that a later one may be the program's own."""
+        self._loop_expected = False
+
+    def _driver(self, loader: object) -> Any:
+        """Return the wrapper that is about to loop over the loader, or None."""
+        running = _running_around(loader)
+        if running and (self._loop_expected or _source_of(running[-1]) is not loader):
+            return running[-1]
+        return None
+
+
+def _running_around(loader: object) -> list[Any]:
+    """Return Accelerate's wrappers that hold the loader, once for each loop that has not ended."""
+    if "accelerate" not in sys.modules:
+        return []
+    from accelerate.data_loader import DataLoaderDispatcher, DataLoaderShard
+    from accelerate.state import GradientState
+
+    return [
+        wrapper
+        for wrapper in GradientState().dataloader_references
+        if isinstance(wrapper, DataLoaderShard | DataLoaderDispatcher)
+        and _holds(wrapper.dataset, loader, set())
+    ]
+
+
+def _holds(holder: Any, loader: object, seen: set[int]) -> bool:
+    """Return whether the loader is this, or among its attributes or items at any depth."""
+    if holder is loader:
+        return True
+    if isinstance(holder, torch.utils.data.IterableDataset | torch.utils.data.DataLoader):
+        holder = vars(holder)
+    if not isinstance(holder, dict | list | tuple) or id(holder) in seen:
+        return False
+    seen.add(id(holder))
+    parts = holder.values() if isinstance(holder, dict) else holder
+    return any(_holds(part, loader, seen) for part in list(parts))
+
+
+def _source_of(wrapper: Any) -> object:
+    """Return the dataset that the program gave to the wrapper's DataLoader."""
+    from accelerate.data_loader import IterableDatasetShard
+
+    dataset = wrapper.dataset
+    return dataset.dataset if isinstance(dataset, IterableDatasetShard) else dataset
+
+
+def _takes_len(wrapper: Any, loader: object) -> bool:
+    return _source_of(wrapper) is loader and not wrapper.drop_last
+
+
+def _sharing_of(wrapper: Any) -> Sharing:
+    from accelerate import PartialState
+    from accelerate.data_loader import DataLoaderDispatcher, IterableDatasetShard
+
+    if isinstance(wrapper, DataLoaderDispatcher):
+        return "dispatch" if PartialState().num_processes > 1 else ""
+    is_sharded = isinstance(wrapper.dataset, IterableDatasetShard)
+    return "shard" if is_sharded and wrapper.dataset.num_processes > 1 else ""
