@@ -27,7 +27,7 @@ from shardprep.format.shard_index import ShardIndex, ShardRow
 from shardprep.format.shard_table import pack_shard_table
 from shardprep.read.catalog import Catalog
 from shardprep.read.loader import Schedule
-from shardprep.read.mix import Corpus
+from shardprep.read.mix import Feed
 from shardprep.storage import RemoteOptions, open_folder
 from shardprep.storage.remote import RemoteFolder
 from shardprep.write.plan import default_shard_size, read_plan
@@ -113,7 +113,7 @@ def epoch_order(
     dataset: shardprep.Dataset, shuffle: bool | str, ranks: int, batch_size: int
 ) -> NDArray[np.int64]:
     """Return the loader's sample numbers by step, rank and place in the batch. No shard is read."""
-    schedule = Schedule(Corpus(dataset), batch_size, True, None, None)
+    schedule = Schedule(Feed(dataset), batch_size, True, None, None)
     state = schedule.start(shuffle, seed=0)
     order = schedule.order(state, (), schedule.batching(state, ranks))
     shares = [[each.samples for each in order.chunks(rank)] for rank in range(ranks)]

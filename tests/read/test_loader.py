@@ -5,7 +5,9 @@ import os
 import subprocess
 import sys
 import threading
+from types import MappingProxyType
 
+import numpy as np
 import pytest
 
 import shardprep
@@ -229,7 +231,7 @@ import sys, shardprep
 class Model:
     def step(self): pass
 loader = shardprep.loader(sys.argv[1], 2, on_error="skip")
-sys.kept = Model, sys.modules["shardprep.read.prefetch"], sys.modules["contextlib"]
+sys.kept = Model, sys.modules["shardprep.read.batches"], sys.modules["contextlib"]
 {holder} = [iter(loader), iter(loader)]
 list(map(next, {holder}))
 """
@@ -251,3 +253,29 @@ def test_tasks_with_no_process_group_are_warned_that_each_reads_all(out, ids, mo
     assert take(loader(out, world_size=1), None) == ids
     monkeypatch.setenv("WORLD_SIZE", "2")
     assert take(loader(out, rank=1), None) == ids[1::2]
+
+
+@pytest.mark.parametrize(
+    ("change", "place"),
+    [
+        ({"version": 2}, "version"),
+        ({"epoch": -1}, "epoch"),
+        ({"epoch": "1"}, "epoch"),
+        ({"legs": None}, "legs"),
+        ({"legs": [{"world_size": 1}]}, "batch_size"),
+    ],
+)
+def test_a_malformed_state_is_refused_with_the_field_that_is_wrong(out, change, place):
+    batches = loader(out)
+    with pytest.raises(shardprep.OptionError, match=rf"not a loader's state.*\(.*{place}"):
+        batches.load_state_dict({**batches.state_dict(), **change})
+
+
+def test_a_state_survives_a_checkpoint_librarys_own_types(out):
+    first, resumed = loader(out), loader(out)
+    next(iter(first))
+    state = first.state_dict()
+    legs = tuple({**leg, "steps": np.int64(leg["steps"])} for leg in state["legs"])
+    changed = {**state, "epoch": np.int32(0), "legs": legs, "more": object()}
+    resumed.load_state_dict(MappingProxyType(changed))
+    assert resumed.state_dict() == state

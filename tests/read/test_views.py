@@ -4,6 +4,8 @@ from collections import Counter
 import pytest
 
 import shardprep
+from shardprep.interface import Collator
+from shardprep.read.views import View
 from tests.batches import flat, ids_of
 from tests.corpora import write_photos
 
@@ -129,3 +131,38 @@ def test_a_mix_takes_any_spelling_of_the_same_extras(out, one, other):
 def test_a_mix_refuses_other_extras(out):
     with pytest.raises(shardprep.OptionError, match="extras is"):
         shardprep.mix([shardprep.open(out, extras="metadata"), shardprep.open(out)])
+
+
+class Labelled(Collator):
+    def __init__(self, inner):
+        self.inner = inner
+
+    def sample(self, members, slot):
+        return {**self.inner.sample(members, slot), "label": 7}
+
+    def __call__(self, samples):
+        return [sample["label"] for sample in samples]
+
+
+class EveryThirdLabelled(View):
+    def __str__(self):
+        return "every third"
+
+    def count(self, samples):
+        return -(-samples // 3)
+
+    def positions(self, samples):
+        return 3 * samples
+
+    def collator(self, inner):
+        return Labelled(inner)
+
+
+def test_a_new_view_is_one_class(out, ids):
+    dataset = shardprep.open(out).through(EveryThirdLabelled())
+    assert list(dataset.ids()) == ids[::3]
+    assert (dataset[ids[3]]["label"], ids[4] in dataset) == (7, False)
+    loader = shardprep.loader(dataset, 20, with_ids=True)
+    assert list(loader) == [(ids[::3], [7] * 17)]
+    with pytest.raises(shardprep.OptionError, match="every third"):
+        shardprep.loader(out).load_state_dict(loader.state_dict())

@@ -78,3 +78,9 @@ def test_steps_that_lightning_cuts_from_a_resized_epoch_come_with_a_warning(
     assert [f" {lost} steps early" in each for each in said] == [True] * bool(lost)
     assert len(set(ids_in(before + after, 0))) == 20 - lost * batch_size
     assert len(set(ids_in(after, 1))) == 20
+
+
+def test_epochs_that_differ_in_steps_come_with_a_warning(photos):
+    loader = shardprep.loader(photos, max_batch_length=60, samples_per_epoch=8, with_ids=True)
+    with pytest.warns(UserWarning, match="these epochs differ in steps"):
+        trainer(max_epochs=1).fit(Recorder(), loader)

@@ -1,14 +1,22 @@
-"""What a loader does to batches on their way to the loop: skipping damage, and moving them."""
+"""From the samples that the order names to the batches that the training loop gets.
+
+A `BatchPipeline` runs one loop on background threads: it locates each chunk's samples, starts their
+downloads, and has the collator assemble each batch. Reads, checksums and NumPy release the GIL, so
+those threads run in parallel. `Delivery` wraps it with the loader's options for damage
+(`DamageSkipper`) and devices (`DeviceTransfer`).
+"""
 
 from __future__ import annotations
 
+import atexit
 import functools
 import itertools
 import operator
 import warnings
+import weakref
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -31,15 +39,23 @@ from shardprep.read.downloads import (
     reader_of,
 )
 from shardprep.read.fetch import OpenShards, ShardReader, StoredBatch, load_blocks
-from shardprep.read.mix import Corpus
+from shardprep.read.mix import Feed
 from shardprep.read.order import Positions
-from shardprep.read.prefetch import Crew
+from shardprep.storage.threads import ThreadPool, close_all_pools
 
 Batches = Generator[Any, None, None]
+BatchTask = Callable[[], Any]
+_flatten = itertools.chain.from_iterable
+# A smaller batch is gathered from its blocks by the caller's thread. That takes microseconds, and
+# on another thread it would cost as much again in passing the GIL back and forth.
+_SMALLEST_HANDED_OVER = 100_000
+_MOST_TRIES = 32
 
 
 @dataclass
 class Delivery:
+    """A loader's options for making batches, and its count of skipped samples."""
+
     threads: int
     with_ids: bool
     device: torch.device | None
@@ -47,52 +63,48 @@ class Delivery:
     skipped: int = 0
 
     def batches(
-        self, corpus: Corpus, chunks: Iterator[Chunk], batching: Batching, epoch_key: int
+        self, feed: Feed, chunks: Iterator[Chunk], batching: Batching, epoch_key: int
     ) -> Batches:
-        collator, transfer = corpus.datasets[0].collate, None
+        """Return one loop's batches, in order. Close the result to end its threads."""
+        collator, transfer = feed.datasets[0].collate, None
         if self.device:
-            raw = corpus.datasets[0].raw_collator()
+            raw = feed.datasets[0].raw_collator()
             collator, transfer = raw or collator, DeviceTransfer(self.device, raw and raw.normalize)
         keep_full = batching.drop_last and not batching.max_length
-        salvage = DamageSkipper(corpus, keep_full) if self.skips else None
+        skipper = DamageSkipper(feed, keep_full) if self.skips else None
         assembly = BatchPipeline(
-            corpus,
+            feed,
             collator,
             with_ids=self.with_ids,
             epoch_key=epoch_key,
-            salvage=salvage,
+            skipper=skipper,
             finish=transfer and transfer.pin,
         )
         batches = assembly.batches(chunks, self.threads, batching.batch_size)
-        return self._finished(batches, salvage, transfer) if salvage or transfer else batches
+        return self._finished(batches, skipper, transfer) if skipper or transfer else batches
 
     def _finished(
-        self, batches: Batches, salvage: DamageSkipper | None, transfer: DeviceTransfer | None
+        self, batches: Batches, skipper: DamageSkipper | None, transfer: DeviceTransfer | None
     ) -> Batches:
+        """Do the last steps on the loop's own thread: report damage, and move each batch."""
         with closing(batches):
             for batch in batches:
-                while salvage and salvage.losses:
-                    self.skipped += salvage.losses.popleft()
-                while salvage and salvage.faults:
-                    warnings.warn(f"skipping samples: {salvage.faults.popleft()}", stacklevel=3)
+                while skipper and skipper.losses:
+                    self.skipped += skipper.losses.popleft()
+                while skipper and skipper.faults:
+                    warnings.warn(f"skipping samples: {skipper.faults.popleft()}", stacklevel=3)
                 if transfer:
                     batch = (batch[0], transfer(batch[1])) if self.with_ids else transfer(batch)
                 yield batch
 
 
-# A smaller batch is gathered from its blocks by the caller's thread. That takes microseconds, and
-# on another thread it would cost as much again in passing the GIL back and forth.
-_SMALLEST_HANDED_OVER = 100_000
+class _PlannedChunk(NamedTuple):
+    """A chunk, where its samples lie, and the requests for those that are remote."""
 
-BatchTask = Callable[[], Any]
-_joined = itertools.chain.from_iterable
-
-
-class _Planned(NamedTuple):
     chunk: Chunk
     located: LocatedSamples
-    pieces: list[RangeRequest]
-    piece_of_row: Positions
+    requests: list[RangeRequest]
+    request_of_row: Positions
 
 
 class BatchPipeline:
@@ -100,81 +112,80 @@ class BatchPipeline:
 
     def __init__(
         self,
-        corpus: Corpus,
+        feed: Feed,
         collator: Collator,
         *,
         with_ids: bool,
         epoch_key: int,
-        salvage: DamageSkipper | None,
+        skipper: DamageSkipper | None,
         finish: Callable[[Any], Any] | None,
     ) -> None:
-        self._corpus, self._dataset = corpus, corpus.datasets[0]
+        self._feed, self._dataset = feed, feed.datasets[0]
         self._collator = collator
         self._with_ids = with_ids
         self._epoch_key = epoch_key
-        self._salvage = salvage
+        self._skipper = skipper
         self._finish = finish
-        self._shards = OpenShards(corpus.catalog, self._dataset.max_open_files)
+        self._shards = OpenShards(feed.catalog, self._dataset.max_open_files)
         self._last_blocks: RequestsByRecord = {}
 
     def batches(
         self, chunks: Iterator[Chunk], threads: int, batch_size: int
     ) -> Generator[Any, None, None]:
-        """The batches in order. Closing this ends its threads and closes its files."""
+        """Yield the batches in order. Closing this ends its threads and closes its files."""
         with ExitStack() as stack:
             stage = functools.partial(_stage, stack)
-            for dataset in self._corpus.datasets:
+            for dataset in self._feed.datasets:
                 stack.enter_context(dataset.catalog.noticing_replacement())
             stack.callback(self._shards.close)
-            downloads = Downloader() if self._corpus.catalog.remote else None
-            plan = functools.partial(self._plan, downloads)
+            downloader = Downloader() if self._feed.catalog.remote else None
+            plan = functools.partial(self._plan, downloader)
             tasks: Iterator[BatchTask]
             batches: Iterator[Any]
             if not self._dataset.recipe.blocks:
-                needs = _joined(map(self._record_tasks, stage(plan, chunks)))
-                tasks = downloads.ahead_of(needs) if downloads else (task for task, _ in needs)
-            elif downloads:
-                planned = _started(stage(plan, chunks), downloads)
-                tasks = _joined(stage(self._block_tasks, planned))
+                needs = _flatten(map(self._record_tasks, stage(plan, chunks)))
+                tasks = downloader.ahead_of(needs) if downloader else (task for task, _ in needs)
+            elif downloader:
+                planned = _started(stage(plan, chunks), downloader)
+                tasks = _flatten(stage(self._block_tasks, planned))
             else:  # In one stage, or the first batch would wait for the second window's plan.
-                tasks = _joined(stage(lambda each: self._block_tasks(plan(each)), chunks))
+                tasks = _flatten(stage(lambda each: self._block_tasks(plan(each)), chunks))
             manifest = self._dataset.manifest
             tiny = batch_size * manifest.bytes < _SMALLEST_HANDED_OVER * manifest.samples
             if tiny and self._dataset.recipe.blocks:
                 batches = map(operator.call, tasks)
             else:
                 batches = stage(operator.call, tasks, threads, ahead=threads + 1)
-            if downloads:
-                # Stopped first, as the other stages may be waiting for downloads. Started last, so
-                # that glibc gives those stages the same arenas in every epoch, and memory is level.
-                downloads.open()
-                stack.callback(downloads.close)
+            if downloader:
+                # Closed first, as the other stages may be waiting for downloads.
+                stack.callback(downloader.close)
             for batch in batches:  # noqa: UP028 - `yield from` would close the stages first.
                 yield batch
 
-    def _plan(self, downloads: Downloader | None, chunk: Chunk) -> _Planned:
-        if downloads:
-            shards, _ = self._corpus.catalog.locate(self._corpus.positions(chunk.samples))
-            downloads.load_indexes(self._index, np.unique(shards).tolist())
+    def _plan(self, downloader: Downloader | None, chunk: Chunk) -> _PlannedChunk:
+        if downloader:
+            shards, _ = self._feed.catalog.locate(self._feed.positions(chunk.samples))
+            downloader.load_indexes(self._index, np.unique(shards).tolist())
         try:
             located = self._locate(chunk)
         except DamagedDataError as error:
-            chunk = self._mend(error, chunk, None)
+            chunk = self._skip_or_raise(error, chunk, None)
             located = self._locate(chunk)
-        if not downloads:
-            return _Planned(chunk, located, [], located.within[:0])
-        holders, pieces, piece_of_row = plan_requests(located, self._last_blocks)
+        if not downloader:
+            return _PlannedChunk(chunk, located, [], located.within[:0])
+        by_record, requests, request_of_row = plan_requests(located, self._last_blocks)
         if self._dataset.recipe.blocks:
-            self._last_blocks = holders  # A chunk's last batch reaches into the next window.
-        return _Planned(chunk, located, pieces, piece_of_row)
+            self._last_blocks = by_record  # A chunk's last batch reaches into the next window.
+        return _PlannedChunk(chunk, located, requests, request_of_row)
 
-    def _block_tasks(self, planned: _Planned) -> Iterator[BatchTask]:
-        chunk, located, pieces, _ = planned
-        reader = reader_of(pieces, self._shards)
+    def _block_tasks(self, planned: _PlannedChunk) -> Iterator[BatchTask]:
+        """Load a chunk's blocks, and return for each batch a task that gathers it from them."""
+        chunk, located, requests, _ = planned
+        reader = reader_of(requests, self._shards)
         try:
             gather, slots, keys = self._gatherer(reader, located)
         except DamagedDataError as error:
-            chunk = self._mend(error, chunk, reader)
+            chunk = self._skip_or_raise(error, chunk, reader)
             located = self._locate(chunk)
             gather, slots, keys = self._gatherer(reader, located)
 
@@ -198,15 +209,20 @@ class BatchPipeline:
         except InconsistentError as error:
             raise located.blame(0, error) from error
 
-    def _record_tasks(self, planned: _Planned) -> Iterator[tuple[BatchTask, list[RangeRequest]]]:
-        """Only the tasks refer to pieces, so each is freed after the last batch that needs it."""
-        chunk, located, pieces, piece_of_row = planned
+    def _record_tasks(
+        self, planned: _PlannedChunk
+    ) -> Iterator[tuple[BatchTask, list[RangeRequest]]]:
+        """Yield for each batch a task that reads it, and the requests that it needs.
+
+        Only the tasks refer to the requests, so each is freed after the last batch that needs it.
+        """
+        chunk, located, requests, request_of_row = planned
         needs = []
         for start, stop in itertools.pairwise(chunk.bounds):
-            numbers = dict.fromkeys(piece_of_row[start:stop].tolist())
-            own = [pieces[number] for number in numbers if number >= 0]
+            numbers = dict.fromkeys(request_of_row[start:stop].tolist())
+            own = [requests[number] for number in numbers if number >= 0]
             needs.append((functools.partial(self._assemble, chunk, located, own, start, stop), own))
-        pieces.clear()
+        requests.clear()
         needs.reverse()
         while needs:
             yield needs.pop()
@@ -215,17 +231,17 @@ class BatchPipeline:
         self,
         chunk: Chunk,
         located: LocatedSamples,
-        pieces: list[RangeRequest],
+        requests: list[RangeRequest],
         start: int,
         stop: int,
     ) -> Any:
-        reader = reader_of(pieces, self._shards)
+        reader = reader_of(requests, self._shards)
         try:
             batch = self._collate(reader, located, start, stop)
         except DamagedDataError as error:
             alone = Chunk(chunk.samples[start:stop], [0, stop - start])
-            mended = self._mend(error, alone, reader)
-            located, (start, stop) = self._locate(mended), mended.bounds
+            replaced = self._skip_or_raise(error, alone, reader)
+            located, (start, stop) = self._locate(replaced), replaced.bounds
             batch = self._collate(reader, located, start, stop)
         return self._deliver(batch, located, start, stop)
 
@@ -243,24 +259,23 @@ class BatchPipeline:
         stop: int,
         rows: Positions | None = None,
     ) -> Any:
+        """Finish a batch and add its ids. `rows` is the order that the collator gave its rows."""
         batch = self._finish(batch) if self._finish else batch
         if not self._with_ids:
             return batch
-        ids = self._corpus.qualified(located.ids(start, stop), located.shards[start:stop])
+        ids = self._feed.qualify_ids(located.ids(start, stop), located.shards[start:stop])
         return ids if rows is None else [ids[row] for row in rows.tolist()], batch
 
-    def _mend(self, error: Exception, chunk: Chunk, reader: ShardReader | None) -> Chunk:
-        if self._salvage is None:
+    def _skip_or_raise(self, error: Exception, chunk: Chunk, reader: ShardReader | None) -> Chunk:
+        if self._skipper is None:
             raise error
-        return self._salvage.mend(chunk, self._index, reader)
+        return self._skipper.replace_damaged(chunk, self._index, reader)
 
     def _locate(self, chunk: Chunk) -> LocatedSamples:
-        return LocatedSamples(
-            self._corpus.catalog, self._corpus.positions(chunk.samples), self._index
-        )
+        return LocatedSamples(self._feed.catalog, self._feed.positions(chunk.samples), self._index)
 
     def _index(self, shard: int) -> ShardIndex:
-        index = self._corpus.catalog.index(shard)
+        index = self._feed.catalog.index(shard)
         if self._with_ids:
             index.load_ids()
         return index
@@ -269,41 +284,44 @@ class BatchPipeline:
 def _stage(
     stack: ExitStack, work: Any, items: Iterator[Any], threads: int = 1, ahead: int = 1
 ) -> Iterator[Any]:
-    """Like `prefetched`, but its threads start now and last as long as the stack."""
-    crew = Crew(work, threads)
-    stack.callback(crew.stop)
-    return stack.enter_context(closing(crew.results(items, ahead)))
+    """Return `map(work, items)`, worked ahead on threads that last as long as the stack."""
+    pool = stack.enter_context(ThreadPool(threads))
+    # Started before the downloader's threads, these get the same arenas from glibc in every epoch,
+    # and memory stays level.
+    for _ in range(threads):
+        pool.submit(object)
+    return stack.enter_context(closing(pool.map(work, items, ahead + 1)))
 
 
-def _started(planned: Iterator[_Planned], downloads: Downloader) -> Iterator[_Planned]:
+def _started(planned: Iterator[_PlannedChunk], downloader: Downloader) -> Iterator[_PlannedChunk]:
     for each in planned:
-        downloads.start(each.pieces)
+        downloader.start(each.requests)
         yield each
 
 
-_MOST_TRIES = 32
-
-
 class DamageSkipper:
-    """Threads add to `faults` and `losses`, and the loop's own thread takes from them."""
+    """Does `on_error="skip"`: batches lose their damaged samples, but stay as many.
 
-    def __init__(self, corpus: Corpus, keep_full: bool) -> None:
-        self._corpus = corpus
+    Threads add to `faults` and `losses`, and the loop's own thread takes from them.
+    """
+
+    def __init__(self, feed: Feed, keep_full: bool) -> None:
+        self._feed = feed
         self._keep_full = keep_full
         self._named: set[int] = set()
         self.faults: deque[DamagedDataError] = deque()
-        """The first of each shard."""
+        """The first fault of each shard."""
         self.losses: deque[int] = deque()
 
-    def mend(
+    def replace_damaged(
         self, chunk: Chunk, index_of: Callable[[int], ShardIndex], reader: ShardReader | None
     ) -> Chunk:
-        """Without a reader, only the indexes are checked.
+        """Return the chunk without its damaged samples. With no reader, only indexes are checked.
 
         A batch that would be empty, or that must be full, borrows samples from elsewhere.
         """
         samples, starts = chunk.samples.copy(), np.array(chunk.bounds[:-1])
-        kept = self._sound(samples, index_of, reader)
+        kept = self._intact(samples, index_of, reader)
         self.losses.append(int((~kept).sum()))
         emptied = starts[~np.logical_or.reduceat(kept, starts)]
         gaps = np.flatnonzero(~kept) if self._keep_full else emptied
@@ -311,39 +329,39 @@ class DamageSkipper:
         for attempt in range(_MOST_TRIES):
             # One shift for all, so that neighbours borrow neighbours and few records are read.
             shift = derive_key("borrow", attempt) >> 1
-            samples[gaps] = self._corpus.shifted(chunk.samples[gaps], shift)
-            gaps = gaps[~self._sound(samples[gaps], index_of, reader)]
+            samples[gaps] = self._feed.shifted(chunk.samples[gaps], shift)
+            gaps = gaps[~self._intact(samples[gaps], index_of, reader)]
             if not len(gaps):
                 before = np.concatenate([[0], np.cumsum(kept)])
                 return Chunk(samples[kept], before[chunk.bounds].tolist())
-        label = self._corpus.source_of(samples.item(gaps[0])).catalog.folder.label()
+        label = self._feed.source_of(samples.item(gaps[0])).catalog.folder.label()
         raise DamagedDataError(f"too much of {label} is damaged to go on.\nRun prep verify on it.")
 
-    def _sound(
+    def _intact(
         self, samples: Positions, index_of: Callable[[int], ShardIndex], reader: ShardReader | None
     ) -> NDArray[np.bool_]:
-        shards, within = self._corpus.catalog.locate(self._corpus.positions(samples))
-        sound = np.ones(len(samples), bool)
+        shards, within = self._feed.catalog.locate(self._feed.positions(samples))
+        intact = np.ones(len(samples), bool)
         for shard in np.unique(shards).tolist():
             rows = np.flatnonzero(shards == shard)
             try:
                 index = index_of(shard)
             except DamagedDataError as error:
                 self._note(shard, error)
-                sound[rows] = False
+                intact[rows] = False
                 continue
             if reader:
                 records = index.records_of(within[rows])
                 _, firsts, of_row = np.unique(records, return_index=True, return_inverse=True)
                 tried = within[rows[firsts]].tolist()
-                reads = [self._reads(reader, shard, index, sample) for sample in tried]
-                sound[rows] = np.array(reads)[of_row]
-        if not sound.all():
-            for dataset in self._corpus.datasets:
+                reads = [self._is_readable(reader, shard, index, sample) for sample in tried]
+                intact[rows] = np.array(reads)[of_row]
+        if not intact.all():
+            for dataset in self._feed.datasets:
                 dataset.catalog.refuse_if_replaced()
-        return sound
+        return intact
 
-    def _reads(self, reader: ShardReader, shard: int, index: ShardIndex, sample: int) -> bool:
+    def _is_readable(self, reader: ShardReader, shard: int, index: ShardIndex, sample: int) -> bool:
         places = [index.place(name, index.record_of(sample)[0]) for name in index.members]
         requests = (
             (shard, place.offset, place.checksum, place.packed, np.empty(place.size, np.uint8).data)
@@ -366,7 +384,7 @@ Device = str | int | torch.device
 
 
 def find_device(device: Device | None) -> torch.device | None:
-    """None for the CPU, where batches are made in any case."""
+    """Return torch's device, or None for the CPU, where batches are made in any case."""
     try:
         found = None if device is None else torch.device(device)
     except (RuntimeError, TypeError) as error:
@@ -377,7 +395,10 @@ def find_device(device: Device | None) -> torch.device | None:
 
 
 class DeviceTransfer:
-    """Make it on the loop's thread, whose current GPU is the one that `cuda` means."""
+    """Moves batches to a device: pinned in the background, copied raw, and normalised there.
+
+    Make it on the loop's thread, whose current GPU is the one that `cuda` means.
+    """
 
     def __init__(self, device: torch.device, normalize: Callable[[Any], Any] | None) -> None:
         if device.type == "cuda" and device.index is None:
@@ -399,6 +420,7 @@ class DeviceTransfer:
 
 
 def map_tensors(change: Callable[[torch.Tensor], torch.Tensor], batch: Any) -> Any:
+    """Return the batch with each of its tensors changed, however they are nested."""
     if isinstance(batch, torch.Tensor):
         return change(batch)
     if isinstance(batch, dict):
@@ -407,3 +429,20 @@ def map_tensors(change: Callable[[torch.Tensor], torch.Tensor], batch: Any) -> A
         items = [map_tensors(change, item) for item in batch]
         return getattr(batch, "_make", type(batch))(items)
     return batch
+
+
+_open_loops: weakref.WeakSet[Batches] = weakref.WeakSet()
+
+
+def closing_by_exit(loop: Batches) -> closing[Batches]:
+    """Work as `closing` does, but close a loop that is held at exit while modules are whole."""
+    _open_loops.add(loop)
+    return closing(loop)
+
+
+@atexit.register
+def _close_open_loops() -> None:
+    close_all_pools()
+    for loop in list(_open_loops):
+        with suppress(ValueError):  # Another thread is in it, and ends it on finding no pool.
+            loop.close()

@@ -1,4 +1,8 @@
-"""How samples are shared among ranks and steps, so that all ranks take the same number of steps."""
+"""Cutting an epoch into batches, by count or by length, and sharing them among the ranks.
+
+All ranks take the same number of steps. An epoch that resumes with another world size or batch size
+goes on with exactly the unseen samples. It is arithmetic with no I/O.
+"""
 
 from __future__ import annotations
 
@@ -13,8 +17,13 @@ import numpy as np
 from shardprep.interface.hashing import derive_key, scramble
 from shardprep.read.order import Arrange, Positions, share_starts, shuffled_range
 
+_CLASS_WIDTH = 50  # Lengths within a 50th of each other count as equal, and are mixed.
+_SAMPLES_IN_A_CHUNK = 1024
+
 
 class Batching(NamedTuple):
+    """How an epoch is cut and shared out."""
+
     world_size: int
     batch_size: int
     drop_last: bool
@@ -24,6 +33,8 @@ class Batching(NamedTuple):
 
 @dataclass(frozen=True)
 class Shares:
+    """Each rank's share of some samples, and how much of it each step delivers."""
+
     samples: int
     batching: Batching
 
@@ -34,7 +45,7 @@ class Shares:
 
     @property
     def repeats(self) -> int:
-        """Batches that must repeat a sample, because there are fewer samples than rank-steps."""
+        """Count the batches that repeat a sample, as there are fewer samples than rank-steps."""
         return max(0, self.steps * self.batching.world_size - self.samples)
 
     def starts(self) -> Positions:
@@ -44,11 +55,11 @@ class Shares:
         return np.diff(self.starts())
 
     def delivered(self, steps: int) -> int:
-        """How many samples the ranks together have had after `steps` steps."""
+        """Return how many samples the ranks together have had after `steps` steps."""
         return int(self.taken(self.sizes(), steps).sum())
 
     def taken(self, size: int | Positions, step: int | Positions) -> Positions:
-        """How much of a share of `size` is delivered after `step` steps.
+        """Return how much of a share of `size` is delivered after `step` steps.
 
         Batches are full for as long as that leaves one sample for each remaining step.
         """
@@ -75,7 +86,7 @@ class Chunk(NamedTuple):
 
 
 class BatchesByCount:
-    """What is left of an epoch of `samples` after the `earlier` legs, shared out by `batching`."""
+    """What is left of an epoch after the `earlier` legs, in batches of one size."""
 
     def __init__(
         self, samples: int, earlier: Sequence[Leg], batching: Batching, arrange: Arrange
@@ -94,7 +105,7 @@ class BatchesByCount:
         self.samples, self.steps, self.repeats = samples, self.shares.steps, self.shares.repeats
 
     def chunks(self, rank: int, first_step: int = 0) -> Iterator[Chunk]:
-        """A rank's batches from `first_step` on. When shuffling, a chunk ends with its window."""
+        """Yield a rank's batches from `first_step` on. A shuffled chunk ends with its window."""
         size = int(self.shares.sizes()[rank])
         # A share that is one sample short of the steps has nothing of its own for the last.
         step, last = first_step, min(self.shares.steps, size)
@@ -118,7 +129,7 @@ class BatchesByCount:
         return -(-self._sequence.widest_window // places_per_step)
 
     def _places(self, rank: int, turns: Positions) -> Positions:
-        """Where a rank's samples with these numbers stand in the sequence of the whole epoch."""
+        """Return where a rank's samples with these numbers stand in the epoch's sequence."""
         if self._sequence.dealt:
             # Ranks take turns, so what earlier legs delivered is a prefix of the dataset.
             seen = self._samples - self.shares.samples
@@ -129,14 +140,10 @@ class BatchesByCount:
         return np.asarray(places)
 
 
-_CLASS_WIDTH = 50  # Lengths within a 50th of each other count as equal, and are mixed.
-_SAMPLES_IN_A_CHUNK = 1024
-
-
 class BatchesByLength:
-    """What is left of an epoch after the `earlier` legs. Its count of steps ignores `key`.
+    """What is left of an epoch after the `earlier` legs, in batches of similar lengths.
 
-    The epoch holds the samples in `drawn`, or else each once.
+    The epoch holds the samples in `drawn`, or else each once. Its count of steps ignores `key`.
     """
 
     def __init__(
@@ -164,6 +171,7 @@ class BatchesByLength:
         self.repeats = self.steps * batching.world_size - len(self._batches)
 
     def chunks(self, rank: int, first_step: int = 0) -> Iterator[Chunk]:
+        """Yield a rank's batches from `first_step` on."""
         numbers = np.arange(first_step, self.steps) * self._world_size + rank
         spans = self._batches[numbers % max(1, len(self._batches))]
         together = max(1, _SAMPLES_IN_A_CHUNK * len(self._batches) // max(1, self.samples))
@@ -176,7 +184,7 @@ class BatchesByLength:
 def _form_batches(
     lengths: Positions, samples: Positions, batching: Batching, key: int | None
 ) -> tuple[Positions, Positions]:
-    """The samples sorted, and each batch's start and stop among them, in the order of delivery."""
+    """Return the samples sorted, and each batch's span of them, in the order of delivery."""
     ceilings = _ceilings(lengths[samples])
     ties = samples if key is None else scramble(samples.astype(np.uint64), key)
     order = np.lexsort((ties, -ceilings))
@@ -191,7 +199,7 @@ def _form_batches(
 
 
 def _ceilings(lengths: Positions) -> Positions:
-    """For each length the longest of its class, so that no mixing can overfill a batch."""
+    """Return the longest length of each one's class, so that no mixing can overfill a batch."""
     edges = [0]
     while edges[-1] <= lengths.max(initial=0):
         edges.append(edges[-1] + 1 + edges[-1] // _CLASS_WIDTH)
@@ -202,6 +210,7 @@ def _ceilings(lengths: Positions) -> Positions:
 
 
 def _cut(descending: Positions, batching: Batching) -> list[tuple[int, int]]:
+    """Return the spans of the largest batches that keep within both limits."""
     assert batching.max_length
     spans, start = [], 0
     while start < len(descending):

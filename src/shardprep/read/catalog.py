@@ -1,4 +1,8 @@
-"""A dataset's manifest and indexes: where each sample lies, and which sample has an id."""
+"""A dataset's manifest and indexes: where each sample lies, and which sample has an id.
+
+`Catalog` has one dataset and `JoinedCatalog` those of a mix. `LocatedSamples` looks up many samples
+at once in either. Nothing here imports torch.
+"""
 
 from __future__ import annotations
 
@@ -25,7 +29,6 @@ from shardprep.format.shard_index import ShardIndex
 from shardprep.format.shard_table import ShardTable
 from shardprep.interface.collator import blames_data
 from shardprep.read.order import Positions
-from shardprep.read.prefetch import prefetched
 from shardprep.storage import (
     DiskCache,
     Folder,
@@ -35,9 +38,9 @@ from shardprep.storage import (
     RemoteOptions,
     open_folder,
 )
+from shardprep.storage.threads import map_requests
 
 _KEPT_INDEXES = 1024
-_INDEXES_IN_FLIGHT = 16
 _LARGEST_UNCHECKED_MEMBER = 4 << 20  # Asking for the size of a tar can cost a request.
 _ROW_NUMBER = re.compile(r"0|[1-9][0-9]{0,17}")
 
@@ -55,7 +58,7 @@ class Locator(Protocol):
 
 
 class Catalog:
-    """It loads an index when first needed, and holds no open file."""
+    """One dataset's catalog. It loads an index when first needed, and holds no open file."""
 
     def __init__(self, folder: Folder, cache: DiskCache | None = None) -> None:
         self.folder = folder
@@ -78,7 +81,7 @@ class Catalog:
         self._start_caches()
 
     def as_of(self, fingerprint: str) -> Catalog | None:
-        """The catalog of an earlier edition."""
+        """Return the catalog from before an append, or None if none had that fingerprint."""
         if (found := self.table.as_of(self.manifest, fingerprint)) is None:
             return None
         earlier = copy.copy(self)
@@ -106,6 +109,7 @@ class Catalog:
 
     @contextmanager
     def noticing_replacement(self) -> Iterator[None]:
+        """Report a failed read as a replaced dataset, where that is its cause."""
         try:
             yield
         except DatasetError:
@@ -120,24 +124,23 @@ class Catalog:
         return ShardFile(self.folder, shard_name(shard), totals.bytes, totals.checksum, self._cache)
 
     def locate(self, samples: Positions) -> tuple[Positions, Positions]:
-        """The samples' shards, and their numbers in those."""
+        """Return the samples' shards, and their numbers in those."""
         shards = self.table.first_samples.searchsorted(samples, "right") - 1
         return shards, samples - self.table.first_samples[shards]
 
     def lengths(self) -> Positions:
-        """Every sample's length, from one pass over the indexes."""
+        """Return every sample's length, or refuse a dataset that has none."""
         with self.noticing_replacement():
             if "length" not in self.index(self.table.with_samples()[0]).column_names:
                 raise OptionError(f"{self.folder.label()} has no lengths, so pass only batch_size.")
             return np.concatenate(self._from_every_index(ShardIndex.lengths)).astype(np.int64)
 
     def _from_every_index(self, take: Callable[[ShardIndex], NDArray[Any]]) -> list[NDArray[Any]]:
-        threads = _INDEXES_IN_FLIGHT if self.remote else 1
-        shards = iter(self.table.with_samples())
-        return list(prefetched(lambda n: take(self.table.index(n)), shards, threads, 2 * threads))
+        shards = self.table.with_samples()
+        return list(map_requests(self.folder, lambda n: take(self.table.index(n)), shards))
 
     def find(self, sample_id: str) -> int | None:
-        """The sample with this id."""
+        """Return the position of the sample with this id, or None."""
         with self.noticing_replacement():
             return (self._find_row if self.index(0).numbered else self._find_name)(sample_id)
 
@@ -149,7 +152,7 @@ class Catalog:
         return None if within is None else self.table.first_samples.item(shard) + within
 
     def _find_name(self, sample_id: str) -> int | None:
-        """The first call reads every index, and keeps 16 bytes a sample."""
+        """Look an id up by its hash. The first call reads every index, and keeps 16 B a sample."""
         if self._by_hash is None:
             hashes = np.concatenate(self._from_every_index(ShardIndex.id_hashes))
             order = np.argsort(hashes)
@@ -164,6 +167,7 @@ class Catalog:
 
 
 def _load_index(table: ShardTable, number: int) -> ShardIndex:
+    """Load an index, and refuse one that would have us allocate more than its tar holds."""
     index = table.index(number)
     in_memory, in_the_tar = index.load_for_batches()
     if max(in_memory, in_the_tar) > _LARGEST_UNCHECKED_MEMBER:
@@ -178,6 +182,7 @@ def _load_index(table: ShardTable, number: int) -> ShardIndex:
 def open_for_reading(
     path: Location, options: RemoteOptions | None = None, *, follow_links: bool = False
 ) -> Folder:
+    """Open a dataset's folder. Links that leave it are refused, unless `follow_links`."""
     folder = open_folder(path, options)
     if isinstance(folder, LocalFolder):
         # Hugging Face's cache and `cp -s` hold only links, which all lead to one other folder.
@@ -187,6 +192,8 @@ def open_for_reading(
 
 
 class JoinedCatalog:
+    """Several catalogs as one, their samples and shards numbered end to end."""
+
     def __init__(self, catalogs: list[Catalog]) -> None:
         self._catalogs = catalogs
         self.remote = any(catalog.remote for catalog in catalogs)
@@ -223,14 +230,19 @@ Lookup = Callable[[ShardIndex, Positions], NDArray[Any]]
 
 
 class ShardGroup(NamedTuple):
+    """The samples of a `LocatedSamples` that lie in one shard."""
+
     shard: int
     shard_index: ShardIndex
     rows: Positions
-    """Which of the samples are in that shard."""
+    """The rows of the samples that are in that shard."""
 
 
 class LocatedSamples:
-    """Samples in any order. Each shard's index is asked once for all of its own."""
+    """What the indexes say of samples in any order, each of which is a row.
+
+    Each shard's index is asked once for all of its own.
+    """
 
     def __init__(
         self, catalog: Locator, samples: Positions, index_of: Callable[[int], ShardIndex]
@@ -246,7 +258,7 @@ class LocatedSamples:
         self._known: dict[tuple[str, str], NDArray[Any]] = {}
 
     def index_of(self, row: int) -> tuple[ShardIndex, int]:
-        """A sample's shard, and its number there."""
+        """Return the index of a sample's shard, and the sample's number there."""
         return self._indexes[self.shards.item(row)], self.within.item(row)
 
     def id_of(self, row: int) -> str:
@@ -254,6 +266,7 @@ class LocatedSamples:
         return index.id_of(sample)
 
     def blame(self, row: int, fault: Exception) -> DamagedDataError:
+        """Return the error that names the shard and sample in which a fault was found."""
         label = self.catalog.shard_file(self.shards.item(row)).label
         return inconsistent(label, self.id_of(row), fault)
 
@@ -267,7 +280,7 @@ class LocatedSamples:
         return self._gather("column", name, lambda index, samples: index.column(name)[samples])
 
     def spans(self, member: str) -> NDArray[np.uint64]:
-        """For each sample, what `ShardIndex.spans` says of a member of its record."""
+        """Return for each sample what `ShardIndex.spans` says of a member of its record."""
         return self._gather(
             "spans", member, lambda index, samples: index.spans(member, index.records_of(samples))
         )
@@ -285,6 +298,8 @@ class LocatedSamples:
 
 @dataclass(frozen=True)
 class ShardFile(OpenFile):
+    """A shard's tar. A remote one is read in ranges, through the disk cache if there is one."""
+
     folder: Folder
     name: str
     size: int
@@ -314,7 +329,7 @@ class ShardFile(OpenFile):
         return len(data)
 
     def read_afresh(self, offset: int, buffer: memoryview) -> int:
-        """After a failed check, for which the network or the cache may be to blame."""
+        """Read past the cache, after a failed check for which it or the network may be to blame."""
         if self.cache:
             self.cache.forget(self._key, offset, offset + len(buffer))
         return self.read_into(offset, buffer)

@@ -1,4 +1,4 @@
-"""A prepared dataset, by position or id."""
+"""`Dataset`, which gives a prepared dataset's samples by position or by id."""
 
 import copy
 import inspect
@@ -22,7 +22,7 @@ from shardprep.interface.recipe import may_differ_in_a_mix
 from shardprep.read.catalog import Catalog, LocatedSamples
 from shardprep.read.fetch import OpenShards, StoredBatch
 from shardprep.read.order import Positions
-from shardprep.read.views import Split, split_sides
+from shardprep.read.views import View, split_sides
 
 _IDS_AT_ONCE = 1 << 16
 
@@ -43,9 +43,9 @@ class Dataset(torch.utils.data.Dataset[Sample]):
         """The recipe with the options that made this dataset."""
         self._options = _with_defaults(recipe, options)
         self.collate = recipe.collator()(recipe, self.manifest.facts, **options)
-        """Makes a batch of a list of samples; a DataLoader's `collate_fn`."""
-        self.subsets: tuple[Split, ...] = ()
-        """The splits that led here from the whole dataset."""
+        """It makes a batch of a list of samples, as a DataLoader's `collate_fn`."""
+        self.views: tuple[View, ...] = ()
+        """The views, such as splits, that led here from the whole dataset."""
         self.set_epoch(0)
         self.block_memory = BufferPool()
         self.max_open_files = max_open_files
@@ -60,7 +60,7 @@ class Dataset(torch.utils.data.Dataset[Sample]):
         return self._length
 
     def __getitem__(self, key: int | str) -> Sample:
-        """The sample at a position, or with an id."""
+        """Return the sample at a position, or with an id. Raise UnknownSampleError if none is."""
         position = self.positions(np.array([self._number(key)]))
         with self.catalog.noticing_replacement():
             located = LocatedSamples(self.catalog, position, self.catalog.index)
@@ -77,53 +77,56 @@ class Dataset(torch.utils.data.Dataset[Sample]):
         return isinstance(sample_id, str) and self._find(sample_id) is not None
 
     def ids(self) -> Iterator[str]:
-        """Every id in order, from the indexes alone."""
+        """Yield every id in order. This reads the indexes alone."""
         for start in range(0, len(self), _IDS_AT_ONCE):
             positions = self.positions(np.arange(start, min(start + _IDS_AT_ONCE, len(self))))
             with self.catalog.noticing_replacement():
-                ids = LocatedSamples(self.catalog, positions, self.catalog.index).ids(
-                    0, len(positions)
-                )
+                located = LocatedSamples(self.catalog, positions, self.catalog.index)
+                ids = located.ids(0, len(positions))
             yield from ids
 
     def split(self, validation: float | int = 0.1, seed: int = 0) -> tuple["Dataset", "Dataset"]:
-        """Datasets for training and validation, the second with this share or count of samples.
+        """Return datasets for training and validation, the second with this share or count.
 
         A sample's side follows from its position, the share and the seed, and from nothing else.
         """
         sides = split_sides(validation, len(self), whole_number("seed", seed, -(2**63)))
-        train, held_out = (copy.copy(self) for _ in sides)
-        for dataset, subset in zip((train, held_out), sides, strict=True):
-            dataset.subsets, dataset._length = (*self.subsets, subset), subset.count(len(self))
-        return train, held_out
+        return self.through(sides[0]), self.through(sides[1])
+
+    def through(self, view: View) -> "Dataset":
+        """Return this dataset as a view shows it. The two share their indexes and open files."""
+        dataset = copy.copy(self)
+        dataset.views, dataset._length = (*self.views, view), view.count(len(self))
+        dataset.collate, dataset._raw_collator = view.collator(self.collate), None
+        return dataset
 
     def as_of(self, fingerprint: str) -> "Dataset":
-        """This dataset as it was before an append, if it once had that fingerprint."""
+        """Return this dataset as it was before an append, if it once had that fingerprint."""
         if (catalog := self.catalog.as_of(fingerprint)) is None:
             return self
         earlier = copy.copy(self)
         earlier.catalog, earlier.manifest = catalog, catalog.manifest
         earlier._length = catalog.manifest.samples
-        for subset in self.subsets:
-            earlier._length = subset.count(earlier._length)
+        for view in self.views:
+            earlier._length = view.count(earlier._length)
         return earlier
 
     def positions(self, numbers: Positions) -> Positions:
-        """Where these samples stand in the whole dataset, if this is one side of a split."""
-        for subset in reversed(self.subsets):
-            numbers = subset.positions(numbers)
+        """Return where these samples stand in the whole dataset, beneath any views."""
+        for view in reversed(self.views):
+            numbers = view.positions(numbers)
         return numbers
 
     def lengths(self) -> Positions:
-        """Every sample's length, from one pass over the indexes."""
+        """Return every sample's length, from one pass over the indexes."""
         lengths = self.catalog.lengths()
-        return lengths[self.positions(np.arange(len(self)))] if self.subsets else lengths
+        return lengths[self.positions(np.arange(len(self)))] if self.views else lengths
 
-    def batch_terms(self) -> dict[str, Any]:
-        """What datasets must agree on to share a batch."""
-        terms = {**self.manifest.options, **self.manifest.facts}
+    def batch_format(self) -> dict[str, Any]:
+        """Return what datasets must agree on to share a batch."""
+        settings = {**self.manifest.options, **self.manifest.facts}
         free = may_differ_in_a_mix(self.recipe)
-        kept = {name: value for name, value in terms.items() if name not in free}
+        kept = {name: value for name, value in settings.items() if name not in free}
         traits = self.collate.traits(lambda: self[0])
         options = {
             name: self.collate.canonical(name, value) for name, value in self._options.items()
@@ -131,14 +134,17 @@ class Dataset(torch.utils.data.Dataset[Sample]):
         return {"the recipe": self.recipe.name, **kept, **options, **traits}
 
     def raw_collator(self) -> Collator | None:
-        """A collator that leaves normalising to `normalize`, if this dataset's does it itself."""
+        """Return a collator that does not normalise, or None if the usual one does not either."""
         if self._raw_collator is None and self._options.get("normalize"):
             options = {**self._options, "normalize": False}
-            self._raw_collator = self.recipe.collator()(self.recipe, self.manifest.facts, **options)
+            collator = self.recipe.collator()(self.recipe, self.manifest.facts, **options)
+            for view in self.views:
+                collator = view.collator(collator)
+            self._raw_collator = collator
         return self._raw_collator
 
     def names(self) -> tuple[str, ...]:
-        """The fields of a sample."""
+        """Return the names of a sample's fields."""
         return self.collate.names() or tuple(name for name in self[0] if name != "__id__")
 
     def has_name(self, name: str) -> bool:
@@ -150,8 +156,8 @@ class Dataset(torch.utils.data.Dataset[Sample]):
 
     @property
     def shard_urls(self) -> list[str]:
-        """The shards in order, for `webdataset.WebDataset`."""
-        if self.subsets:
+        """List the shards in order, for `webdataset.WebDataset`. A split is refused."""
+        if self.views:
             raise OptionError("both sides of a split share every shard; use shardprep.loader.")
         folder, names = self.catalog.folder, [*map(shard_name, self.catalog.table.with_samples())]
         for name in () if folder.remote else names:
@@ -160,7 +166,7 @@ class Dataset(torch.utils.data.Dataset[Sample]):
         return list(map(folder.address, names))
 
     def decode(self, records: Iterable[Mapping[str, Any]]) -> Iterator[Sample]:
-        """A WebDataset stage, for `compose`: records in, samples as `dataset[i]` gives them out."""
+        """Turn WebDataset's records into samples like `dataset[i]`. Pass it to `compose`."""
         for record in records:
             try:
                 members, ids = self._decoded(record)
@@ -193,8 +199,8 @@ class Dataset(torch.utils.data.Dataset[Sample]):
 
     def _find(self, sample_id: str) -> int | None:
         number = self.catalog.find(sample_id)
-        for subset in self.subsets:
-            number = None if number is None else subset.number_of(number)
+        for view in self.views:
+            number = None if number is None else view.number_of(number)
         return number
 
     def _number(self, key: int | str) -> int:
@@ -211,6 +217,7 @@ class Dataset(torch.utils.data.Dataset[Sample]):
 
 
 def _with_defaults(recipe: Recipe, options: Mapping[str, Any]) -> dict[str, Any]:
+    """Return every option of the recipe's collator, and refuse one that it does not have."""
     parameters = inspect.signature(recipe.collator()).parameters.values()
     known = {each.name: each.default for each in parameters if each.kind is each.KEYWORD_ONLY}
     if unknown := [name for name in options if name not in known]:

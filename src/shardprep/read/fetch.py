@@ -1,4 +1,9 @@
-"""The samples of one batch, as a collator sees them."""
+"""Reading samples' bytes out of shards. Every read is checked against its checksum.
+
+`StoredBatch` reads one batch's records for a collator, and `load_blocks` reads blocks that hold
+many samples each. Both go through a `ShardReader`, which for local, uncompressed shards makes one
+call into C. Nothing here imports torch.
+"""
 
 from __future__ import annotations
 
@@ -31,9 +36,14 @@ from shardprep.read.catalog import LocatedSamples, Locator
 from shardprep.read.order import Positions
 from shardprep.storage import OpenFile
 
+_MOST_OPEN_SHARDS = 512
+_REREADS = 2
+_KINDS = {"pixels": 1, "planes": 2, "audio": 3}
+_HASHING_FUNCTIONS = ("createState", "64bits_reset", "64bits_update", "64bits_digest", "freeState")
+
 
 class StoredBatch:
-    """Rows `start` to `stop` of some located samples. It is the collator's `StoredSamples`."""
+    """The collator's `StoredSamples`, for rows `start` to `stop` of some located samples."""
 
     def __init__(self, shards: ShardReader, located: LocatedSamples, start: int, stop: int) -> None:
         self._shards = shards
@@ -121,7 +131,7 @@ Blocks = list[tuple[int, ShardIndex, Positions]]
 def load_blocks(
     shards: ShardReader, located: LocatedSamples, pool: BufferPool
 ) -> tuple[Members, Positions]:
-    """The joined arrays, and each sample's slot in them."""
+    """Return the blocks that hold these samples, joined into one, and each sample's slot."""
     blocks: Blocks = []
     slots = np.empty(len(located.within), np.int64)
     joined = 0
@@ -140,6 +150,7 @@ def load_blocks(
 
 
 def _join(shards: ShardReader, blocks: Blocks, name: str, pool: BufferPool) -> NDArray[Any]:
+    """Read one member of each block into one array, end to end."""
     spans = np.concatenate([index.spans(name, needed) for _, index, needed in blocks])
     like = blocks[0][1].place(name, 0)
     row_bytes = float(math.prod(like.shape[1:]) * like.dtype.itemsize)
@@ -165,14 +176,13 @@ def _join(shards: ShardReader, blocks: Blocks, name: str, pool: BufferPool) -> N
     return array
 
 
-_MOST_OPEN_SHARDS = 512
-_FRESH_TRIES = 2
-
 MemberRead = tuple[int, int, int, int, memoryview]
 """A shard's number, a member's offset, checksum and packed size, and the memory that it fills."""
 
 
 class ShardReader:
+    """Reads members from the files that `open_shard` gives, and raises if one is damaged."""
+
     def __init__(self, catalog: Locator, open_shard: Callable[[int], OpenFile]) -> None:
         self.catalog = catalog
         self.open = open_shard
@@ -191,7 +201,7 @@ class ShardReader:
                 count = self.open(shard).read_into(offset, stored)
                 fault = None
                 if count < len(stored) or checksum(stored) != expected:
-                    fault = self._try_again(shard, offset, stored, expected, count)
+                    fault = self._reread(shard, offset, stored, expected, count)
             except MissingFileError as error:
                 label = self.catalog.shard_file(shard).label
                 raise missing(f"{label}, which holds {id_of(number)!r},") from error
@@ -212,19 +222,19 @@ class ShardReader:
         """Try the fast way for these members. Whatever stops it, `read` will meet and explain."""
         return False
 
-    def _try_again(
+    def _reread(
         self, shard: int, offset: int, stored: memoryview, expected: int, count: int
     ) -> str | None:
-        """What is wrong with a member, unless it only came to harm on its way here."""
+        """Read a remote member again, as it may have come to harm on its way. Return any fault."""
         file = self.catalog.shard_file(shard)
-        for _ in range(_FRESH_TRIES if file.folder.remote else 0):
+        for _ in range(_REREADS if file.folder.remote else 0):
             count = file.read_afresh(offset, stored)
             if count == len(stored) and checksum(stored) == expected:
                 return None
         return "it ends too early" if count < len(stored) else "the checksum fails"
 
 
-class _KeptFiles:
+class _FileCache:
     """One reader's open shards. Readers with no limit of their own share the process's budget.
 
     There is no lock, which a fork could leave held: each step on the OrderedDict is atomic.
@@ -261,7 +271,10 @@ class _KeptFiles:
         return file
 
     def open_together(self, numbers: Collection[int]) -> dict[int, OpenFile] | None:
-        """None if there is no room. A file that a thread holds stays open when it is dropped."""
+        """Open these shards at once, or return None if there is no room.
+
+        A file that a thread holds stays open when the cache drops it.
+        """
         if len(numbers) > self._most:
             return None
         files = {}
@@ -279,12 +292,12 @@ class _KeptFiles:
 
 
 class OpenShards(ShardReader):
-    """A bounded set of open shards. One that is dropped closes once no thread is reading it."""
+    """A reader with a bounded set of open shards. One that it drops closes once unused."""
 
     def __init__(self, catalog: Locator, most: int | None) -> None:
         self._most = most
-        self._kept = _KeptFiles(catalog, most)
-        super().__init__(catalog, self._kept.open)
+        self._cache = _FileCache(catalog, most)
+        super().__init__(catalog, self._cache.open)
 
     def __reduce__(self) -> tuple[type[OpenShards], tuple[Locator, int | None]]:
         return OpenShards, (self.catalog, self._most)
@@ -301,7 +314,7 @@ class OpenShards(ShardReader):
             return False
         numbers = shards.tolist()
         try:
-            files = self._kept.open_together(dict.fromkeys(numbers))
+            files = self._cache.open_together(dict.fromkeys(numbers))
         except MissingFileError:
             return False
         if files is None:
@@ -310,15 +323,15 @@ class OpenShards(ShardReader):
         return read_members(descriptors, spans, bounds, batch, conversion)
 
     def close(self) -> None:
-        self._kept.close()
-
-
-_KINDS = {"pixels": 1, "planes": 2, "audio": 3}
-_HASHING_FUNCTIONS = ("createState", "64bits_reset", "64bits_update", "64bits_digest", "freeState")
+        self._cache.close()
 
 
 def _find_hashing() -> NDArray[np.uintp] | None:
-    """The addresses of the functions behind `xxh3_64`, if this build of xxhash shows them."""
+    """Return the addresses of the C functions behind `xxh3_64`, or None if they are hidden.
+
+    This reaches into xxhash's extension, so that the kernel can check each member while it is in
+    the processor's cache, without the GIL. Without them, `ShardReader.read` does the work.
+    """
     try:
         library = ctypes.CDLL(xxhash._xxhash.__file__)  # type: ignore[attr-defined]
         functions = [
@@ -344,7 +357,7 @@ def read_members(
     batch: memoryview,
     conversion: Conversion | None,
 ) -> bool:
-    """Whether every member was read and sound. Member i goes to `bounds[i]` to `bounds[i + 1]`."""
+    """Read member i into `batch[bounds[i] : bounds[i + 1]]`. Return whether all were sound."""
     assert kernels.native
     table = np.empty((len(spans), 6), np.uint64)
     table[:, 0], table[:, 1:4] = descriptors, spans[:, :3]

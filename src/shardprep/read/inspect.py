@@ -1,10 +1,14 @@
-"""Checking every byte of a dataset against its checksums, and every index against its tar."""
+"""What `prep verify` and `prep info` find out about a dataset. Nothing here imports torch.
 
+`find_faults` checks every byte against its checksum and every index against its tar. The statistics
+and the groups of rejections come from the indexes alone.
+"""
+
+import functools
 import itertools
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,21 +27,31 @@ from shardprep.format.shard_table import ShardTable
 from shardprep.interface import Rejection
 from shardprep.storage import Folder, OpenFile
 from shardprep.storage.local import RefusedFileError
-from shardprep.storage.threads import map_requests
+from shardprep.storage.threads import ThreadPool, map_requests
 
-_CHUNK = 1 << 22
+_READ_BYTES = 1 << 22
 _THREADS = 4
+_MOST_SHARDS_READ = 128
+_BINS = 10
+_SHAPE = "shape."
+_MOST_GROUPS = 1000
+_PATH_BEFORE = re.compile(r"^(?:(?!: ).)*[./]\w+(?::\d+)?: ")
+_PARTICULARS = re.compile(
+    r"""(?<!\w)'(?:[^'\\]|\\.)*'(?!\w)|"(?:[^"\\]|\\.)*"|\(.*\)|\S*\w[/.]\w*[a-z]\w*|\S*\d[\w.]*"""
+)
 
 
 class Fault(NamedTuple):
+    """A file that is damaged, missing or surplus."""
+
     message: str
     shard: int | None = None
     """The shard that rebuilding would mend."""
     surplus: bool = False
 
 
-def find_faults(folder: Folder, advanced: Callable[[int], object]) -> list[Fault]:
-    """One for each file that is damaged, missing or surplus. `advanced` hears bytes checked."""
+def find_faults(folder: Folder, on_progress: Callable[[int], object]) -> list[Fault]:
+    """Return a fault for each bad file. Calls `on_progress(bytes)` after each shard."""
     manifest = read_manifest(folder)
     table = ShardTable(folder, manifest)
     faults = []
@@ -47,14 +61,11 @@ def find_faults(folder: Folder, advanced: Callable[[int], object]) -> list[Fault
         raise
     except DatasetError as error:
         faults.append(Fault(str(error).splitlines()[0]))
-    pool = ThreadPoolExecutor(_THREADS)
-    try:
-        checks = pool.map(lambda number: _check(folder, table, number), range(len(table)))
-        for number, found in enumerate(checks):
+    with ThreadPool(_THREADS) as pool:
+        check = functools.partial(_check_shard, folder, table)
+        for number, found in enumerate(pool.map(check, range(len(table)), 4 * _THREADS)):
             faults += [Fault(message, number) for message in found]
-            advanced(table.totals(number).bytes)
-    finally:
-        pool.shutdown(cancel_futures=True)
+            on_progress(table.totals(number).bytes)
     own, coming = set(table.with_samples()), _being_appended(folder, manifest, table)
     stray = "is not part of the dataset, but other readers would take it."
     return faults + [
@@ -66,6 +77,7 @@ def find_faults(folder: Folder, advanced: Callable[[int], object]) -> list[Fault
 
 
 def _being_appended(folder: Folder, manifest: Manifest, table: ShardTable) -> range:
+    """Return the numbers of the shards that an unfinished append has planned."""
     try:
         planned = len(ColumnFile(folder, plan_name(manifest.appends + 1))["bounds"]) - 1
     except DatasetError:
@@ -73,7 +85,8 @@ def _being_appended(folder: Folder, manifest: Manifest, table: ShardTable) -> ra
     return range(len(table), len(table) + planned)
 
 
-def _check(folder: Folder, table: ShardTable, number: int) -> list[str]:
+def _check_shard(folder: Folder, table: ShardTable, number: int) -> list[str]:
+    """Return a message for each fault of a shard's index and tar."""
     faults, index = [], None
     try:
         loaded = table.index(number)
@@ -95,21 +108,21 @@ def _check(folder: Folder, table: ShardTable, number: int) -> list[str]:
         return [*faults, f"{label} is missing."]
     if size != totals.bytes:
         return [*faults, f"{label} has {size:,} bytes, not {totals.bytes:,}."]
-    tar = _Scan(file, size)
-    harmed = list(_harmed_records(tar, index, number)) if index else []
+    tar = _SequentialReader(file, size)
+    bad = list(_damaged_records(tar, index, number)) if index else []
     where = ""
-    if index and harmed:
-        first = index.id_of(index.first_sample_of(harmed[0]))
-        where = f" in {len(harmed):,} of its {totals.records:,} records, first at sample {first!r}"
+    if index and bad:
+        first = index.id_of(index.first_sample_of(bad[0]))
+        where = f" in {len(bad):,} of its {totals.records:,} records, first at sample {first!r}"
     if tar.checksum() != totals.checksum:
         faults.append(f"{label} fails its checksum{where}.")
-    elif harmed:
+    elif bad:
         faults.append(f"{label} does not match its index{where}.")
     return faults
 
 
-class _Scan:
-    """Reads a file once, from start to end."""
+class _SequentialReader:
+    """Reads a file once, from start to end, and hashes it on the way."""
 
     def __init__(self, file: OpenFile, size: int) -> None:
         self._file, self._size = file, size
@@ -117,7 +130,7 @@ class _Scan:
         self._held, self._read = b"", 0
 
     def span(self, start: int, stop: int) -> memoryview:
-        """Nothing, if it begins before the last did or lies outside the file."""
+        """Return these bytes, or none if they begin before the last span or lie past the end."""
         if start < self._read - len(self._held) or stop > self._size:
             return memoryview(b"")
         while self._read < stop:
@@ -132,22 +145,22 @@ class _Scan:
         return self._digest.intdigest()
 
     def _next(self, least: int) -> bytes:
-        size = min(max(least, _CHUNK), self._size - self._read)
+        size = min(max(least, _READ_BYTES), self._size - self._read)
         data = self._file.read(self._read, size).ljust(size, b"\0")
         self._digest.update(data)
         self._read += size
         return data
 
 
-def _harmed_records(tar: _Scan, index: ShardIndex, number: int) -> Iterator[int]:
+def _damaged_records(tar: _SequentialReader, index: ShardIndex, number: int) -> Iterator[int]:
     for record in range(index.totals.records):
         key = record_key(number, record)
         if not all(_matches(tar, key, name, index.place(name, record)) for name in index.members):
             yield record
 
 
-def _matches(tar: _Scan, key: str, name: str, place: Place) -> bool:
-    """Whether a stock reader would find under this name the array that the index describes."""
+def _matches(tar: _SequentialReader, key: str, name: str, place: Place) -> bool:
+    """Return whether a stock reader would find under this name what the index describes."""
     path, prefix, size = f"{key}.{name}", b"", place.packed or place.size
     if name != members.FIELDS:
         path = f"{key}.{members.array_member(name)}{compression.SUFFIX if place.packed else ''}"
@@ -157,13 +170,8 @@ def _matches(tar: _Scan, key: str, name: str, place: Place) -> bool:
     return data[: len(head)] == head and xxh3_64_intdigest(data[len(head) :]) == place.checksum
 
 
-_MOST_SHARDS_READ = 128
-_BINS = 10
-_SHAPE = "shape."
-
-
-def _sampled(table: ShardTable, name: str) -> list[NDArray[Any]]:
-    """A column of each shard, or of some where there are many; nothing if there is no such one."""
+def _sample_column(table: ShardTable, name: str) -> list[NDArray[Any]]:
+    """Return a column of each shard, or of some where there are many, or [] if none has it."""
     shards = table.with_samples()
     if name not in table.index(shards[0]).column_names:
         return []
@@ -178,15 +186,15 @@ def _column(index: ShardIndex, name: str) -> NDArray[Any]:
 def count_values(table: ShardTable, name: str) -> dict[str, int]:
     """Count the values of an index column, commonest first. A pair is spelled as `3x4`."""
     found: Counter[str] = Counter()
-    for column in _sampled(table, name):
+    for column in _sample_column(table, name):
         rows = column.reshape(len(column), -1).tolist() if column.size else []
         found.update("x".join(map(str, row)) for row in rows)
     return dict(found.most_common())
 
 
 def length_histogram(table: ShardTable) -> dict[str, Any] | None:
-    """Bin i counts lengths from `edges[i]` up to `edges[i + 1]`."""
-    if not (columns := _sampled(table, "length")):
+    """Return the lengths' histogram, or None. Bin i is from `edges[i]` up to `edges[i + 1]`."""
+    if not (columns := _sample_column(table, "length")):
         return None
     shortest, longest = min(int(c.min()) for c in columns), max(int(c.max()) for c in columns)
     width = -(-(longest + 1 - shortest) // _BINS)
@@ -196,12 +204,13 @@ def length_histogram(table: ShardTable) -> dict[str, Any] | None:
 
 
 def shaped_names(table: ShardTable) -> list[str]:
+    """Return the names of the fields whose shapes the indexes hold."""
     columns = table.index(table.with_samples()[0]).column_names
     return [column.removeprefix(_SHAPE) for column in columns if column.startswith(_SHAPE)]
 
 
 def shapes_of(table: ShardTable, name: str) -> Iterator[tuple[str, list[int]]]:
-    """Each sample's id, and the shape of one of its fields."""
+    """Yield each sample's id, and the shape of one of its fields."""
     for index in map(table.index, table.with_samples()):
         shapes = index.column(_SHAPE + name)
         if shapes.ndim != 2 or not shapes.size or shapes.dtype.kind not in "iu":
@@ -210,20 +219,13 @@ def shapes_of(table: ShardTable, name: str) -> Iterator[tuple[str, list[int]]]:
             yield index.id_of(sample), sizes[:axes]
 
 
-_MOST_GROUPS = 1000
-_PATH_BEFORE = re.compile(r"^(?:(?!: ).)*[./]\w+(?::\d+)?: ")
-_PARTICULARS = re.compile(
-    r"""(?<!\w)'(?:[^'\\]|\\.)*'(?!\w)|"(?:[^"\\]|\\.)*"|\(.*\)|\S*\w[/.]\w*[a-z]\w*|\S*\d[\w.]*"""
-)
-
-
 def kind_of(reason: str) -> str:
-    """The reason without the names and numbers that set one input apart from the next."""
+    """Return the reason without the names and numbers that set one input apart from the next."""
     return _PARTICULARS.sub("…", _PATH_BEFORE.sub("", reason[:300]))
 
 
 def group_rejections(folder: Folder, table: ShardTable) -> list[dict[str, Any]]:
-    """The commonest first, each with its count, and its first rejection's reason as the example."""
+    """Group the rejections by reason, commonest first, each with a count and an example."""
 
     def read(number: int) -> list[Rejection]:
         return table.index(number).rejections()

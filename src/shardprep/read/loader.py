@@ -1,11 +1,15 @@
-"""Batches for one rank, prefetched, with a place that can be saved and restored."""
+"""`Loader`, which gives one rank its batches, with a place that can be saved and restored.
+
+A `Schedule` turns the loader's arguments into any epoch's batches, a `Cursor` is a place in one,
+and a `LoopStack` says whose cursor counts when loops are nested.
+"""
 
 from __future__ import annotations
 
 import functools
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, get_args
 
 import numpy as np
@@ -13,12 +17,11 @@ import torch.utils.data
 
 from shardprep.errors import OptionError
 from shardprep.interface.options import one_of, whole_number
-from shardprep.read.batches import Batches, Delivery, Device, find_device
+from shardprep.read.batches import Batches, Delivery, Device, closing_by_exit, find_device
 from shardprep.read.batching import BatchesByCount, BatchesByLength, Batching, Leg, Shares
 from shardprep.read.dataset import Dataset
-from shardprep.read.mix import Corpus, Mix
+from shardprep.read.mix import Feed, Mix
 from shardprep.read.order import share_starts
-from shardprep.read.prefetch import closing_by_exit
 from shardprep.read.state import LoaderState, Shuffling, parse_state
 from shardprep.read.trainers import (
     AccelerateWatch,
@@ -67,14 +70,14 @@ class Loader(torch.utils.data.IterableDataset[Any]):
         one_of("shuffle", shuffle, [False, True, "full"])
         one_of("on_error", on_error, get_args(OnError))
         self.dataset = dataset
-        corpus = dataset if isinstance(dataset, Mix) else Corpus(dataset)
+        feed = dataset if isinstance(dataset, Mix) else Feed(dataset)
         if batch_size is None and max_batch_length is None:
             batch_size = _BATCH_SIZE
         self.batch_size = _optional("batch_size", batch_size)
         if self.batch_size:
-            corpus.datasets[0].collate.check_batch_size(self.batch_size)
+            feed.datasets[0].collate.check_batch_size(self.batch_size)
         self._latest = Schedule(
-            corpus,
+            feed,
             self.batch_size,
             bool(drop_last),
             _optional("max_batch_length", max_batch_length),
@@ -96,7 +99,8 @@ class Loader(torch.utils.data.IterableDataset[Any]):
             )
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_accelerate": self._accelerate.for_copy(self)}
+        loops, accelerate = self._loops.for_copy(), self._accelerate.for_copy(self)
+        return {**vars(self), "_loops": loops, "_accelerate": accelerate}
 
     def __len__(self) -> int:
         """Return the steps of a whole epoch, which are the same on every rank."""
@@ -118,13 +122,13 @@ class Loader(torch.utils.data.IterableDataset[Any]):
 
     @property
     def skipped(self) -> int:
-        """The damaged samples that `on_error="skip"` has met on this rank."""
+        """Count the damaged samples that `on_error="skip"` has met on this rank."""
         return self._delivery.skipped
 
     @property
     def sampler(self) -> EpochSampler:
         """This is where trainers such as Lightning's look for `set_epoch`."""
-        differ = self._schedule.by_length and not self._schedule.corpus.is_whole(self._start)
+        differ = self._schedule.by_length and not self._schedule.feed.is_whole(self._start)
         return EpochSampler(self.set_epoch, self.__len__, self._steps_beyond_len, differ)
 
     def set_epoch(self, epoch: int) -> None:
@@ -176,7 +180,7 @@ class Loader(torch.utils.data.IterableDataset[Any]):
 
     def normalize(self, batch: Any) -> Any:
         """Normalise a batch that was read with `normalize=False`, on the device where it lies."""
-        return self._schedule.corpus.datasets[0].normalize(batch)
+        return self._schedule.feed.datasets[0].normalize(batch)
 
     def __iter__(self) -> Iterator[Any]:
         # A generator, so that the epoch can be set until the first batch, as Lightning does.
@@ -235,7 +239,7 @@ class Loader(torch.utils.data.IterableDataset[Any]):
                 stacklevel=3,
             )
         chunks = order.chunks(rank, first_step)
-        return loop, self._delivery.batches(schedule.corpus, chunks, batching, start.key)
+        return loop, self._delivery.batches(schedule.feed, chunks, batching, start.key)
 
     def _resume(self, loop: Cursor) -> bool:
         """Return whether a loop that goes on holds the place, and tell workers if that is news."""
@@ -326,8 +330,11 @@ class LoopStack:
         self._newest: Cursor | None = None
         self._ambiguous = False
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_open": []}  # The loops run over the original, not over a copy.
+    def for_copy(self) -> LoopStack:
+        """Return the stack for a copy of the loader, which has the place but none of the loops."""
+        stack = LoopStack(replace(self.current))
+        stack._ambiguous = self._ambiguous
+        return stack
 
     def move_to(self, cursor: Cursor) -> None:
         self.current, self._ambiguous = cursor, False
@@ -397,32 +404,35 @@ class LoopStack:
 
 
 class Schedule:
+    """A feed and a loader's arguments, from which the batches of any epoch follow."""
+
     def __init__(
         self,
-        corpus: Corpus,
+        feed: Feed,
         batch_size: int | None,
         drop_last: bool,
         max_length: int | None,
         samples_per_epoch: int | None,
     ) -> None:
-        self.corpus = corpus
+        self.feed = feed
         self.by_length = max_length is not None
         self._batch_size, self._drop_last, self._max_length = batch_size, drop_last, max_length
         self._samples_per_epoch = samples_per_epoch
-        self._lengths = corpus.lengths() if self.by_length else None
+        self._lengths = feed.lengths() if self.by_length else None
         self._counted: tuple[object, int] = (None, 0)
 
     def as_of(self, fingerprint: object) -> Schedule:
-        """The schedule with which an epoch began, if the datasets have been appended to since."""
-        if not isinstance(fingerprint, str) or fingerprint == self.corpus.fingerprint:
+        """Return the schedule with which an epoch began, if the datasets have grown since."""
+        if not isinstance(fingerprint, str) or fingerprint == self.feed.fingerprint:
             return self
         arguments = (self._batch_size, self._drop_last, self._max_length, self._samples_per_epoch)
-        return Schedule(self.corpus.as_of(fingerprint), *arguments)
+        return Schedule(self.feed.as_of(fingerprint), *arguments)
 
     def start(self, shuffle: Shuffling, seed: int) -> LoaderState:
-        samples = self.corpus.epoch_length(self._samples_per_epoch)
+        """Return the state at the start of epoch 0."""
+        samples = self.feed.epoch_length(self._samples_per_epoch)
         return LoaderState(
-            self.corpus.fingerprint, self.corpus.description, shuffle, seed, samples, epoch=0
+            self.feed.fingerprint, self.feed.description, shuffle, seed, samples, epoch=0
         )
 
     def batching(self, state: LoaderState, world_size: int) -> Batching:
@@ -430,11 +440,11 @@ class Schedule:
         return Batching(world_size, batch_size, self._drop_last, self._max_length)
 
     def steps(self, state: LoaderState, world_size: int) -> int:
-        """Of the whole of the state's epoch."""
+        """Return the steps of the whole of the state's epoch."""
         batching = self.batching(state, world_size)
         if not self.by_length:
             return Shares(state.samples_per_epoch, batching).steps
-        asked = batching, None if self.corpus.is_whole(state) else state.epoch
+        asked = batching, None if self.feed.is_whole(state) else state.epoch
         if self._counted[0] != asked:
             self._counted = asked, self.order(state, (), batching).steps
         return self._counted[1]
@@ -442,11 +452,12 @@ class Schedule:
     def order(
         self, state: LoaderState, earlier: Sequence[Leg], batching: Batching
     ) -> BatchesByCount | BatchesByLength:
-        samples, arrange = state.samples_per_epoch, functools.partial(self.corpus.sequence, state)
+        """Return the batches that are left of the state's epoch after the `earlier` legs."""
+        samples, arrange = state.samples_per_epoch, functools.partial(self.feed.sequence, state)
         if self._lengths is None:
             return BatchesByCount(samples, earlier, batching, arrange)
         drawn = None
-        if not self.corpus.is_whole(state):
+        if not self.feed.is_whole(state):
             drawn = arrange(share_starts(samples, 1)).samples_at(np.arange(samples))
         key = state.key if state.shuffle else None
         return BatchesByLength(self._lengths, earlier, batching, key, drawn)

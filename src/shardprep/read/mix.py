@@ -1,4 +1,4 @@
-"""What a loader reads: one dataset, or several that are mixed by weight."""
+"""What a loader draws from: one dataset (`Feed`), or several that are mixed by weight (`Mix`)."""
 
 import functools
 import itertools
@@ -25,8 +25,8 @@ from shardprep.read.order import (
 from shardprep.read.state import LoaderState, Shuffling
 
 
-class Corpus:
-    """A dataset, or one side of its split. The order numbers its samples from 0."""
+class Feed:
+    """One dataset as a loader reads it. The epoch's order numbers its samples from 0."""
 
     def __init__(self, dataset: Dataset) -> None:
         self.datasets = [dataset]
@@ -42,35 +42,36 @@ class Corpus:
 
     @property
     def description(self) -> str:
-        """What a state must agree on, besides the datasets."""
-        return _splits_of(self.datasets[0])
+        """Describe the views and weights, on which a saved state must agree."""
+        return _views_of(self.datasets[0])
 
-    def as_of(self, fingerprint: str) -> "Corpus":
-        """The view as it was before an append, as far as it once had that fingerprint."""
-        return Corpus(self.datasets[0].as_of(fingerprint))
+    def as_of(self, fingerprint: str) -> "Feed":
+        """Return the feed as it was before an append, as far as it once had that fingerprint."""
+        return Feed(self.datasets[0].as_of(fingerprint))
 
     def epoch_length(self, wanted: int | None) -> int:
         return min(len(self), wanted or len(self))
 
     def is_whole(self, state: LoaderState) -> bool:
-        """Whether every epoch holds each sample once."""
+        """Return whether every epoch holds each sample once."""
         return state.samples_per_epoch == len(self)
 
     def sequence(self, state: LoaderState, starts: Positions) -> EpochSequence:
+        """Return the sequence of the state's epoch, given where each rank's share starts."""
         if not self.is_whole(state):
             # Not shared out first, or a short epoch would come from one rank's share.
             starts = share_starts(len(self), 1)
         return _arrange(self.datasets[0], state.shuffle, state.key, starts)
 
     def positions(self, samples: Positions) -> Positions:
-        """Where the catalog has them."""
+        """Return where the catalog has these samples."""
         return self.datasets[0].positions(samples)
 
     def source_of(self, sample: int) -> Dataset:
         return self.datasets[int(self._bases.searchsorted(sample, "right")) - 1]
 
     def shifted(self, samples: Positions, shift: int) -> Positions:
-        """Other samples of the same datasets."""
+        """Return the samples `shift` further on, each wrapping round within its own dataset."""
         sources = self._bases.searchsorted(samples, "right") - 1
         firsts, sizes = self._bases[sources], np.diff(self._bases)[sources]
         return np.asarray(firsts + (samples - firsts + shift % sizes) % sizes)
@@ -78,12 +79,16 @@ class Corpus:
     def lengths(self) -> Positions:
         return np.concatenate([dataset.lengths() for dataset in self.datasets])
 
-    def qualified(self, ids: list[str], shards: Positions) -> list[str]:
+    def qualify_ids(self, ids: list[str], shards: Positions) -> list[str]:
+        """Return the ids of samples from these shards, as the loader gives them."""
         return ids
 
 
-class Mix(Corpus):
-    """Several datasets, drawn from by weight. Give it to `shardprep.loader`."""
+class Mix(Feed):
+    """Several datasets, drawn from by weight. Give it to `shardprep.loader`.
+
+    Datasets whose samples could not share a batch are refused.
+    """
 
     catalog: JoinedCatalog
 
@@ -103,14 +108,14 @@ class Mix(Corpus):
 
     @property
     def description(self) -> str:
-        parts = zip(self.weights, map(_splits_of, self.datasets), strict=True)
-        return " + ".join(f"{weight} x {splits}" for weight, splits in parts)
+        parts = zip(self.weights, map(_views_of, self.datasets), strict=True)
+        return " + ".join(f"{weight} x {views}" for weight, views in parts)
 
-    def as_of(self, fingerprint: str) -> Corpus:
-        prints = fingerprint.split("+")
-        if len(prints) != len(self.datasets):
+    def as_of(self, fingerprint: str) -> Feed:
+        fingerprints = fingerprint.split("+")
+        if len(fingerprints) != len(self.datasets):
             return self
-        earlier = map(Dataset.as_of, self.datasets, prints)
+        earlier = map(Dataset.as_of, self.datasets, fingerprints)
         return Mix(dict(zip(self.names, earlier, strict=True)), self._given_weights)
 
     def epoch_length(self, wanted: int | None) -> int:
@@ -142,8 +147,8 @@ class Mix(Corpus):
             positions[own] = self.catalog.first_samples[source] + within
         return positions
 
-    def qualified(self, ids: list[str], shards: Positions) -> list[str]:
-        """An id is unique only in its dataset, so that dataset's name goes before it."""
+    def qualify_ids(self, ids: list[str], shards: Positions) -> list[str]:
+        """Put its dataset's name before each id, as an id is unique only there."""
         sources = self.catalog.sources_of(shards).tolist()
         return [f"{self.names[source]}:{each}" for source, each in zip(sources, ids, strict=True)]
 
@@ -155,6 +160,7 @@ def _arrange(
     starts: Positions,
     weight: Fraction = Fraction(1),
 ) -> EpochSequence:
+    """Return the sequence of one pass over a dataset."""
     if shuffle == "full":
         return UniformShuffle(len(dataset), key)
     manifest = dataset.manifest
@@ -166,16 +172,16 @@ def _arrange(
     return WindowShuffle(run, starts, key, max(4 * run, math.ceil(weight * window_length(run))))
 
 
-def _splits_of(dataset: Dataset) -> str:
-    return ", then ".join(map(str, dataset.subsets)) or "all"
+def _views_of(dataset: Dataset) -> str:
+    return ", then ".join(map(str, dataset.views)) or "all"
 
 
 def _check_alike(first: Dataset, other: Dataset) -> None:
-    terms, others = first.batch_terms(), other.batch_terms()
-    for name in {**terms, **others}:
-        if terms.get(name) != others.get(name):
+    own, others = first.batch_format(), other.batch_format()
+    for name in {**own, **others}:
+        if own.get(name) != others.get(name):
             raise OptionError(
                 f"{first.catalog.folder.label()} and {other.catalog.folder.label()} cannot share "
-                f"a batch: {name} is {terms.get(name)!r} in one and {others.get(name)!r} in the "
+                f"a batch: {name} is {own.get(name)!r} in one and {others.get(name)!r} in the "
                 "other.\nPrepare and open them alike."
             )

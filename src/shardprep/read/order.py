@@ -1,6 +1,8 @@
-"""The sequence of an epoch: which sample stands at each place, before ranks share the places out.
+"""An epoch's order: which sample stands at each place, before the ranks share the places out.
 
-Shuffles, mixes and shortened epochs differ only in this, so they all resume the same way.
+Input order, the two shuffles and a mix differ only in this, so they all resume the same way. It is
+arithmetic with no I/O, and no sequence holds a whole epoch in memory. Checkpoints rely on the order
+that a seed gives, so it must never change.
 """
 
 from __future__ import annotations
@@ -23,10 +25,19 @@ Positions = NDArray[np.int64]
 _RUNS_IN_AN_ORDERED_CHUNK = 16
 _SHORTEST_ORDERED_CHUNK = 1024
 _SAMPLES_IN_A_UNIFORM_CHUNK = 256  # Each can bring a whole block with it.
+WINDOW_RUNS = 128
+_RUN_BYTES = 1 << 20
+_LONGEST_RUN = 1024  # Keeps a window of tiny samples from growing with the dataset.
+_FEWEST_RUNS = 1024
+_FEWEST_BLOCKS_IN_A_RUN = 8  # A run's ends split two blocks, which are then fetched twice.
+_LONGEST_RUN_OF_BLOCKS = 1 << 17  # A window is laid out before any index confirms the counts.
+_SMALLEST_WINDOW = 1024
+_ROUNDS = 8
+_MOST_SORTED = 4096  # A Feistel network over few values favours some permutations.
 
 
 class EpochSequence:
-    """Input order, for samples whose runs hold `run` of them."""
+    """The samples in input order, where `run` of them make a run. Subclasses reorder them."""
 
     dealt = True
     """Whether ranks take places in turn. If not, each takes one contiguous share."""
@@ -36,16 +47,16 @@ class EpochSequence:
         """How many places are worth fetching together."""
 
     def window_end(self, place: int) -> int:
-        """The next place whose samples lie elsewhere in storage."""
+        """Return the next place whose samples lie elsewhere in storage."""
         return sys.maxsize
 
     def samples_at(self, places: Positions) -> Positions:
-        """The samples at these ascending places."""
+        """Return the samples at these ascending places."""
         return places
 
 
 Arrange = Callable[[Positions], EpochSequence]
-"""Makes a sequence, given where each rank's share of it starts and then its length."""
+"""It makes a sequence, given where each rank's share of it starts and then its length."""
 
 
 class UniformShuffle(EpochSequence):
@@ -62,17 +73,8 @@ class UniformShuffle(EpochSequence):
         return permute(places, self._samples, self._key)
 
 
-WINDOW_RUNS = 128
-_RUN_BYTES = 1 << 20
-_LONGEST_RUN = 1024  # Keeps a window of tiny samples from growing with the dataset.
-_FEWEST_RUNS = 1024
-_FEWEST_BLOCKS_IN_A_RUN = 8  # A run's ends split two blocks, which are then fetched twice.
-_LONGEST_RUN_OF_BLOCKS = 1 << 17  # A window is laid out before any index confirms the counts.
-_SMALLEST_WINDOW = 1024
-
-
 def run_length(samples: int, records: int, size: int) -> int:
-    """Samples in a run: about 1 MB, or less where that would leave few runs to permute."""
+    """Return the samples in a run: about 1 MB, or less where few runs would be left to permute."""
     length = min(_RUN_BYTES * samples // size, samples // _FEWEST_RUNS, _LONGEST_RUN)
     if records < samples:
         length = max(length, _FEWEST_BLOCKS_IN_A_RUN * samples // records)
@@ -85,13 +87,17 @@ def window_length(run: int) -> int:
 
 class Window(NamedTuple):
     start: int
-    """Its place in the epoch's sequence."""
+    """Its first place in the epoch's sequence."""
     samples: Positions
-    """In the order of delivery."""
+    """Its samples, in the order of delivery."""
 
 
 class WindowShuffle(EpochSequence):
-    """One epoch's sequence of all samples. No window crosses from one rank's share to the next."""
+    """The usual shuffle: permute runs of neighbouring samples, then mix them within windows.
+
+    Each rank reads a contiguous range of the permuted runs, and no window crosses from one rank's
+    share to the next, so no two ranks fetch the same bytes.
+    """
 
     dealt = False
 
@@ -142,14 +148,16 @@ class WindowShuffle(EpochSequence):
 
 
 class MixSource(NamedTuple):
+    """One dataset of a mix. It is an endless stream of passes, which epochs take in turn."""
+
     samples: int
     weight: Fraction
     arrange: Callable[[int, Positions], EpochSequence]
-    """From the number of a pass and the ranks' shares of it, that pass's sequence."""
+    """It returns the sequence of a pass, given its number and the ranks' shares of it."""
 
 
 class MixSequence(EpochSequence):
-    """Samples are numbered through the sources end to end.
+    """An epoch of a mix, whose samples are numbered through the sources end to end.
 
     Which samples an epoch draws ignores the ranks, so resizing a job loses and repeats none.
     """
@@ -163,7 +171,9 @@ class MixSequence(EpochSequence):
         self._epoch = epoch
         self._starts = starts
         length, weights = int(starts[-1]), [stream.weight for stream in streams]
-        firsts, stops = (_draws_among(number * length, weights) for number in (epoch, epoch + 1))
+        firsts, stops = (
+            _draws_per_source(number * length, weights) for number in (epoch, epoch + 1)
+        )
         ranks = len(self._starts) - 1
         self._draws = [_Draws(*each, ranks) for each in zip(streams, firsts, stops, strict=True)]
         self._bases = list(itertools.accumulate((each.samples for each in streams), initial=0))
@@ -190,8 +200,8 @@ class MixSequence(EpochSequence):
         return samples
 
 
-def _draws_among(total: int, weights: list[Fraction]) -> Iterator[int]:
-    """How many of a mix's first `total` draws each source gives. None falls as `total` grows."""
+def _draws_per_source(total: int, weights: list[Fraction]) -> Iterator[int]:
+    """Yield each source's count among a mix's first `total` draws. None falls as that grows."""
     for number, weight in enumerate(weights):
         count = total * weight // sum(weights[number:]) if weight else 0
         yield count
@@ -199,7 +209,7 @@ def _draws_among(total: int, weights: list[Fraction]) -> Iterator[int]:
 
 
 class _Draws:
-    """What one epoch takes of a stream, numbered from 0 in the order of delivery."""
+    """What one epoch takes of a source, numbered from 0 in the order of delivery."""
 
     def __init__(self, stream: MixSource, first: int, stop: int, world_size: int) -> None:
         self._stream = stream
@@ -227,6 +237,7 @@ class _Draws:
 def _part_of_pass(
     stream: MixSource, first: int, stop: int, world_size: int, number: int
 ) -> tuple[Positions, EpochSequence]:
+    """Return the ranks' shares of what an epoch takes of one pass, and that pass's sequence."""
     begin = max(0, first - number * stream.samples)
     end = min(stream.samples, stop - number * stream.samples)
     starts = begin + share_starts(end - begin, world_size)
@@ -235,12 +246,8 @@ def _part_of_pass(
     return starts, stream.arrange(number, starts if whole else share_starts(stream.samples, 1))
 
 
-_ROUNDS = 8
-_MOST_SORTED = 4096  # A Feistel network over few values favours some permutations.
-
-
 def share_starts(samples: int, world_size: int) -> Positions:
-    """Where each rank's share begins if they lie end to end, and then their total."""
+    """Return where each rank's share begins if they lie end to end, and then their total."""
     each, larger = divmod(samples, world_size)
     ranks = np.arange(world_size + 1)
     return ranks * each + np.minimum(ranks, larger)
@@ -249,20 +256,20 @@ def share_starts(samples: int, world_size: int) -> Positions:
 def scaled(
     values: Positions, times: int | Positions, over: int | Positions, plus: int | Positions = 0
 ) -> Positions:
-    """`(values * times + plus) // over`, even where the product would overflow."""
+    """Return `(values * times + plus) // over`, even where the product would overflow."""
     if int(np.abs(values).max(initial=0)) * int(np.max(times, initial=0)) < 2**62:
         return np.asarray((values * times + plus) // over)
     return np.asarray((values.astype(object) * times + plus) // over, np.int64)
 
 
 def shuffled_range(count: int, key: int) -> Positions:
-    """A whole permutation of `range(count)`, for counts that fit in memory."""
+    """Return a whole permutation of `range(count)`, for counts that fit in memory."""
     # Distinct values scramble to distinct values, so the sort has no ties to break.
     return np.argsort(scramble(np.arange(count, dtype=np.uint64), key))
 
 
 def permute(values: Positions, count: int, key: int) -> Positions:
-    """Where a permutation of `range(count)` sends `values`, at a cost that ignores `count`."""
+    """Return where a permutation of `range(count)` sends `values`, without making all of it."""
     if count <= _MOST_SORTED:
         return shuffled_range(count, key)[values]
     side = np.uint64(math.isqrt(count - 1) + 1)

@@ -18,11 +18,11 @@ Shuffling = bool | Literal["full"]
 
 @dataclasses.dataclass(frozen=True)
 class LoaderState:
-    """It names no rank, so any rank's state restores them all."""
+    """An epoch, and the steps taken in it. It names no rank, so any rank's restores them all."""
 
     dataset: str
     view: str
-    """The split, or the weights of a mix."""
+    """The dataset's views, and the weights of a mix."""
     shuffle: Shuffling
     seed: int
     samples_per_epoch: int
@@ -31,22 +31,24 @@ class LoaderState:
 
     @property
     def key(self) -> int:
+        """Return the number from which the epoch's shuffle and jitter follow."""
         return derive_key(self.seed, self.epoch)
 
     def split_at(self, batching: Batching) -> tuple[tuple[Leg, ...], int]:
-        """The legs that are over, and the steps already taken with `batching`."""
+        """Return the legs that are over, and the steps already taken with `batching`."""
         if self.legs and self.legs[-1].batching == batching:
             return self.legs[:-1], self.legs[-1].steps
         return self.legs, 0
 
     def after(self, batching: Batching, steps: int) -> "LoaderState":
+        """Return the state after `steps` more steps with `batching`."""
         if not steps:
             return self
         earlier, taken = self.split_at(batching)
         return dataclasses.replace(self, legs=(*earlier, Leg(batching, taken + steps)))
 
     def skipping(self, count: int, batching: Batching) -> "LoaderState":
-        """From the start of an epoch, the state with `count` samples behind it."""
+        """Return the state that is `count` samples on from this one, an epoch's start."""
         samples = self.samples_per_epoch
         shares = Shares(samples, batching)
         # Whole steps first, so that a shuffled epoch goes on as if they had been taken.
@@ -66,7 +68,7 @@ class LoaderState:
 
 
 def parse_state(saved: Mapping[str, Any], own: LoaderState, by_length: bool) -> LoaderState:
-    """The state in `saved`, if a loader whose state is `own` can go on from it."""
+    """Return the saved state, or refuse it if a loader whose own is `own` cannot go on from it."""
     state = _validate(saved)
     if state.dataset != own.dataset:
         raise OptionError(

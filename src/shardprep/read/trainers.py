@@ -36,7 +36,10 @@ _WITHOUT_A_WRAPPER = (
 
 
 class Ranks:
-    """Looked up when needed, as a loader is often made before its trainer starts the ranks."""
+    """This process's rank and world size.
+
+    They are looked up when needed, as a loader is often made before its trainer starts the ranks.
+    """
 
     def __init__(self, rank: int | None, world_size: int | None) -> None:
         self._given = rank, world_size
@@ -49,7 +52,7 @@ class Ranks:
 
     @property
     def known(self) -> bool:
-        """Not so in a process that Lightning has launched, and will tell its rank later."""
+        """It is false in a process that Lightning has launched, and will tell its rank later."""
         launched = "LOCAL_RANK" in os.environ and "RANK" not in os.environ
         return self._given[0] is not None or _in_a_group() or not launched
 
@@ -57,7 +60,10 @@ class Ranks:
         return find_rank(*self._given)
 
     def warn_if_tasks_repeat(self) -> None:
-        """Call it as a loop starts, since a trainer may form its group after the loader is made."""
+        """Warn if a launcher has started several tasks that each take themselves for rank 0.
+
+        Call it as a loop starts, since a trainer may form its group after the loader is made.
+        """
         if self._given[1] is not None or _in_a_group() or _from_environment("WORLD_SIZE"):
             return
         for count, rank in _TASK_COUNTS.items():
@@ -76,7 +82,7 @@ def _in_a_group() -> bool:
 
 
 def find_rank(rank: int | None, world_size: int | None) -> tuple[int, int]:
-    """The rank and world size: as given, else torch.distributed's, else RANK and WORLD_SIZE."""
+    """Return the rank and world size: as given, else torch's, else RANK and WORLD_SIZE."""
     if _in_a_group():
         rank = torch.distributed.get_rank() if rank is None and world_size != 1 else rank
         world_size = torch.distributed.get_world_size() if world_size is None else world_size
@@ -106,7 +112,7 @@ def in_worker() -> bool:
 
 
 def is_spare_worker() -> bool:
-    """Each worker has a copy of the loader. The first yields every batch, and so has the state."""
+    """Return whether this worker idles. The first yields every batch, and so has the state."""
     worker = torch.utils.data.get_worker_info()
     return worker is not None and worker.id > 0
 
@@ -117,6 +123,8 @@ def _is_spawning() -> bool:
 
 
 class _SharedEpoch(ctypes.Structure):
+    """What the original loader has announced, and what its workers have reported."""
+
     # Each side writes its own fields, since a worker that reads ahead can outlast its loop.
     _fields_ = (
         ("moves", ctypes.c_int64),
@@ -147,13 +155,14 @@ class WorkerLink:
         return WorkerLink, (self._shared, self._moves)
 
     def open(self) -> None:
+        """Give this process its shared memory, before it starts workers."""
         # Ranks that were forked or spawned from one loader each need memory of their own.
         if self._owner != os.getpid() and not in_worker():
             self._shared = multiprocessing.RawValue(_SharedEpoch, 0, 0, 0, -1, 0)
             self._owner, self._moves = os.getpid(), 0
 
     def announce(self, state: LoaderState, restored: bool = False) -> None:
-        """From the original: the next loop is to start here."""
+        """Tell the workers, from the original, that the next loop is to start here."""
         if self._owner == os.getpid():
             self._moves += 1
             if restored or not state.legs:
@@ -161,7 +170,7 @@ class WorkerLink:
             self._shared.moved_to, self._shared.moves = state.epoch, self._moves
 
     def announced(self) -> int | None:
-        """In a worker: the epoch that the original has moved to, if that is news."""
+        """Return, in a worker, the epoch that the original has moved to, if that is news."""
         if not self._shared or not in_worker() or self._shared.moves == self._moves:
             return None
         if self._shared.restored_by > self._moves:  # There is no room for a place in an epoch.
@@ -173,14 +182,14 @@ class WorkerLink:
         return int(self._shared.moved_to)
 
     def report(self, epoch: int) -> None:
-        """From a worker: the epoch of the next loop."""
+        """Tell the original, from a worker, the epoch of the next loop."""
         # Saying it again could overwrite the report of the worker that has replaced this one.
         is_news = self._said != (epoch, self._moves)
         if self._shared and in_worker() and not is_spare_worker() and is_news:
             self._shared.reported, self._shared.reported_after = self._said = epoch, self._moves
 
     def reported(self) -> int | None:
-        """The epoch that another copy has reached, if one has read since the original moved."""
+        """Return the epoch that another copy has reached, if one read since the original moved."""
         linked = self._shared and (in_worker() or self._owner == os.getpid())
         if linked and not self._said and self._shared.reported_after == self._moves:
             return int(self._shared.reported)
@@ -267,13 +276,13 @@ class AccelerateWatch:
         """Return whether `epoch` is the count of a wrapper's loop that has just begun."""
         running = _running_around(loader)
         is_new, self._known_loops = len(running) > self._known_loops, len(running)
-        if not running or epoch != running[-1].iteration:
-            return False
-        # Without `len(loader)` between two loops, the second's start cannot be seen.
-        if is_new or not _takes_len(running[-1], loader):
-            self._loop_expected = True
-            return True
-        return False
+        self._loop_expected = (
+            bool(running)
+            and epoch == running[-1].iteration
+            # Without `len(loader)` between two loops, the second's start cannot be seen.
+            and (is_new or not _takes_len(running[-1], loader))
+        )
+        return self._loop_expected
 
     def check(self, loader: object, world_size: int, uneven: bool) -> None:
         """Note a wrapper that reads ahead, and refuse one that would silently drop samples."""

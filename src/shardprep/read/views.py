@@ -1,27 +1,61 @@
-"""One side of a split, as arithmetic on positions."""
+"""Views of a dataset, such as one side of a split. Each is arithmetic on positions."""
 
 import math
 import numbers
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from fractions import Fraction
 
 import numpy as np
 
 from shardprep.errors import OptionError
+from shardprep.interface import Collator
 from shardprep.interface.hashing import derive_key, scramble
 from shardprep.read.order import Positions, scaled
 
 
-@dataclass(frozen=True)
-class Split:
-    """The samples are cut into groups of about `1 / share`, and one of each is held out.
+class View(ABC):
+    """Some of a dataset's samples, in their order, and perhaps changed as they are read.
 
-    So the share is exact in every part of a sorted corpus, and more samples at the end move none
-    of the earlier ones to the other side.
+    A view numbers its samples from 0, and maps those numbers to positions in what it is a view of.
+    `Dataset.through` applies one, on top of any others. Indexing, ids, lengths, loaders, mixes and
+    checkpoints then follow it. It must be picklable, and samples appended to the dataset must not
+    change the numbers of earlier ones.
+    """
+
+    @abstractmethod
+    def __str__(self) -> str:
+        """Describe the view. A loader refuses a state that was saved with another description."""
+
+    @abstractmethod
+    def count(self, samples: int) -> int:
+        """Return how many of the first `samples` positions are in the view."""
+
+    @abstractmethod
+    def positions(self, samples: Positions) -> Positions:
+        """Return the positions of the samples that have these numbers in the view."""
+
+    def number_of(self, position: int) -> int | None:
+        """Return the number of the sample at a position, or None if it is not in the view."""
+        number = self.count(position)
+        return number if self.count(position + 1) > number else None
+
+    def collator(self, inner: Collator) -> Collator:
+        """Return what makes the view's samples and batches, given what makes those beneath it."""
+        return inner
+
+
+@dataclass(frozen=True)
+class Split(View):
+    """One side of a split into training and validation samples.
+
+    The samples are cut into groups of about `1 / share`, and one of each is held out. So the share
+    is exact in every part of a sorted corpus, and more samples at the end move none of the earlier
+    ones to the other side.
     """
 
     share: Fraction
-    """At most a half."""
+    """The share that is held out, which is at most a half."""
     seed: int
     held_out: bool
     """Whether this side is the samples that are held out, or the rest."""
@@ -30,13 +64,11 @@ class Split:
         return f"{'' if self.held_out else 'all but '}{self.share} by seed {self.seed}"
 
     def count(self, samples: int) -> int:
-        """How many of the first `samples` positions are on this side."""
         last_group = math.ceil((samples + 1) * self.share) - 1
         held = last_group + int(self._chosen(np.array([last_group]))[0] < samples)
         return held if self.held_out else samples - held
 
     def positions(self, samples: Positions) -> Positions:
-        """Where these samples of this side stand among all."""
         if self.held_out:
             return self._chosen(samples)
         held, others = self.share.numerator, self.share.denominator - self.share.numerator
@@ -44,11 +76,8 @@ class Split:
         positions = samples + groups
         return positions + (positions >= self._chosen(groups))
 
-    def number_of(self, position: int) -> int | None:
-        number = self.count(position)
-        return number if self.count(position + 1) > number else None
-
     def _chosen(self, groups: Positions) -> Positions:
+        """Return the position that is held out of each of these groups."""
         first, stop = (
             scaled(each, self.share.denominator, self.share.numerator)
             for each in (groups, groups + 1)
@@ -58,7 +87,10 @@ class Split:
 
 
 def split_sides(validation: float | int, samples: int, seed: int) -> tuple[Split, Split]:
-    """For training, and for validation with this share or count of the samples."""
+    """Return the training and validation sides, or refuse a split that leaves one empty.
+
+    `validation` is the second side's share or count of the samples.
+    """
     share = Fraction(0)
     if isinstance(validation, numbers.Integral):
         share = Fraction(int(validation), samples)
