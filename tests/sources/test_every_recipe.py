@@ -4,6 +4,7 @@ import csv
 import json
 import zipfile
 
+import fsspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -11,6 +12,9 @@ import pytest
 from PIL import Image
 
 import shardprep
+from shardprep.interface import Survey
+from shardprep.sources.model import LARGE_FILE
+from shardprep.sources.reading import RowEncoder
 from tests.archives import write_tar
 from tests.commands import rejections
 from tests.recipes.docs.pages import small_recipe
@@ -69,7 +73,9 @@ def test_a_manifest_of_frames_gives_the_patches_of_their_folders(tmp_path, frame
         root = tmp_path / "frames.tar"
         write_tar(root, {str(p.relative_to(frames)): p.read_bytes() for p in frames.glob("*/*")})
     shardprep.prepare("patches", frames, tmp_path / "folders")
-    shardprep.prepare("patches", write_table(tmp_path / table, rows), tmp_path / "t", data_root=root)
+    shardprep.prepare(
+        "patches", write_table(tmp_path / table, rows), tmp_path / "t", data_root=root
+    )
     shard = "shard-000000.tar"
     assert (tmp_path / "t" / shard).read_bytes() == (tmp_path / "folders" / shard).read_bytes()
 
@@ -90,6 +96,30 @@ def test_a_manifest_without_targets_names_the_column(tmp_path, frames):
         shardprep.prepare("patches", table, tmp_path / "out")
     shardprep.prepare("patches", table, tmp_path / "out", target_folder="output")
     assert shardprep.open(tmp_path / "out").names()[:2] == ("input", "target")
+
+
+def test_one_column_can_give_two_fields_and_the_ids(tmp_path, frames):
+    table = write_table(frames / "rows.json", [{"id": "input/a.png", "mask": None}])
+    shardprep.prepare("patches", table, tmp_path / "out", input_folder="id", target_folder="id")
+    sample = shardprep.open(tmp_path / "out")[0]
+    assert sample["frame"] == "input/a.png"
+    assert sample["input"].equal(sample["target"])
+
+
+def test_a_large_sidecar_at_a_url_is_not_taken_for_an_image(tmp_path, frames):
+    caption = "x" * (LARGE_FILE + 1)
+    members = {"a.png": (frames / "input/a.png").read_bytes(), "a.txt": caption.encode()}
+    write_tar(tmp_path / "shard.tar", members)
+    url = f"memory://{tmp_path.name}/shard.tar"
+    fsspec.filesystem("memory").pipe(url, (tmp_path / "shard.tar").read_bytes())
+    try:
+        source = shardprep.Naflex().open_source(url)
+        (row,) = source.rows(Survey())
+        encoder, item = RowEncoder(source, list), row.as_input(0)
+        encoder.prefetch([item])
+        assert encoder.open(item).sidecars() == {"txt": caption}
+    finally:
+        fsspec.filesystem("memory").rm(url)
 
 
 class Letters(shardprep.FileRecipe):

@@ -45,6 +45,6 @@ class ESPnetDataset(torch.utils.data.Dataset[Utterance]):
         return self.dataset.has_name(name)
 
     def collate(self, utterances: Sequence[Utterance]) -> tuple[list[str], dict[str, Any]]:
-        """The ids and the batch, as ESPnet's own collate function returns them."""
+        """Return the ids and the batch, as ESPnet's own collate function returns them."""
         ids, samples = zip(*utterances, strict=True)
         return list(ids), self.dataset.collate(samples)

@@ -10,7 +10,7 @@ from shardprep.errors import DamagedDataError, DatasetError, OptionError
 from shardprep.format.manifest import FORMAT_VERSION, read_manifest
 from shardprep.format.members import encode_id
 from shardprep.format.shard_table import ShardTable
-from shardprep.interface.recipe import Recipe, Statistic, Totals
+from shardprep.interface.recipe import Statistic, Totals
 from shardprep.read.catalog import open_for_reading
 from shardprep.read.inspect import (
     count_values,
@@ -42,7 +42,8 @@ def describe(folder: Folder) -> tuple[dict[str, Any], list[Statistic]]:
         described["lengths"] = histogram
     totals = Totals(manifest.samples, manifest.counts, manifest.facts, partial(count_values, table))
     described["truncated"] = totals.truncated()
-    statistics = BUILT_IN.get(manifest.recipe, Recipe).statistics(totals)
+    statistics_of = getattr(BUILT_IN.get(manifest.recipe), "statistics", None)
+    statistics = statistics_of(totals) if statistics_of else []
     described.update((each.key, each.value) for each in statistics)
     described["rejections"] = group_rejections(folder, table)
     return described, statistics

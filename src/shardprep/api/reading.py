@@ -36,7 +36,7 @@ def open(
     follow_links: bool = False,
     **options: Any,
 ) -> Dataset:
-    """The finished dataset at a path or an fsspec URL.
+    """Open the finished dataset at a path or an fsspec URL.
 
     Args:
         recipe: The class of a recipe of your own. By default, the latest defined with its name.

@@ -157,7 +157,7 @@ def check_class(kind: type[Recipe]) -> None:
 
 
 def check_values(recipe: Recipe) -> None:
-    """The manifest records the options, and a resumed job and the reader get them from there."""
+    """Refuse options that are not JSON, as readers get them from the manifest."""
     if type(recipe) in BUILT_IN.values():
         return
     for field in option_fields(type(recipe)):

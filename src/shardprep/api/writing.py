@@ -195,5 +195,5 @@ def _write_manifest(folder: str, rows: Iterable[Mapping[str, Any]]) -> str:
 
 
 def _plain(value: Any) -> Any:
-    """Paths and NumPy's numbers as JSON has them."""
+    """Return a path or a NumPy value as JSON has it."""
     return value.tolist() if hasattr(value, "tolist") else os.fsdecode(value)

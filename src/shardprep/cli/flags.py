@@ -132,13 +132,16 @@ class _Flag(NamedTuple):
 
 
 def _flags_of(kind: type, fields: Sequence[dataclasses.Field[Any]], own: bool) -> dict[str, _Flag]:
-    chosen = (field for field in fields if field.init and (own or declaration_of(field)))
+    chosen = (field for field in fields if field.init and (own or declaration_of(kind, field.name)))
     return {field.name: _flag_of(kind, field, own) for field in chosen}
 
 
 def _flag_of(kind: type, field: dataclasses.Field[Any], own: bool) -> _Flag:
-    """A flag that is left out is None, so that the class gives the default."""
-    declared = declaration_of(field) or Declaration()
+    """Return an option's flag. Left out, it is None, so that the class gives the default."""
+    declared = declaration_of(kind, field.name) or Declaration()
+    if own:  # Even an inherited option goes by its name, and a list is given as JSON.
+        metavar = None if declared.repeated else declared.metavar
+        declared = dataclasses.replace(declared, flag=None, repeated=False, metavar=metavar)
     value_type = list[str] if declared.repeated else _value_type(kind, field)
     text, default = field.metadata.get("help", ""), field.default
     is_switch = default is False and not own

@@ -71,11 +71,16 @@ def make_record(sample_id: str, fields: Iterable[Field], values: Sample) -> Reco
     return Record([sample_id], record.arrays, record.json, columns | record.columns)
 
 
-def load_values(fields: Sequence[Field], values: Sample) -> Sample:
-    """Return what `dataset[i]` would give if these encoded values were stored."""
+def load_values(
+    fields: Sequence[Field], values: Sample, collator: Collator | None = None
+) -> Sample:
+    """Return what `dataset[i]` would give if these encoded values were stored.
+
+    The fields load them too, unless a `collator` is given.
+    """
     record = make_record("", fields, values)
     members = {**record.arrays, "json": record.fields}
-    return InferenceSample(FieldCollator(fields).sample(members, 0))
+    return InferenceSample((collator or FieldCollator(fields)).sample(members, 0))
 
 
 def draw_fields(fields: Iterable[Field], sample: StoredSample) -> Iterator[Panel]:

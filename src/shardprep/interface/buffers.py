@@ -28,7 +28,7 @@ class BufferPool:
         return BufferPool, ()
 
     def empty(self, shape: Sequence[int], dtype: DTypeLike) -> NDArray[Any]:
-        """Like `np.empty`."""
+        """Return an array that is not filled in, as `np.empty` does."""
         count = math.prod(shape)
         size = count * np.dtype(dtype).itemsize
         if size < _SMALLEST_POOLED:

@@ -6,7 +6,7 @@ from xxhash import xxh3_64_intdigest
 
 
 def derive_key(*parts: int | str) -> int:
-    """One 64-bit key from several values, such that seed 1 epoch 0 is not seed 0 epoch 1."""
+    """Return a 64-bit key for these values. Seed 1, epoch 0 is not seed 0, epoch 1."""
     return xxh3_64_intdigest(" ".join(map(str, parts)).encode("utf-8", "surrogatepass"))
 
 

@@ -58,15 +58,22 @@ def option(
     return dataclasses.field(default=default, metadata=metadata)
 
 
-def declaration_of(field: dataclasses.Field[Any]) -> Declaration | None:
-    """Return what `option` said of a field, or None if it is a plain one."""
-    return field.metadata.get("declaration")
+def declaration_of(kind: type, name: str) -> Declaration | None:
+    """Return what `option` said of a class's field, or None if it is a plain one.
+
+    A subclass that gives an option another default keeps the declaration.
+    """
+    for each in kind.__mro__:
+        field = vars(each).get("__dataclass_fields__", {}).get(name)
+        if field and isinstance(declared := field.metadata.get("declaration"), Declaration):
+            return declared
+    return None
 
 
 def check_options(holder: Any) -> None:
     """Run the check of each option of a frozen dataclass, and keep the value that it returns."""
     for field in dataclasses.fields(holder):
-        if (declared := declaration_of(field)) and declared.check:
+        if (declared := declaration_of(type(holder), field.name)) and declared.check:
             value = getattr(holder, field.name)
             if value is not None or field.default is not None:
                 settled = declared.check(declared.flag or flag(field.name), value)

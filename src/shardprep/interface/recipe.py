@@ -90,7 +90,10 @@ class Totals(NamedTuple):
 
 
 class Statistic(NamedTuple):
-    """One entry of `prep info`."""
+    """One entry of `prep info`, which a built-in recipe's `statistics(totals)` gives.
+
+    `Recipe` has no such method, as no option of a user's may have the name of one of its members.
+    """
 
     key: str
     title: str | None
@@ -138,6 +141,8 @@ class Recipe(metaclass=RecipeType):
 
     def __post_init__(self) -> None:
         check_options(self)
+        if of_mixin := getattr(super(), "__post_init__", None):
+            of_mixin()
 
     @property
     def blocks(self) -> bool:
@@ -182,11 +187,6 @@ class Recipe(metaclass=RecipeType):
         return []
 
     @classmethod
-    def statistics(cls, totals: Totals) -> list[Statistic]:
-        """Return what `prep info` adds for a built-in recipe's dataset."""
-        return []
-
-    @classmethod
     def restore(cls, options: Mapping[str, Any], facts: Facts) -> Self:
         """Return the recipe that made a dataset."""
         return cls(**options)
@@ -212,7 +212,8 @@ class Recipe(metaclass=RecipeType):
 
 def may_differ_in_a_mix(recipe: Recipe) -> set[str]:
     """Return the options and facts on which mixed datasets need not agree."""
-    declared = ((field.name, declaration_of(field)) for field in dataclasses.fields(recipe))
+    names = (field.name for field in dataclasses.fields(recipe))
+    declared = ((name, declaration_of(type(recipe), name)) for name in names)
     free = {name for name, each in declared if each and each.affects != "batches"}
     return free | set(recipe.incidental)
 

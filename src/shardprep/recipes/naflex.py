@@ -116,7 +116,8 @@ class Naflex(ImageRecipe, FieldRecipe):
     def preprocess(self, image: ImageLike, *, normalize: bool = True) -> Sample:
         """Return one image as a dataset with these options would give it, for inference."""
         pixels = self._fit_to_grid(open_image(self.image_reader(), image))
-        return load_values(NaflexCollator(self, {}, normalize=normalize).fields, {"pixels": pixels})
+        collator = self.collator()(self, {}, normalize=normalize)
+        return load_values(self.fields({}), {"pixels": pixels}, collator)
 
 
 def _columns_of(sidecars: dict[str, Any]) -> dict[str, Any]:

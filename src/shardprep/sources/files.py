@@ -21,7 +21,7 @@ from shardprep.sources.archives import (
 )
 from shardprep.sources.blobs import measure_blob
 from shardprep.sources.folders import Listed, is_wanted, list_files, list_matches, stamp_of
-from shardprep.sources.model import Blob, Row, Schema, Source
+from shardprep.sources.model import Blob, Row, Schema, Source, sidecar_path
 from shardprep.sources.stamps import exists
 from shardprep.sources.tables.jsonl import check_depth
 from shardprep.storage import is_url, join_path
@@ -188,7 +188,9 @@ def _rows_of_key(archive: Archive, group: list[ArchiveEntry], noun: str) -> Iter
         if problem := entry.problem or next(faults, None):
             yield Row(row_id, path, problem=problem)
             continue
-        sidecars = {kind: archive.blob_of(each, kind) for kind, each in beside.items()}
+        sidecars = {
+            kind: archive.blob_of(each, sidecar_path(kind)) for kind, each in beside.items()
+        }
         blobs = (archive.blob_of(entry, path),)
         yield Row(row_id, path, blobs, sidecars=sidecars, measure=entry.measure)
 

@@ -88,13 +88,15 @@ class ManifestSource(Source):
         row_id = str(row.number)
         number: int | None = row.number
         blobs, measure = [], None
+        cells = [values.get(name) for name in self.schema.media]  # A column may serve twice.
         try:
             if "id" in values:
                 row_id, number = _as_text("id", values.pop("id")), None
             if row.problem:
                 raise BadInputError(row.problem)
             for column, name in enumerate(self.schema.media):
-                path = _as_text(name, values.pop(name))
+                path = _as_text(name, cells[column])
+                values.pop(name, None)
                 blob, measured = tree.find(path)
                 # The plan is part of the dataset, so a login or a query stays in the manifest.
                 if is_url(path) and redact(path) != path:

@@ -123,10 +123,15 @@ class Row(NamedTuple):
         if "sidecars" in place:
             time = item.files[0].modified_ns
             sidecars = {
-                kind: Blob(FileStamp(kind, span[2], time), member(span))
+                kind: Blob(FileStamp(sidecar_path(kind), span[2], time), member(span))
                 for kind, span in place["sidecars"].items()
             }
         return cls(item.id, item.source, tuple(blobs), values, sidecars)
+
+
+def sidecar_path(kind: str) -> str:
+    """Return a path for a sidecar's blob, whose extension shows that it is no media file."""
+    return f"sidecar.{kind}"
 
 
 def withheld_suffix(row: int) -> str:

@@ -70,11 +70,11 @@ class FileRecipe(Recipe):
         return size
 
     def scan(self, source: str, survey: Survey) -> Iterator[Input]:
-        """This also encodes the first good file, so that all workers hold samples to one form."""
+        """List the files, and encode the first good one, whose form all samples must have."""
         opened = _open_source(self, source)
         if opened.kind == "manifest" or (opened.kind == "archive" and _takes(opened, source)):
             raise SourceError(f"{redact(source)} is one file.\nGive a folder.")
-        with Guarded(_Trial(self, source), survey) as form_in:
+        with Guarded(_FormFinder(self, source), survey) as form_in:
             for row in opened.rows(survey):
                 item = row.as_input(0)
                 if item.problem is None:
@@ -120,7 +120,7 @@ def _open_source(recipe: FileRecipe, path: str) -> Source:
         )
     suffixes = tuple(str(each).lower() for each in listed)
     kind = FileKind("file", lambda name: f"/{name}".lower().endswith(suffixes))
-    largest = getattr(recipe, "max_member_size", USUAL.max_member_size)
+    largest = getattr(recipe, "max_member_size", None) or USUAL.max_member_size
     options = SourceOptions(limits=Limits(max_member_size=parse_size("max_member_size", largest)))
     return open_source(path, Schema(kind, archives_beside_files=False), options)
 
@@ -131,7 +131,7 @@ def _takes(source: Source, name: str) -> bool:
     return bool(wanted(name) and not wanted(""))
 
 
-class _Trial:
+class _FormFinder:
     """Gives the form of a file's first sample. It travels as code, as a notebook's recipe must."""
 
     def __init__(self, recipe: FileRecipe, source: str) -> None:
