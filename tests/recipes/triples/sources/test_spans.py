@@ -32,7 +32,7 @@ def joined(results):
             else:
                 tokens += part.arrays["tokens"].tolist()
                 lengths += part.arrays["lengths"].tolist()
-                numbers += (before + part[0]).tolist()
+                numbers += (before + part.ids).tolist()
         counts += tally.counts
         lines += tally.lines
     return tokens, lengths, numbers, problems, counts, lines
