@@ -112,6 +112,7 @@ def flags_of(recipe):
 def test_the_wheel_has_its_licence_and_types_and_suits_later_pythons(wheel):
     names = zipfile.ZipFile(wheel).namelist()
     assert "shardprep/py.typed" in names
+    assert "shardprep/showing/style.css" in names
     assert any(name.endswith("dist-info/licenses/LICENSE") for name in names)
     assert {name.split("/")[0] for name in names} == {
         "shardprep",

@@ -13,12 +13,13 @@ _SUFFIXES = (".html", ".htm", ".png")
 
 
 def name_of(dataset: Folder) -> str:
-    """Without the rest of its path, which a page that is passed on should not give away."""
+    """Return a dataset's name without its path, which a shared page should not give away."""
     place = dataset.path if isinstance(dataset, LocalFolder) else dataset.label().partition("?")[0]
     return place.rstrip("/").rpartition("/")[2] or "dataset"
 
 
 def given_file(file: str) -> str:
+    """Check the file that -o names, and return its path."""
     if is_url(file) or not file.lower().endswith(_SUFFIXES):
         raise OptionError(
             f"-o must be a file on a disk that ends in .html or .png, not {redact(file)!r}."
@@ -27,6 +28,7 @@ def given_file(file: str) -> str:
 
 
 def default_file(dataset: Folder) -> str:
+    """Name a page after the dataset. It may replace only an earlier page."""
     file = (re.sub(r"[^\w.-]+", "_", name_of(dataset)).strip(".-")[:60] or "dataset") + ".html"
     here = os.path.realpath(os.curdir)
     if (
@@ -53,6 +55,7 @@ def _is_our_page(file: str) -> bool:
 
 
 def write_whole(file: str, content: bytes) -> None:
+    """Write a file atomically, so that a failure leaves any earlier one as it was."""
     path = os.path.realpath(file)
     temporary = os.path.join(os.path.dirname(path), f".{secrets.token_hex(8)}.part")
     try:

@@ -1,4 +1,4 @@
-"""Building HTML in which a string is always text. Only `Html` passes as markup."""
+"""Build HTML in which a string is always text. Only `Html` passes as markup."""
 
 import base64
 import html
@@ -15,23 +15,14 @@ class Html(NamedTuple):
     source: str
 
 
-class Drawn(NamedTuple):
-    """A panel on the page."""
-
-    body: Html
-    detail: str = ""
-    """Its size, for beside its name."""
-    reduced: str = ""
-    """How it is less than what is stored."""
-
-
 def element(tag: str, *children: Html | str, **attributes: object) -> Html:
-    """`class_` is `class`, and an attribute that is None is left out."""
+    """Build an element. `class_` is `class`, and an attribute that is None is left out."""
     opening = void(tag, **attributes).source
     return Html(f"{opening}{joined(*children).source}</{tag}>")
 
 
 def void(tag: str, **attributes: object) -> Html:
+    """Build an element that has no content and no closing tag."""
     written = "".join(
         f' {name.rstrip("_")}="{html.escape(_UNSEEN.sub(_spelled, str(value)))}"'
         for name, value in attributes.items()

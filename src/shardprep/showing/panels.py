@@ -1,13 +1,14 @@
-"""Pictures, exact where they fit their share of the page."""
+"""Draw each kind of panel as HTML: pictures, plots, sounds, tokens, numbers and text."""
 
 from __future__ import annotations
 
 import functools
 import io
 import itertools
+import json
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,27 +16,128 @@ from PIL import Image
 
 from shardprep.codecs.text.tokenizer import DEFINITION, Tokenizer, build_tokenizer
 from shardprep.errors import DamagedDataError
-from shardprep.interface.preview import HeatMap, Numbers, Picture, Sound, SpeakerTurns, Tokens
-from shardprep.showing.markup import Drawn, Html, data_url, element, joined, shortened, void
+from shardprep.interface.preview import (
+    HeatMap,
+    Numbers,
+    Panel,
+    Picture,
+    Sound,
+    SpeakerTurns,
+    Text,
+    Tokens,
+)
+from shardprep.showing.markup import Html, data_url, element, joined, shortened, void
 
 _LONGEST_SIDE, _SHORTEST_SIDE = 1024, 64
 _SMALL = 128
+_LONGEST_TEXT = 2000
+
+_COLUMNS = 800
+_ROWS = 128
+_MOST_SPEAKERS = 32
+_MOST_NUMBERS = 48
+_DARK_TO_BRIGHT = [(12, 10, 40), (84, 24, 120), (186, 54, 100), (246, 140, 50), (252, 250, 180)]
+_NOT_FINITE = (0, 255, 255)
+_LEVELS = 255
+
+_PLAYABLE_RATES = range(8000, 96001)
+_EXCERPT_RATE, _EXCERPT_SECONDS, _EXCERPT_BYTES_A_SECOND = 16000, 30, 6000
+_MOST_WAVES = 4
+
+_BYTES_A_TOKEN = 24
+_FEWEST_SHOWN = 32
+_LONGEST_TOKEN = 200
+_LONGEST_CHARACTER = 4  # In tokens of one byte.
+
+_UNFINISHED = "\ufffd"
+"""This ends the text of ids that stop inside a character."""
 
 
-def draw_picture(picture: Picture, room: int) -> Drawn:
-    """In about `room` bytes at most."""
-    height, width = picture.pixels.shape[:2]
-    url, reduced = _encode_picture(Image.fromarray(picture.pixels), room)
-    small = "small" if max(height, width) <= _SMALL else None
-    image = void("img", src=url, alt=picture.name, width=width, height=height, class_=small)
-    body = element("div", image, *_outlines(picture), class_="picture")
-    return Drawn(body, f"{width}x{height}", reduced)
+def draw_panel(panel: Panel, vocabulary: Vocabulary, room: int) -> Drawn:
+    """Draw a panel in about `room` bytes. It is exact if it fits, and else says what it lost."""
+    match panel:
+        case Picture():
+            return _draw_picture(panel, room)
+        case Sound():
+            return _draw_sound(panel, room)
+        case HeatMap():
+            return _draw_heat_map(panel, room)
+        case SpeakerTurns():
+            return _draw_turns(panel)
+        case Tokens():
+            return _draw_tokens(panel, vocabulary, room)
+        case Numbers():
+            return _draw_numbers(panel)
+        case Text(value=value):
+            text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+            body = element("div", shortened(text, _LONGEST_TEXT), class_="text", dir="auto")
+            return Drawn(body, reduced="only its start" if len(text) > _LONGEST_TEXT else "")
+
+
+class Drawn(NamedTuple):
+    """A panel as it appears on the page."""
+
+    body: Html
+    detail: str = ""
+    """This tells its size, beside its name."""
+    reduced: str = ""
+    """This tells how it is less than what is stored."""
+
+
+class Vocabulary:
+    """Turns ids back into text, by the dataset's own copy of its tokenizer."""
+
+    def __init__(self, assets: Mapping[str, bytes], label: str) -> None:
+        self._assets = assets
+        self._label = label
+
+    @functools.cached_property
+    def _tokenizer(self) -> Tokenizer | None:
+        if (definition := self._assets.get(DEFINITION)) is None:
+            return None
+        try:
+            tokenizer = build_tokenizer(definition.decode())
+        except KeyboardInterrupt:
+            raise
+        except BaseException as error:  # A panic in the library is no Exception.
+            cause = error.__cause__ or error
+            raise DamagedDataError(
+                f"{self._label} holds a tokenizer that cannot be read: {cause}.\n"
+                "Install the tokenizers that prep info names, or prepare the dataset again."
+            ) from error
+        return tokenizer
+
+    @functools.cached_property
+    def special(self) -> set[int]:
+        added = self._tokenizer.get_added_tokens_decoder() if self._tokenizer else {}
+        return {number for number, token in added.items() if token.special}
+
+    def token(self, number: int) -> str | None:
+        tokenizer = self._tokenizer
+        return tokenizer.id_to_token(number) if tokenizer and 0 <= number < 2**32 else None
+
+    def text_after(self, before: Sequence[int], ids: Sequence[int]) -> str:
+        """Return what `ids` add to a text. Spaces and word pieces depend on those `before`."""
+        assert self._tokenizer
+        decode = functools.partial(self._tokenizer.decode, skip_special_tokens=False)
+        start, whole = decode(list(before)), decode([*before, *ids])
+        return str(whole[len(start) :] if whole.startswith(start) else decode(list(ids)))
 
 
 def encode_image(image: Image.Image, kind: str, **options: Any) -> bytes:
     encoded = io.BytesIO()
     image.save(encoded, kind, **options)
     return encoded.getvalue()
+
+
+def _draw_picture(picture: Picture, room: int) -> Drawn:
+    """Draw a picture as PNG if that fits, and else as a JPEG that does."""
+    height, width = picture.pixels.shape[:2]
+    url, reduced = _encode_picture(Image.fromarray(picture.pixels), room)
+    small = "small" if max(height, width) <= _SMALL else None
+    image = void("img", src=url, alt=picture.name, width=width, height=height, class_=small)
+    body = element("div", image, *_outlines(picture), class_="picture")
+    return Drawn(body, f"{width}x{height}", reduced)
 
 
 def _encode_picture(image: Image.Image, room: int) -> tuple[str, str]:
@@ -54,7 +156,7 @@ def _encode_picture(image: Image.Image, room: int) -> tuple[str, str]:
 
 
 def _outlines(picture: Picture) -> list[Html]:
-    """Laid over the picture, so that its pixels stay the stored ones."""
+    """Draw the grid and the frame over a picture, so that its pixels stay the stored ones."""
     height, width = picture.pixels.shape[:2]
     paths = []
     if picture.grid:
@@ -68,28 +170,19 @@ def _outlines(picture: Picture) -> list[Html]:
     return [element("svg", *paths, viewBox=box)] if paths else []
 
 
-COLUMNS = 800
-_ROWS = 128
-_MOST_SPEAKERS = 32
-_MOST_NUMBERS = 48
-_DARK_TO_BRIGHT = [(12, 10, 40), (84, 24, 120), (186, 54, 100), (246, 140, 50), (252, 250, 180)]
-_NOT_FINITE = (0, 255, 255)
-_LEVELS = 255
-
-
-def column_starts(length: int, most: int) -> NDArray[np.int64]:
+def _column_starts(length: int, most: int) -> NDArray[np.int64]:
     count = min(length, most)
     return np.arange(count) * length // count
 
 
-def draw_heat_map(heat: HeatMap, room: int) -> Drawn:
+def _draw_heat_map(heat: HeatMap, room: int) -> Drawn:
     steps, width = heat.values.shape
     rows = min(width, _ROWS)
-    starts = column_starts(steps, min(COLUMNS, max(16, room // rows)))
+    starts = _column_starts(steps, min(_COLUMNS, max(16, room // rows)))
     with np.errstate(all="ignore"):
         stretches = np.split(heat.values, starts[1:])
         means = np.stack([each.mean(0, dtype=np.float64) for each in stretches]) * heat.unit
-        groups = np.split(means, column_starts(width, rows)[1:], axis=1)
+        groups = np.split(means, _column_starts(width, rows)[1:], axis=1)
         means = np.stack([each.mean(1) for each in groups])[::-1]
         finite = np.isfinite(means)
         # One outlier, such as an MFCC's energy, would leave the rest one colour.
@@ -110,22 +203,22 @@ def _palette() -> bytes:
     return np.array(ramps, np.uint8).T.tobytes() + bytes(_NOT_FINITE)
 
 
-def draw_turns(turns: SpeakerTurns) -> Drawn:
+def _draw_turns(turns: SpeakerTurns) -> Drawn:
     lanes = []
     for speaker in range(min(turns.speakers, _MOST_SPEAKERS)):
-        speaking = np.zeros(COLUMNS, bool)
-        spans = turns.spans[turns.spans[:, 2] == speaker, :2] * (COLUMNS / max(1, turns.length))
+        speaking = np.zeros(_COLUMNS, bool)
+        spans = turns.spans[turns.spans[:, 2] == speaker, :2] * (_COLUMNS / max(1, turns.length))
         for start, stop in spans.tolist():
             speaking[math.floor(start) : math.ceil(stop)] = True
         edges = np.flatnonzero(np.diff(speaking, prepend=False, append=False)).reshape(-1, 2)
         path = element("path", d="".join(f"M{a} 0H{b}V1H{a}" for a, b in edges.tolist()))
-        bars = element("svg", path, viewBox=f"0 0 {COLUMNS} 1", preserveAspectRatio="none")
+        bars = element("svg", path, viewBox=f"0 0 {_COLUMNS} 1", preserveAspectRatio="none")
         lanes.append(element("div", bars, element("span", f"speaker {speaker}"), class_="lane"))
     reduced = f"{_MOST_SPEAKERS} speakers drawn" if turns.speakers > _MOST_SPEAKERS else ""
     return Drawn(joined(*lanes), f"{turns.length:,} x {turns.speakers:,}", reduced)
 
 
-def draw_numbers(numbers: Numbers) -> Drawn:
+def _draw_numbers(numbers: Numbers) -> Drawn:
     values, unit = numbers.values, numbers.unit
 
     def spelled(value: Any) -> str:
@@ -141,12 +234,8 @@ def draw_numbers(numbers: Numbers) -> Drawn:
     return Drawn(element("div", " ".join(first + more), class_="numbers"), detail)
 
 
-_PLAYABLE_RATES = range(8000, 96001)
-_EXCERPT_RATE, _EXCERPT_SECONDS, _EXCERPT_BYTES_A_SECOND = 16000, 30, 6000
-_MOST_WAVES = 4
-
-
-def draw_sound(sound: Sound, room: int) -> Drawn:
+def _draw_sound(sound: Sound, room: int) -> Drawn:
+    """Draw the waveforms, and a player with the whole sound or an excerpt."""
     samples = sound.samples.reshape(len(sound.samples), -1)
     channels = samples.shape[1]
     detail = [f"{len(samples) / sound.rate:,.2f} s at {sound.rate:,} Hz"]
@@ -167,8 +256,8 @@ def _floats(samples: NDArray[Any]) -> NDArray[np.float32]:
 
 
 def _waves(samples: NDArray[Any]) -> tuple[list[Html], float]:
-    """The lowest and highest sample of each column, scaled to the peak."""
-    starts = column_starts(len(samples), COLUMNS)
+    """Draw each column's lowest and highest sample, scaled to the peak, and return that too."""
+    starts = _column_starts(len(samples), _COLUMNS)
     lows, highs = (_floats(end.reduceat(samples, starts)) for end in (np.fmin, np.fmax))
     peak = float(max(highs.max(), -lows.min()))
     waves = []
@@ -209,13 +298,8 @@ def _encode_sound(samples: NDArray[Any], rate: int, room: int) -> tuple[str, str
     return url, f"the player has {played} as 16 kHz mono {kind}"
 
 
-_BYTES_A_TOKEN = 24
-_FEWEST_SHOWN = 32
-_LONGEST_TOKEN = 200
-_LONGEST_CHARACTER = 4  # In tokens of one byte.
-
-
-def draw_tokens(tokens: Tokens, vocabulary: Vocabulary, room: int) -> Drawn:
+def _draw_tokens(tokens: Tokens, vocabulary: Vocabulary, room: int) -> Drawn:
+    """Draw decoded tokens, and mark the special ones, those with loss, and the cut."""
     ids: list[int] = tokens.ids.tolist()
     loss = [False] * len(ids) if tokens.loss is None else tokens.loss.tolist()
     special = {*vocabulary.special, *tokens.special, *tokens.added}
@@ -232,14 +316,14 @@ def draw_tokens(tokens: Tokens, vocabulary: Vocabulary, room: int) -> Drawn:
         return element("i", shortened(text, _LONGEST_TOKEN), title=" ".join(map(str, own)))
 
     def context(at: int) -> list[int]:
-        """The nearest token before that is whole characters. A stray byte would spoil the next."""
+        """Find the nearest earlier token of whole characters. A stray byte spoils the next."""
         for number in reversed(ids[max(0, at - 2 * _LONGEST_CHARACTER) : at]):
-            if vocabulary.token(number) and UNFINISHED not in vocabulary.text_after([], [number]):
+            if vocabulary.token(number) and _UNFINISHED not in vocabulary.text_after([], [number]):
                 return [number]
         return []
 
     def continues(span: range) -> bool:
-        """Whether the next token is more of this run of special ones, or of this character."""
+        """Tell whether the next token continues this run of special ones, or this character."""
         first, following = ids[span.start], ids[span.stop]
         if span.stop == cut or loss[span.stop] != loss[span.start]:
             return False
@@ -247,7 +331,7 @@ def draw_tokens(tokens: Tokens, vocabulary: Vocabulary, room: int) -> Drawn:
             return first == following
         own = ids[span.start : span.stop]
         return len(own) < 4 * _LONGEST_CHARACTER and vocabulary.text_after([], own).endswith(
-            UNFINISHED
+            _UNFINISHED
         )
 
     def spans() -> Iterator[range]:
@@ -273,45 +357,3 @@ def draw_tokens(tokens: Tokens, vocabulary: Vocabulary, room: int) -> Drawn:
     detail += "" if tokens.loss is None else f", {sum(loss):,} with loss (green)"
     reduced = "without its middle" if hidden else ""
     return Drawn(element("div", *runs, class_="tokens"), detail, reduced)
-
-
-UNFINISHED = "\ufffd"
-"""Ends the text of ids that stop inside a character."""
-
-
-class Vocabulary:
-    def __init__(self, assets: Mapping[str, bytes], label: str) -> None:
-        self._assets = assets
-        self._label = label
-
-    @functools.cached_property
-    def _tokenizer(self) -> Tokenizer | None:
-        if (definition := self._assets.get(DEFINITION)) is None:
-            return None
-        try:
-            tokenizer = build_tokenizer(definition.decode())
-        except KeyboardInterrupt:
-            raise
-        except BaseException as error:  # A panic in the library is no Exception.
-            cause = error.__cause__ or error
-            raise DamagedDataError(
-                f"{self._label} holds a tokenizer that cannot be read: {cause}.\n"
-                "Install the tokenizers that prep info names, or prepare the dataset again."
-            ) from error
-        return tokenizer
-
-    @functools.cached_property
-    def special(self) -> set[int]:
-        added = self._tokenizer.get_added_tokens_decoder() if self._tokenizer else {}
-        return {number for number, token in added.items() if token.special}
-
-    def token(self, number: int) -> str | None:
-        tokenizer = self._tokenizer
-        return tokenizer.id_to_token(number) if tokenizer and 0 <= number < 2**32 else None
-
-    def text_after(self, before: Sequence[int], ids: Sequence[int]) -> str:
-        """What `ids` add to a text. Spaces and word pieces depend on what is `before` them."""
-        assert self._tokenizer
-        decode = functools.partial(self._tokenizer.decode, skip_special_tokens=False)
-        start, whole = decode(list(before)), decode([*before, *ids])
-        return str(whole[len(start) :] if whole.startswith(start) else decode(list(ids)))

@@ -1,4 +1,4 @@
-"""Choosing samples, and reading them without torch or their recipe's class."""
+"""Choose samples, read them without torch, and guess panels where their recipe gives none."""
 
 import itertools
 from collections.abc import Iterator, Sequence
@@ -15,15 +15,19 @@ from shardprep.interface.preview import HeatMap, Numbers, Panel, Picture, Stored
 from shardprep.read.catalog import Catalog, LocatedSamples
 from shardprep.read.fetch import OpenShards, StoredBatch
 
+_CHANNELS = (1, 3, 4)
+_LEAST_SIDE = 8
+
 
 def spread(total: int, count: int, seed: int) -> list[int]:
-    """One position from each of `count` even stretches."""
+    """Choose one position from each of `count` even stretches."""
     count = min(count, total)
     stretches = itertools.pairwise(total * number // count for number in range(count + 1))
     return [start + derive_key(seed, "show", start) % (stop - start) for start, stop in stretches]
 
 
 def position_of(catalog: Catalog, sample_id: str) -> int:
+    """Find a sample by its id. Raises `UnknownSampleError` if there is none."""
     if (position := catalog.find(sample_id)) is None:
         raise UnknownSampleError(
             f"{catalog.folder.label()} has no sample with the id {sample_id!r}.\n"
@@ -35,7 +39,7 @@ def position_of(catalog: Catalog, sample_id: str) -> int:
 def read_samples(
     catalog: Catalog, positions: Sequence[int], seed: int
 ) -> Iterator[tuple[str, StoredSample]]:
-    """With their ids, and one at a time, as a sample can be hours of audio."""
+    """Yield samples with their ids, one at a time, as a sample can be hours of audio."""
     shards = OpenShards(catalog, 1)
     for position in positions:
         located = LocatedSamples(catalog, np.array([position]), catalog.index)
@@ -47,11 +51,8 @@ def read_samples(
         yield located.id_of(0), StoredSample(members, slot, slots, columns)
 
 
-_CHANNELS = (1, 3, 4)
-_LEAST_SIDE = 8
-
-
 def guess_panels(sample: StoredSample) -> Iterator[Panel]:
+    """Yield panels that suit the shapes and types of a sample's members."""
     fields = dict(sample.members[FIELDS])
     in_block = fields.pop("id", None) is None
     for name, array in sample.members.items():
@@ -64,7 +65,8 @@ def guess_panels(sample: StoredSample) -> Iterator[Panel]:
         else:
             yield from _array(name, array)
     fields = {name: value for name, value in fields.items() if name not in ("ids", "rows")}
-    if list(fields) == ["values"] and isinstance(fields["values"], dict):  # As a FileRecipe has.
+    # JSON values may be nested under one field, so that none clashes with the format's own.
+    if list(fields) == ["values"] and isinstance(fields["values"], dict):
         fields = fields["values"]
     yield from (Text(name, value) for name, value in fields.items())
 

@@ -16,7 +16,7 @@ _PAPER, _CARD, _INK, _FAINT, _FRAME = "#e5e7eb", "#ffffff", "#1b1f27", "#626b7a"
 
 
 def draw_strip(sample_id: str, pictures: Sequence[Picture], strips: int) -> Image.Image:
-    """One of so many `strips`, which share the sheet's pixels."""
+    """Draw one sample. It is one of so many `strips`, which share the sheet's pixels."""
     longest = max(max(picture.pixels.shape[:2]) for picture in pictures)
     share = max(_LEAST_SIDE, math.isqrt(_MOST_PIXELS // strips // len(pictures)))
     side = min(_SMALL_SIDE if longest <= _SMALL_SIDE else _SIDE, share)
@@ -35,6 +35,7 @@ def draw_strip(sample_id: str, pictures: Sequence[Picture], strips: int) -> Imag
 
 
 def draw_sheet(title: str, strips: Sequence[Image.Image]) -> bytes:
+    """Lay the strips out in rows under a title, and return the PNG."""
     area = sum(strip.width * strip.height for strip in strips)
     widest = max(math.isqrt(2 * area), *(strip.width for strip in strips)) + 2 * _GAP
     corners, x, y, bottom, right = [], _GAP, 2 * _GAP + _LINE, 0, 0
@@ -69,7 +70,7 @@ def _fitted(picture: Picture, side: int) -> Image.Image:
 
 
 def _write(image: Image.Image, corner: tuple[int, int], text: str, width: int, ink: str) -> None:
-    """The end of it, if it is too long. The font has only ASCII, so the rest is spelled out."""
+    """Write a text, or its end if it is too long. What the font lacks is spelled out."""
     font, text = ImageFont.load_default(12), text[-width:].encode("unicode_escape").decode()
     while len(text) > 4 and font.getlength(text) > width:
         text = "..." + text[3 + max(1, len(text) // 16) :]

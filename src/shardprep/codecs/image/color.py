@@ -9,7 +9,7 @@ Color = tuple[int, int, int]
 
 
 def flattened(image: Image.Image, background: Color | None, scale_16bit: bool) -> Image.Image:
-    """An L or RGB version of a loaded image, which is `image` itself if it is one already."""
+    """Return an L or RGB version of a loaded image, or `image` itself if it is one."""
     if image.mode == "F":
         _check_levels(image)
     alpha = None
@@ -39,7 +39,7 @@ def _composited(image: Image.Image, alpha: Image.Image, background: Color) -> Im
 
 
 def _check_levels(floats: Image.Image) -> None:
-    """Floats name no scale. Pillow takes them for levels, so other scales come out blank."""
+    """Refuse floats that would come out blank. They name no scale, and Pillow assumes 255."""
     levels = np.asarray(floats)
     levels = levels[np.isfinite(levels)]
     # Both bounds are twice the scale's top, as filters overshoot it.
@@ -64,7 +64,7 @@ def _is_16bit(image: Image.Image) -> bool:
 
 
 def _alpha_from_key(image: Image.Image) -> Image.Image | None:
-    """The mask for an image that names one colour as transparent, as PNG's tRNS does.
+    """Return the mask of an image that names one colour transparent, as PNG's tRNS does.
 
     Pillow rescales the pixels of such a file to 8 bits but not the key, so its own conversion
     misses at other depths.

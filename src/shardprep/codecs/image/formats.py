@@ -1,4 +1,4 @@
-"""Tell images and PDFs from other files, by name and by content."""
+"""Tell images and PDFs from other files, by name and by content, without importing a decoder."""
 
 import os
 import re
@@ -46,7 +46,7 @@ HEAD_BYTES = 1032
 
 
 def format_of(data: bytes) -> str | None:
-    """The name of the image format whose signature starts `data`, if any."""
+    """Name the image format whose signature starts `data`, if there is one."""
     head = data[:_SIGNATURE_BYTES]
     for name, signature in _SIGNATURES.items():
         if re.match(signature, head, re.DOTALL):
@@ -55,13 +55,13 @@ def format_of(data: bytes) -> str | None:
 
 
 def is_pdf(data: bytes) -> bool:
-    """Whether `data` starts as a PDF file does."""
+    """Tell whether `data` starts as a PDF file does."""
     head = data[:HEAD_BYTES]
     return re.search(rb"%PDF-\d", head) is not None and format_of(head) is None
 
 
 def why_unreadable(data: bytes) -> str:
-    """The reason to give if `data` cannot be decoded."""
+    """Return the reason to give if `data` cannot be decoded."""
     if not data:
         return "the file is empty"
     if name := format_of(data):
@@ -90,7 +90,7 @@ def _pillow_may_open(head: bytes) -> bool:
 
 
 def wanted_by_name(name: str, pdfs: bool) -> bool | None:
-    """None if only its content can tell."""
+    """Tell by its extension whether a file is an input. None means that only content can."""
     extension = os.path.splitext(name)[1].lower()
     if _IMAGE_EXTENSION.fullmatch(extension) or (pdfs and extension == ".pdf"):
         return True
@@ -98,4 +98,5 @@ def wanted_by_name(name: str, pdfs: bool) -> bool | None:
 
 
 def starts_as_input(head: bytes, pdfs: bool) -> bool:
+    """Tell whether a file starts with an image's signature or, with `pdfs`, a PDF's."""
     return format_of(head) is not None or (pdfs and is_pdf(head))

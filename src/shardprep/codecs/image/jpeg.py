@@ -19,6 +19,21 @@ _LOST_PIXELS = re.compile("premature end of data segment|bad (Huffman|arithmetic
 
 _ARBITRARY_CODED_DATA = bytes(range(90, 250, 3))
 
+JPEG_START = b"\xff\xd8"
+END = b"\xff\xd9"
+JPEG_DAMAGED = "the JPEG data is truncated or damaged"
+
+_END, _SCAN, _JFIF, _EXIF_OR_XMP, _ADOBE = 0xD9, 0xDA, 0xE0, 0xE1, 0xEE
+_FRAMES = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
+_PROGRESSIVE_FRAMES = (0xC2, 0xC6, 0xCA, 0xCE)
+# The JFIF and Adobe segments name the colour space, so they are more than metadata.
+_METADATA = frozenset([*range(0xE0, 0xF0), 0xFE]) - {_JFIF, _ADOBE}
+_EXIF = b"Exif\0\0"
+_XMP = b"http://ns.adobe.com/xap/1.0/\0"
+# Searching for this passes over coded data, restart markers, padding and stray bytes alike.
+_MARKER = re.compile(rb"\xff[\xc0-\xcf\xd9-\xfe]")
+_RESTART = re.compile(rb"\xff[\xd0-\xd7]")
+
 
 class JpegDecoder:
     """Gives Pillow's pixels, and refuses a file that Pillow would fill in with grey."""
@@ -86,24 +101,10 @@ class JpegDecoder:
         return image
 
 
-JPEG_START = b"\xff\xd8"
-END = b"\xff\xd9"
-JPEG_DAMAGED = "the JPEG data is truncated or damaged"
-
-_END, _SCAN, _JFIF, _EXIF_OR_XMP, _ADOBE = 0xD9, 0xDA, 0xE0, 0xE1, 0xEE
-_FRAMES = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
-_PROGRESSIVE_FRAMES = (0xC2, 0xC6, 0xCA, 0xCE)
-# The JFIF and Adobe segments name the colour space, so they are more than metadata.
-_METADATA = frozenset([*range(0xE0, 0xF0), 0xFE]) - {_JFIF, _ADOBE}
-_EXIF = b"Exif\0\0"
-_XMP = b"http://ns.adobe.com/xap/1.0/\0"
-# Searching for this passes over coded data, restart markers, padding and stray bytes alike.
-_MARKER = re.compile(rb"\xff[\xc0-\xcf\xd9-\xfe]")
-_RESTART = re.compile(rb"\xff[\xd0-\xd7]")
-
-
 @dataclass(frozen=True, slots=True)
 class JpegHeader:
+    """What a JPEG says of itself before its first scan."""
+
     size: tuple[int, int]
     channels: int
     progressive: bool
@@ -113,7 +114,7 @@ class JpegHeader:
 
 
 def read_jpeg_header(data: bytes) -> JpegHeader:
-    """What a JPEG says of itself before its first scan."""
+    """Parse a JPEG up to its first scan. Raises `BadInputError` if it has none."""
     frame, exif, xmp = None, b"", b""
     for marker, start, end in _segments(data):
         if marker == _EXIF_OR_XMP:
@@ -132,7 +133,7 @@ def read_jpeg_header(data: bytes) -> JpegHeader:
 
 
 def has_every_scan(data: bytes, header: JpegHeader) -> bool:
-    """Whether scans begin for all of every channel. libjpeg does not miss those that are lost."""
+    """Tell whether scans begin for all of every channel. libjpeg overlooks lost ones."""
     if header.single_scan:
         return True
     finished: dict[int, set[int]] = {}
@@ -146,7 +147,7 @@ def has_every_scan(data: bytes, header: JpegHeader) -> bool:
 
 
 def bare_image(data: bytes) -> tuple[bytes, bytes]:
-    """The first image without metadata or end marker, and the restart marker that is due next."""
+    """Return the first image without metadata or end, and the restart marker due next."""
     kept, scans, stop = [JPEG_START], [], len(data)
     for marker, start, end in _segments(data):
         if marker == _SCAN:
@@ -160,7 +161,7 @@ def bare_image(data: bytes) -> tuple[bytes, bytes]:
 
 
 def _segments(data: bytes, position: int = len(JPEG_START)) -> Iterator[tuple[int, int, int]]:
-    """Each whole segment's marker, start and end, as far as the end marker."""
+    """Yield each whole segment's marker, start and end, as far as the end marker."""
     while found := _MARKER.search(data, position):
         start = found.start()
         marker = data[start + 1]

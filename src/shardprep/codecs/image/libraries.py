@@ -1,26 +1,29 @@
-"""Name the libraries that shape the pixels, so that a dataset can record them."""
+"""The image libraries: which are installed, their versions, and keeping Pillow strict and quiet."""
 
-import ctypes
 import importlib
 import logging
 import re
 import threading
 import warnings
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from functools import cache
+from contextlib import ExitStack, contextmanager, nullcontext
 from types import ModuleType
-from typing import Any
 
 import PIL
-from PIL import Image, ImageFile, _imaging
+from PIL import Image, ImageFile
 
 from shardprep.codecs.image import ResizeMode
+from shardprep.codecs.stderr import silenced_stderr
 from shardprep.errors import BadInputError, ShardprepError
+
+# Pillow's settings are global. The first thread in changes them, and the last out restores them.
+_lock = threading.Lock()
+_limits: list[int] = []
+_undo = ExitStack()
 
 
 def library_versions(resize: ResizeMode) -> dict[str, str]:
-    """The versions of the libraries that decode and resize in this mode, by package name.
+    """Return the versions of the libraries that decode and resize in this mode.
 
     pillow-heif is left out, so that a job which stopped for want of it can resume with it.
     """
@@ -35,7 +38,7 @@ def library_versions(resize: ResizeMode) -> dict[str, str]:
 
 
 def pdf_library_versions() -> dict[str, str]:
-    """The versions of the libraries that render PDF pages, or nothing without the extra."""
+    """Return the versions of the libraries that render PDFs, if they are installed."""
     pdfium = optional("pypdfium2")
     if pdfium is None:
         return {}
@@ -43,17 +46,11 @@ def pdf_library_versions() -> dict[str, str]:
 
 
 def optional(module: str) -> ModuleType | None:
-    """Import a module, or return None where it is not installed."""
+    """Import a module that a machine may have no wheel for, or return None."""
     try:
         return importlib.import_module(module)
     except ImportError:
         return None
-
-
-# Pillow's settings are global. The first thread in changes them, and the last out restores them.
-_lock = threading.Lock()
-_limits: list[int] = []
-_undo = ExitStack()
 
 
 def check_size(size: tuple[int, int], max_pixels: int) -> None:
@@ -72,7 +69,7 @@ def strict_pillow(max_pixels: int, reason: str) -> Iterator[None]:
     """
     with _lock:
         if not _limits:
-            _take_over()
+            _override_settings()
         _limits.append(max_pixels)
         # Not lifted altogether, as some formats allocate before they tell their size.
         Image.MAX_IMAGE_PIXELS = max(_limits)
@@ -99,7 +96,8 @@ def _too_large(pixels: int, max_pixels: int) -> BadInputError:
     )
 
 
-def _take_over() -> None:
+def _override_settings() -> None:
+    """Change Pillow's global settings, and note in `_undo` how to restore them."""
     _undo.callback(setattr, Image, "MAX_IMAGE_PIXELS", Image.MAX_IMAGE_PIXELS)
     _undo.callback(setattr, ImageFile, "LOAD_TRUNCATED_IMAGES", ImageFile.LOAD_TRUNCATED_IMAGES)
     ImageFile.LOAD_TRUNCATED_IMAGES = False
@@ -112,16 +110,8 @@ def _take_over() -> None:
     logger.addHandler(handler)
     _undo.callback(logger.removeHandler, handler)
 
-    if set_handler := _libtiff_error_hook():
-        _undo.callback(set_handler, set_handler(None))
 
-
-@cache
-def _libtiff_error_hook() -> Any:
-    """libtiff prints its errors from C, and Pillow has no switch for that."""
-    try:
-        hook = ctypes.CDLL(_imaging.__file__).TIFFSetErrorHandler
-    except (OSError, AttributeError):  # Linked statically, or not at all.
-        return None
-    hook.argtypes, hook.restype = [ctypes.c_void_p], ctypes.c_void_p
-    return hook
+def load_quietly(image: Image.Image) -> None:
+    """Decode an opened image. libtiff prints its errors from C, so it is silenced meanwhile."""
+    with silenced_stderr() if image.format == "TIFF" else nullcontext():
+        image.load()

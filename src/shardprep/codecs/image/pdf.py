@@ -1,4 +1,4 @@
-"""Count and render the pages of a PDF file with pdfium."""
+"""Count and render the pages of a PDF with pdfium, and refuse damage that it would hide."""
 
 import atexit
 import ctypes
@@ -28,6 +28,13 @@ _WHITE = 0xFFFFFFFF
 _lock = threading.RLock()
 # With no handler at all, logging would print pypdfium2's advice on XFA forms.
 logging.getLogger("pypdfium2").addHandler(logging.NullHandler())
+
+_STREAM = re.compile(rb">>\s*stream\r?\n")
+_ONLY_OR_FIRST_FLATE = re.compile(rb"/Filter\s*\[?\s*/FlateDecode")
+_LENGTH = re.compile(rb"/Length\s+(\d{1,15}+)(?!\s+\d+\s+R)")
+_STREAM_END = re.compile(rb"\s{0,4}endstream")
+_FLUSHED = b"\0\0\xff\xff"  # Some writers stop here, with all of the content written.
+_INFLATED_AT_ONCE = 1 << 14  # It inflates to 17 MB at most.
 
 
 class PdfFile:
@@ -61,7 +68,7 @@ class PdfFile:
             atexit.register(_close_all)
 
     def size(self, page: int, dpi: int) -> tuple[int, int]:
-        """The page's size in pixels, once cropped and rotated. Its content is not parsed."""
+        """Return a page's size in pixels, cropped and rotated, without parsing its content."""
         with _lock:
             try:
                 points = self._document.get_page_size(page)
@@ -120,7 +127,7 @@ _open_files: weakref.WeakSet[PdfFile] = weakref.WeakSet()
 
 
 def count_pdf_pages(path: str) -> int:
-    """The number of pages, read from as little of the file as pdfium needs."""
+    """Count the pages, reading as little of the file as pdfium needs."""
     pdfium = _pdfium()
     with open(path, "rb") as file:
         file.seek(max(0, file.seek(0, os.SEEK_END) - _TAIL_BYTES))
@@ -144,7 +151,7 @@ def _pdfium() -> Any:
 
 
 def _check_ending(tail: bytes) -> None:
-    """pdfium repairs a file that was cut short, and draws whatever was lost as blank paper."""
+    """Refuse a file that was cut short. pdfium would draw what was lost as blank paper."""
     _, marker, rest = tail.rpartition(b"%%EOF")
     if not marker or b" obj" in rest:
         raise BadInputError(_DAMAGED)
@@ -160,23 +167,18 @@ def _close_all() -> None:
         file._close()
 
 
-_STREAM = re.compile(rb">>\s*stream\r?\n")
-_ONLY_OR_FIRST_FLATE = re.compile(rb"/Filter\s*\[?\s*/FlateDecode")
-_LENGTH = re.compile(rb"/Length\s+(\d{1,15}+)(?!\s+\d+\s+R)")
-_END = re.compile(rb"\s{0,4}endstream")
-_FLUSHED = b"\0\0\xff\xff"  # Some writers stop here, with all of the content written.
-_AT_ONCE = 1 << 14  # It inflates to 17 MB at most.
-
-
 def first_damaged_stream(data: bytes) -> int | None:
-    """Its offset in a file that is not encrypted."""
+    """Return the offset of the first damaged stream in a file that is not encrypted.
+
+    pdfium draws what it can of such a stream, and says nothing.
+    """
     at = 0
     while found := _STREAM.search(data, at):
         start = found.end()
         entries = data[max(data.rfind(b"obj", at, start), at) : start]
         length = _LENGTH.search(entries)
         stop = start + int(length[1]) if length else len(data)
-        if not _END.match(data, stop) and (stop := data.find(b"endstream", start)) < 0:
+        if not _STREAM_END.match(data, stop) and (stop := data.find(b"endstream", start)) < 0:
             return start
         if _ONLY_OR_FIRST_FLATE.search(entries) and not _inflates(data[start:stop]):
             return start
@@ -190,10 +192,15 @@ def _inflates(stream: bytes) -> bool:
     if body.endswith(_FLUSHED):
         stream = body
     try:
-        for at in range(2, len(stream), _AT_ONCE):
-            checksum = zlib.adler32(inflater.decompress(stream[at : at + _AT_ONCE]), checksum)
+        for at in range(2, len(stream), _INFLATED_AT_ONCE):
+            checksum = zlib.adler32(
+                inflater.decompress(stream[at : at + _INFLATED_AT_ONCE]), checksum
+            )
             if inflater.eof:
-                given = (inflater.unused_data + stream[at + _AT_ONCE : at + _AT_ONCE + 4])[:4]
+                given = (
+                    inflater.unused_data
+                    + stream[at + _INFLATED_AT_ONCE : at + _INFLATED_AT_ONCE + 4]
+                )[:4]
                 return len(given) < 4 or int.from_bytes(given, "big") == checksum
     except zlib.error:
         return False

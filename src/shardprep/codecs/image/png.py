@@ -1,4 +1,4 @@
-"""The commonest PNGs, 8-bit grey or RGB, several times as fast as Pillow. It gets the rest."""
+"""Decode the commonest PNGs, 8-bit grey or RGB, faster than Pillow, which gets the rest."""
 
 import re
 import struct
@@ -23,7 +23,7 @@ _STRIP_BYTES = 1 << 16  # Inflated rows are unfiltered while they are in the cac
 
 
 def decode_plain_png(data: bytes, buffer: Buffer) -> Raster | None:
-    """None for any other file, and for any doubt, so that Pillow alone decides what is damaged."""
+    """Decode into `buffer`. Any other file or doubt gives None, so Pillow judges damage."""
     channels = _CHANNELS.get(data[24:29]) if data.startswith(_START) else None
     if not (channels and kernels.native and sys.byteorder == "little"):
         return None
@@ -51,7 +51,7 @@ def decode_plain_png(data: bytes, buffer: Buffer) -> Raster | None:
 
 
 def has_exif_or_xmp(data: bytes) -> bool:
-    """Whether a PNG has EXIF or XMP, which can come after its pixels."""
+    """Tell whether a PNG has EXIF or XMP, which can come after its pixels."""
     return any(
         kind == b"eXIf" or (kind in _TEXTS and _ORIENTING.search(body[:80]))
         for kind, body in _chunks(data)
@@ -59,7 +59,7 @@ def has_exif_or_xmp(data: bytes) -> bool:
 
 
 def _image_data(data: bytes) -> bytes | None:
-    """The compressed rows, if the file is whole, and neither transparent nor animated."""
+    """Return the compressed rows, if the file is whole, opaque and not animated."""
     chunks = list(_chunks(data))
     kinds = {kind for kind, _ in chunks}
     if b"IEND" not in kinds or kinds & {b"tRNS", b"acTL", b"IHDR"}:
@@ -70,7 +70,7 @@ def _image_data(data: bytes) -> bytes | None:
 
 
 def _chunks(data: bytes) -> Iterator[tuple[bytes, memoryview]]:
-    """The kind and body of each chunk after the header."""
+    """Yield the kind and body of each chunk after the header."""
     offset, kind = _FIRST_CHUNK, b""
     while offset + 12 <= len(data) and kind != b"IEND":
         size, kind = struct.unpack_from(">I4s", data, offset)

@@ -1,4 +1,4 @@
-"""Count the pages of a file without decoding any."""
+"""What a scan learns of a file without decoding its pixels: its count of pages and its size."""
 
 import io
 from collections.abc import Callable
@@ -18,16 +18,18 @@ from shardprep.codecs.image.pdf import PdfFile, count_pdf_pages
 from shardprep.codecs.image.reader import ImageReader
 from shardprep.codecs.image.tiff import page_offsets
 
+_HEADERS_READ_IN_PYTHON = ("PNG", "GIF", "BMP", "PNM", "TIFF")
+
 
 def count_pdf(file: str | bytes) -> int:
-    """The pages of a PDF, given by its path or its content. This alone calls native code."""
+    """Count the pages of a PDF, given by path or content. This calls native code."""
     if isinstance(file, bytes):
         return PdfFile(file).page_count
     return count_pdf_pages(file)
 
 
 def count_pages(path: str, in_pdf: Callable[[str], int] = count_pdf_pages) -> int:
-    """The number of pages in a local file, which is 1 unless its content is TIFF or PDF.
+    """Count the pages in a local file. There is 1 unless its content is TIFF or PDF.
 
     Raises `BadInputError` if the pages cannot all be found, `OSError` if the file cannot be read,
     and `OptionError` for PDF without its extra.
@@ -42,18 +44,15 @@ def count_pages(path: str, in_pdf: Callable[[str], int] = count_pdf_pages) -> in
 def count_pages_read(
     read: Callable[[int | None], bytes], in_pdf: Callable[[bytes], int] = count_pdf
 ) -> int:
-    """The same where `read` gives so many of a file's first bytes, or all of them."""
+    """Count pages likewise, where `read(n)` gives a file's first bytes, or all for None."""
     head = read(HEAD_BYTES)
     if format_of(head) == "TIFF":
         return len(page_offsets(io.BytesIO(read(None))))
     return in_pdf(read(None)) if is_pdf(head) else 1
 
 
-_HEADERS_READ_IN_PYTHON = ("PNG", "GIF", "BMP", "PNM", "TIFF")
-
-
 def size_in_header(data: bytes, max_pixels: int) -> tuple[int, int] | None:
-    """The two sides, perhaps swapped. None if only a native decoder can tell them."""
+    """Return the two sides, perhaps swapped, or None if only a native decoder can tell."""
     if data.startswith(JPEG_START):
         size = read_jpeg_header(data).size
     elif format_of(data) in _HEADERS_READ_IN_PYTHON:
@@ -66,5 +65,6 @@ def size_in_header(data: bytes, max_pixels: int) -> tuple[int, int] | None:
 
 
 def size_by_decoder(data: bytes, max_pixels: int) -> tuple[int, int]:
+    """Return the upright size of any image. This may call native code."""
     picture = ImageReader(resize="exact", max_pixels=max_pixels).open(data)
     return picture.width, picture.height

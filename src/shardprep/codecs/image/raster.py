@@ -7,11 +7,17 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from shardprep import kernels
+from shardprep.codecs.image.libraries import load_quietly
 
 Pixels = NDArray[np.uint8]
 
 _MOST_BYTES_KEPT = 256 << 20
 _MOST_VIEWS_KEPT = 256
+
+# Pillow holds these modes just as it holds L and RGBX: a bilevel pixel is a byte of 0 or 255.
+_IN_PLACE_CHANNELS = {"1": 1, "L": 1, "RGB": 4}
+# Below this the allocator reuses memory by itself.
+_FEWEST_IN_PLACE_PIXELS = 1 << 16
 
 
 class Buffer:
@@ -23,7 +29,7 @@ class Buffer:
         self._latest: Raster | None = None
 
     def take(self, height: int, width: int, channels: int) -> Pixels:
-        """An array of this shape, which may overwrite the one taken before."""
+        """Return an array of this shape, which may overwrite the one taken before."""
         self._latest = None
         size = height * width * channels
         memory = self._memory
@@ -35,7 +41,7 @@ class Buffer:
         return memory[:size].reshape(height, width, channels)
 
     def view(self, taken: Pixels, mode: str) -> Image.Image:
-        """A writable Pillow image that shares an array from `take`, of 1 or 4 channels."""
+        """Return a writable Pillow image that shares a taken array of 1 or 4 channels."""
         if taken.base is not self._memory:
             return view(taken, mode)
         key = (taken.shape, mode)
@@ -46,13 +52,13 @@ class Buffer:
         return self._views[key]
 
     def raster(self, taken: Pixels, reduction: int = 1) -> "Raster":
-        """The grey or RGBX raster in an array from `take`, which lasts until the next `take`."""
+        """Wrap a taken array as a grey or RGBX raster, which lasts until the next `take`."""
         image = self.view(taken, "L" if taken.shape[2] == 1 else "RGBX")
         self._latest = Raster(image, taken, reduction, self)
         return self._latest
 
     def overwrote(self, raster: "Raster") -> bool:
-        """Whether the memory of an earlier raster has been used again."""
+        """Tell whether the memory of an earlier raster has been used again."""
         return raster.memory is not None and raster is not self._latest
 
 
@@ -61,17 +67,17 @@ class Raster:
     """An opaque 8-bit image as it was stored, before any turn."""
 
     image: Image.Image
-    """In mode L, RGB or RGBX. Grey stays grey until it is small, which saves most of the work."""
+    """Its mode is L, RGB or RGBX. Grey stays grey until it is small, which saves most work."""
     memory: Pixels | None = None
-    """What `image` is a view of, if that is a `Buffer`."""
+    """`image` is a view of this array, if its pixels lie in a `Buffer`."""
     reduction: int = 1
-    """How many stored pixels one of these spans, along each side."""
+    """One pixel spans this many stored ones, along each side."""
     buffer: Buffer | None = None
-    """Where `memory` lies."""
+    """`memory` was taken from this buffer."""
 
 
 def view(memory: Pixels, mode: str) -> Image.Image:
-    """A Pillow image that shares `memory`, which has 1 or 4 channels."""
+    """Return a Pillow image that shares `memory`, which has 1 or 4 channels."""
     height, width, _ = memory.shape
     image = Image.frombuffer(mode, (width, height), memory.data, "raw", mode, 0, 1)  # type: ignore[arg-type]
     image.readonly = 0
@@ -97,26 +103,22 @@ def rgb_array(raster: Raster, buffer: Buffer | None = None) -> Pixels:
     return out
 
 
-# Pillow holds these modes just as it holds L and RGBX: a bilevel pixel is a byte of 0 or 255.
-_CHANNELS = {"1": 1, "L": 1, "RGB": 4}
-# Below this the allocator reuses memory by itself.
-_FEWEST_PIXELS = 1 << 16
-
-
 def load_in_place(image: Image.Image, buffer: Buffer) -> Raster | None:
-    """Load an upright image that was just opened. None means that it has memory of its own.
+    """Load an upright PNG or TIFF that was just opened, into `buffer` if possible.
 
-    For a bilevel page, this saves fresh memory twice over and a conversion to grey.
+    None means that the image was loaded into memory of its own. For a bilevel page, the buffer
+    saves fresh memory twice over and a conversion to grey: a third or more of the CPU time.
     """
-    channels = _CHANNELS.get(image.mode)
+    channels = _IN_PLACE_CHANNELS.get(image.mode)
     plain = image.format == "TIFF" or (image.format == "PNG" and "bbox" not in image.info)
-    large = image.width * image.height >= _FEWEST_PIXELS
+    large = image.width * image.height >= _FEWEST_IN_PLACE_PIXELS
     if not (channels and plain and large) or "transparency" in image.info:
-        image.load()
+        load_quietly(image)
         return None
     memory = buffer.take(image.height, image.width, channels)
     memory.fill(0)  # Rows that a decoder skips must not show the page before.
     raster = buffer.raster(memory)
+    # Pillow has no public way to decode into given memory, so the result is checked.
     image.im = lent = raster.image.im
-    image.load()
+    load_quietly(image)
     return raster if image.im is lent else None  # Older releases of Pillow allocate regardless.

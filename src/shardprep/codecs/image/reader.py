@@ -1,4 +1,4 @@
-"""Open bytes and in-memory images as pictures."""
+"""Open image files, pages and in-memory images, and get their pixels upright and at any size."""
 
 from __future__ import annotations
 
@@ -14,13 +14,26 @@ from shardprep.codecs.image import ResizeMode
 from shardprep.codecs.image.color import Color, flattened
 from shardprep.codecs.image.formats import PILLOW_FORMATS, format_of, is_pdf, why_unreadable
 from shardprep.codecs.image.jpeg import JPEG_DAMAGED, JPEG_START, JpegDecoder, read_jpeg_header
-from shardprep.codecs.image.libraries import check_size, optional, strict_pillow
+from shardprep.codecs.image.libraries import check_size, load_quietly, optional, strict_pillow
 from shardprep.codecs.image.pdf import PdfFile
 from shardprep.codecs.image.png import decode_plain_png, has_exif_or_xmp
 from shardprep.codecs.image.raster import Buffer, Pixels, Raster, load_in_place, rgb_array
 from shardprep.codecs.image.resize import Resample, Resizer, Size, reduction_for
 from shardprep.codecs.image.tiff import TiffFile
 from shardprep.errors import BadInputError, OptionError
+
+UPRIGHT = 1
+
+_ORIENTATION_TAG = 0x0112
+_TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 
 
 class ImageReader:
@@ -101,7 +114,7 @@ class ImageReader:
     def adopt(self, image: Image.Image) -> LazyImage:
         """Take an in-memory image at its current frame, and treat it as its file would be.
 
-        The image is loaded but never changed, and must not change while the picture is in use.
+        The image is loaded but never changed, and must not change while the result is in use.
         `ImageOps.exif_transpose` drops the orientation, so its results are not turned twice.
         Draft mode resizes as fast mode does, since there is no decoding left to save.
         """
@@ -109,9 +122,10 @@ class ImageReader:
             raise BadInputError("EPS is not supported, as loading it runs Ghostscript")
         with strict_pillow(self._max_pixels, "the image is truncated, damaged or closed"):
             check_size(image.size, self._max_pixels)
-            return self._picture_of(image)
+            return self._loaded(image)
 
     def _parse(self, data: bytes) -> PdfFile | TiffFile | None:
+        """Return the file if it is one with pages. The last such file stays parsed."""
         if self._parsed is None or self._parsed[0] is not data:
             self._parsed = None
             if format_of(data) == "TIFF":
@@ -129,9 +143,9 @@ class ImageReader:
             if image.format != "PNG":
                 orientation = orientation_of(image)
             elif has_exif_or_xmp(data):
-                return self._picture_of(image)
+                return self._loaded(image)
             if image.format == "TIFF" and orientation != UPRIGHT:  # Loading it turns it.
-                return self._picture_of(image)
+                return self._loaded(image)
 
         def decode(reduction: int) -> Raster:
             if plain := decode_plain_png(data, self._workspace.decoded):
@@ -176,8 +190,9 @@ class ImageReader:
         check_size(image.size, self._max_pixels)
         return image
 
-    def _picture_of(self, image: Image.Image) -> LazyImage:
-        image.load()
+    def _loaded(self, image: Image.Image) -> LazyImage:
+        """Decode an image at once, as its orientation is known only afterwards."""
+        load_quietly(image)
         orientation = orientation_of(image) if self._exif_rotate else UPRIGHT
         raster = self._raster_of(image)
         return LazyImage(image.size, orientation, lambda reduction: raster, self._workspace)
@@ -186,27 +201,12 @@ class ImageReader:
         return Raster(flattened(image, self._background, self._scale_16bit))
 
 
-def _check_page(page: int, count: int) -> None:
-    if not 0 <= page < count:
-        raise BadInputError(f"there is no such page: the file has {count}")
-
-
-@dataclass(frozen=True, slots=True)
-class Workspace:
-    """What the pictures of one reader share."""
-
-    decoded: Buffer
-    resizer: Resizer
-    full_size: Buffer
-    draft: bool
-
-
 class LazyImage:
-    """An upright RGB image of `width` by `height` pixels, made by an `ImageReader`.
+    """An upright RGB image of `width` by `height` pixels, decoded when they are asked for.
 
     Damage beyond the header shows only on decoding, so both methods can raise `BadInputError`.
 
-    Several pictures of one reader can be in use together. They share memory, so one may be decoded
+    Several images of one reader can be in use together. They share memory, so one may be decoded
     again if another was decoded since: finishing with one before the next is faster.
     """
 
@@ -228,10 +228,10 @@ class LazyImage:
         self._upright: Raster | None = None
 
     def resized(self, width: int, height: int) -> Pixels:
-        """The image at this size, as a C-contiguous (height, width, 3) array of uint8.
+        """Return the image at this size, as a C-contiguous (height, width, 3) uint8 array.
 
-        The array is the caller's to keep and to change. In draft mode one decode serves every
-        later size that it is fine enough for, so ask for the largest first.
+        The array is the caller's to keep and to change. In draft mode one decode serves every later
+        size that it is fine enough for, so ask for the largest first.
         """
         if width < 1 or height < 1:
             raise OptionError(f"cannot resize to {width}x{height}: each side must be at least 1")
@@ -249,11 +249,11 @@ class LazyImage:
         return rgb_array(resized)
 
     def pixels(self) -> Pixels:
-        """The whole image, as a C-contiguous (height, width, 3) array of uint8, in every mode.
+        """Return the whole image, as a C-contiguous (height, width, 3) uint8 array.
 
-        The array is valid until the next call of `pixels` on any picture of the same reader.
-        Nothing else touches it, and changing it does not change the picture. If `resized` is
-        wanted too, call it first: then one decode serves both.
+        The array is valid until the next call of `pixels` on any image of the same reader. Nothing
+        else touches it, and changing it does not change the image. If `resized` is wanted too, call
+        it first: then one decode serves both.
         """
         if self._decode_rgb and self._raster is None and self._orientation == UPRIGHT:
             pixels = self._decode_rgb(self._workspace.full_size)
@@ -266,7 +266,7 @@ class LazyImage:
         if raster is None or raster.reduction > reduction:
             raster = self._raster = self._decode(reduction)
         elif self._workspace.decoded.overwrote(raster):
-            # At the same scale as before, so that other pictures never change this one's pixels.
+            # At the same scale as before, so that other images never change this one's pixels.
             raster = self._raster = self._decode(raster.reduction)
         return raster
 
@@ -278,46 +278,47 @@ class LazyImage:
         return self._upright
 
 
-UPRIGHT = 1
+def _check_page(page: int, count: int) -> None:
+    if not 0 <= page < count:
+        raise BadInputError(f"there is no such page: the file has {count}")
 
-_TAG = 0x0112
-_TURNS = {
-    2: Image.Transpose.FLIP_LEFT_RIGHT,
-    3: Image.Transpose.ROTATE_180,
-    4: Image.Transpose.FLIP_TOP_BOTTOM,
-    5: Image.Transpose.TRANSPOSE,
-    6: Image.Transpose.ROTATE_270,
-    7: Image.Transpose.TRANSVERSE,
-    8: Image.Transpose.ROTATE_90,
-}
+
+@dataclass(frozen=True, slots=True)
+class Workspace:
+    """The memory and the resizer that all images of one reader share."""
+
+    decoded: Buffer
+    resizer: Resizer
+    full_size: Buffer
+    draft: bool
 
 
 def orientation_of(image: Image.Image) -> int:
-    """The orientation, 1 to 8, in an image's EXIF or XMP. Damaged metadata counts as upright."""
+    """Return the orientation, 1 to 8, in EXIF or XMP. Damaged metadata counts as upright."""
     try:
-        value = image.getexif().get(_TAG)
+        value = image.getexif().get(_ORIENTATION_TAG)
         return int(value) if value in _TURNS else UPRIGHT
     except Exception:  # Pillow's parser raises many types, and the pixels are still good.
         return UPRIGHT
 
 
 def may_hold_orientation(exif: bytes, xmp: bytes) -> bool:
-    """A quick test that spares most files the parsing of their metadata."""
+    """Test for an orientation quickly, which spares most files the parsing of metadata."""
     return b"\x01\x12" in exif or b"\x12\x01" in exif or b"tiff:Orientation" in xmp
 
 
 def orientation_in(exif: bytes, xmp: bytes) -> int:
-    """`orientation_of`, for metadata that was taken from a file without Pillow."""
+    """Return the orientation in metadata that was taken from a file without Pillow."""
     carrier = Image.Image()
     carrier.info.update(exif=exif, xmp=xmp)
     return orientation_of(carrier)
 
 
 def turned_size(size: tuple[int, int], orientation: int) -> tuple[int, int]:
-    """The upright size for a stored one, or the other way round."""
+    """Return the upright size for a stored one, or the other way round."""
     return (size[1], size[0]) if orientation >= 5 else size
 
 
 def turned(image: Image.Image, orientation: int) -> Image.Image:
-    """The upright image, which is `image` itself if it needs no turn."""
+    """Return the upright image, which is `image` itself if it needs no turn."""
     return image if orientation == UPRIGHT else image.transpose(_TURNS[orientation])

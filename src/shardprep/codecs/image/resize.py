@@ -14,21 +14,6 @@ Resample = Literal["bilinear", "bicubic"]
 _PILLOW_CHOOSES_ORDER = int(PIL.__version__.split(".")[0]) >= 13
 
 
-def reduction_for(stored: Size, target: Size) -> int:
-    """The most that a JPEG can shrink while decoding and still be twice the target each way."""
-    for reduction in (8, 4, 2):
-        # Below 8 pixels, several scales round to one size, and decoders choose differently.
-        if all(s >= max(8, 2 * t * reduction) for s, t in zip(stored, target, strict=True)):
-            return reduction
-    return 1
-
-
-def _pillow_goes_down_first(source: Size, target: Size) -> bool:
-    """From release 13 it does, if the image loses over twice as many rows as columns."""
-    columns, rows = source[0] - target[0], source[1] - target[1]
-    return _PILLOW_CHOOSES_ORDER and rows > max(0, 2 * columns)
-
-
 class Resizer:
     """Resizes with SIMD if asked to and the wheel is there, and otherwise with Pillow."""
 
@@ -90,3 +75,21 @@ class Resizer:
             raster.buffer.view(raster.memory, "CMYK"), buffer.view(memory, "CMYK"), options
         )
         return buffer.raster(memory)
+
+
+def reduction_for(stored: Size, target: Size) -> int:
+    """Return how far a JPEG can shrink in decoding and stay twice the target each way."""
+    for reduction in (8, 4, 2):
+        # Below 8 pixels, several scales round to one size, and decoders choose differently.
+        if all(s >= max(8, 2 * t * reduction) for s, t in zip(stored, target, strict=True)):
+            return reduction
+    return 1
+
+
+def _pillow_goes_down_first(source: Size, target: Size) -> bool:
+    """Tell whether Pillow's first pass is the vertical one.
+
+    From release 13 it is, if the image loses over twice as many rows as columns.
+    """
+    columns, rows = source[0] - target[0], source[1] - target[1]
+    return _PILLOW_CHOOSES_ORDER and rows > max(0, 2 * columns)

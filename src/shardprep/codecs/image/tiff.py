@@ -7,7 +7,7 @@ from typing import BinaryIO
 
 from shardprep.errors import BadInputError
 
-DAMAGED = "the TIFF page directory is truncated or damaged"
+_DAMAGED = "the TIFF page directory is truncated or damaged"
 
 _NEW_KIND, _OLD_KIND, _WIDTH, _HEIGHT = 254, 255, 256, 257
 _REDUCED_OR_MASK_BITS = 0b101
@@ -24,7 +24,7 @@ class TiffFile:
         self.pages = page_offsets(self._file)
 
     def starting_at(self, page: int) -> BinaryIO:
-        """The file with this page as its first image, until the next call.
+        """Return the file with this page as its first image, valid until the next call.
 
         Pillow's `seek` fails on any earlier page that it cannot decode, and reuses their memory.
         """
@@ -38,10 +38,10 @@ class TiffFile:
 
 
 def page_offsets(file: BinaryIO) -> list[int]:
-    """Where each page's directory starts. Thumbnails and masks count only if there is no other."""
+    """List where each page's directory starts. Thumbnails and masks count only if alone."""
     directories = list(_directories(file))
     if not directories:
-        raise BadInputError(DAMAGED)
+        raise BadInputError(_DAMAGED)
     pages = [offset for offset, tags in directories if _is_page(tags)]
     return pages or [offset for offset, _ in directories]
 
@@ -63,12 +63,12 @@ def _is_page(tags: dict[int, int]) -> bool:
 
 
 def _directories(file: BinaryIO) -> Iterator[tuple[int, dict[int, int]]]:
-    """Each directory's offset, and those of its tags that tell what kind of image it is."""
+    """Yield each directory's offset, and the tags that tell what kind of image it is."""
     end = file.seek(0, io.SEEK_END)
 
     def read(start: int, length: int) -> bytes:
         if start + length > end:
-            raise BadInputError(DAMAGED)
+            raise BadInputError(_DAMAGED)
         file.seek(start)
         return file.read(length)
 
@@ -81,7 +81,7 @@ def _directories(file: BinaryIO) -> Iterator[tuple[int, dict[int, int]]]:
     while offset:
         count = number(offset, layout.count)
         if offset in seen or count > 0xFFFF:
-            raise BadInputError(DAMAGED)
+            raise BadInputError(_DAMAGED)
         seen.add(offset)
         start, length = offset + layout.count.size, count * layout.entry.size
         tags = {}
@@ -91,6 +91,6 @@ def _directories(file: BinaryIO) -> Iterator[tuple[int, dict[int, int]]]:
                 tags[tag] = struct.unpack_from(shape, value.ljust(8, b"\0"))[0]
         # Without a size these are stray bytes, and their link to the next page means nothing.
         if _WIDTH not in tags or _HEIGHT not in tags:
-            raise BadInputError(DAMAGED)
+            raise BadInputError(_DAMAGED)
         yield offset, tags
         offset = number(start + length, layout.offset)

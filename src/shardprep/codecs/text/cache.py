@@ -1,4 +1,8 @@
-"""Remembered ids, per text or per word."""
+"""Remember the ids of texts or words, within a budget of bytes.
+
+A key is a whole text or, with `by_word`, each stretch of it between ASCII spaces. Distinct keys are
+numbered in order of first appearance, and a key's number finds its ids.
+"""
 
 import mmap
 import sys
@@ -11,6 +15,8 @@ from numpy.typing import DTypeLike, NDArray
 
 from shardprep import kernels
 from shardprep.codecs.text.ragged import Counts, Ids, Texts, Tokenize, gather_ragged
+
+_LEAST_BYTES = 64 << 20  # Address space is free, and this much is seldom outgrown.
 
 
 class IdCache:
@@ -48,28 +54,34 @@ class IdCache:
         return ids, lengths
 
     def _empty(self) -> None:
-        self._numbering = new_numbering(self._by_word)
+        self._numbering = (
+            TableNumbering(kernels.native, self._by_word)
+            if kernels.native
+            else DictNumbering(self._by_word)
+        )
         self._ids: Ids = np.zeros(0, self._dtype)
         self._bounds = np.zeros(1, np.int64)  # Key n has the ids from bounds[n] to bounds[n + 1].
         self._known = 0
 
     def _remember(self, ids: Ids, lengths: Counts) -> None:
         first, used = self._known + 1, int(self._bounds[self._known])
-        self._ids = with_room(self._ids, used, len(ids))
-        self._bounds = with_room(self._bounds, first, len(lengths))
+        self._ids = _with_room(self._ids, used, len(ids))
+        self._bounds = _with_room(self._bounds, first, len(lengths))
         self._ids[used : used + len(ids)] = ids
         self._bounds[first : first + len(lengths)] = used + lengths.cumsum()
         self._known += len(lengths)
 
 
 class Numbered(NamedTuple):
+    """The keys of some texts as numbers, and those keys that had no number before."""
+
     numbers: Counts  # One for each key of each text.
     totals: Counts  # How many of those there are up to the end of each text.
     new_keys: Texts
 
 
 class TableNumbering:
-    """The buffers of the C hash table."""
+    """Numbers keys with the C hash table, whose buffers it owns."""
 
     def __init__(self, native: ModuleType, by_word: bool) -> None:
         self._number_keys = native.number_keys
@@ -105,17 +117,17 @@ class TableNumbering:
         return outputs
 
     def _make_room(self, keys: int, size: int) -> None:
-        self._bounds = with_room(self._bounds, self.known + 1, keys)
-        self._keys = with_room(self._keys, int(self._bounds[self.known]), size)
+        self._bounds = _with_room(self._bounds, self.known + 1, keys)
+        self._keys = _with_room(self._keys, int(self._bounds[self.known]), size)
         slots = (self.known + keys) * 3 // 2
         if len(self._slots) < slots:
-            self._slots = zeros(1 << slots.bit_length(), np.uint64)
+            self._slots = _mapped_zeros(1 << slots.bit_length(), np.uint64)
             ends, self.known = self._bounds[1 : self.known + 1], 0
             self._run(self._keys, ends, False, len(ends))
 
 
 class DictNumbering:
-    """The same numbers without a compiler."""
+    """Gives the same numbers where the C kernels were not compiled."""
 
     _OBJECTS_PER_KEY = 96  # A bytes object's header and an int, as the allocator rounds them.
 
@@ -144,22 +156,19 @@ class DictNumbering:
         )
 
 
-def new_numbering(by_word: bool) -> TableNumbering | DictNumbering:
-    return TableNumbering(kernels.native, by_word) if kernels.native else DictNumbering(by_word)
+def _mapped_zeros(count: int, dtype: DTypeLike) -> NDArray[Any]:
+    """Return an array that takes memory only where written, and frees it all when dropped.
 
-
-_LEAST_BYTES = 64 << 20  # Address space is free, and this much is seldom outgrown.
-
-
-def zeros(count: int, dtype: DTypeLike) -> NDArray[Any]:
+    On the heap, growing and emptying a cache leaves holes nearly as large as the cache itself.
+    """
     pages = mmap.mmap(-1, count * np.dtype(dtype).itemsize, access=mmap.ACCESS_COPY)
     return np.frombuffer(pages, dtype)
 
 
-def with_room(array: NDArray[Any], used: int, more: int) -> NDArray[Any]:
-    """The array, or a longer one that starts with the same `used` values."""
+def _with_room(array: NDArray[Any], used: int, more: int) -> NDArray[Any]:
+    """Return the array, or a longer one that starts with the same `used` values."""
     if used + more <= len(array):
         return array
-    longer = zeros(max(4 * (used + more), _LEAST_BYTES // array.itemsize), array.dtype)
+    longer = _mapped_zeros(max(4 * (used + more), _LEAST_BYTES // array.itemsize), array.dtype)
     longer[:used] = array[:used]
     return longer

@@ -31,7 +31,7 @@ def serialize(definition: Definition) -> str:
 
 
 def steps_of(component: Step | None) -> list[Step]:
-    """The steps of a normalizer, a pre-tokenizer or the like, with sequences flattened."""
+    """List the steps of a normalizer, a pre-tokenizer or the like, with sequences flattened."""
     if component is None:
         return []
     if component.get("type") != "Sequence":
@@ -41,13 +41,13 @@ def steps_of(component: Step | None) -> list[Step]:
 
 
 def vocabulary_of(definition: Definition) -> dict[str, int]:
-    """The model's own tokens, without the added ones."""
+    """Return the model's own tokens, without the added ones."""
     vocab = definition["model"]["vocab"]
     return vocab if isinstance(vocab, dict) else {token: at for at, (token, _) in enumerate(vocab)}
 
 
 def add_tokens(definition: Definition, tokens: Iterable[Step]) -> None:
-    """A token that is known keeps its id and takes the new flags. Others get the next free ids."""
+    """Add tokens at the next free ids. A known one keeps its id and takes the new flags."""
     vocabulary = vocabulary_of(definition)
     added = {token["content"]: token for token in definition["added_tokens"]}
     free = max([len(definition["model"]["vocab"]), *(each["id"] + 1 for each in added.values())])
@@ -62,7 +62,7 @@ def add_tokens(definition: Definition, tokens: Iterable[Step]) -> None:
 
 
 def with_defaults(text: str) -> Definition:
-    """Parses a tokenizer.json, and spells out what older files omit, as the library did."""
+    """Parse a tokenizer.json, and spell out what older files omit, as the library does."""
     found = json.loads(text, parse_float=_parse_float)
     definition: Definition = {"version": "1.0", "truncation": None, "padding": None}
     definition |= {"added_tokens": [], **dict.fromkeys(_PARTS), **found}
@@ -110,7 +110,7 @@ def _model_type(model: Step) -> str:
 
 
 def _parse_float(text: str) -> float:
-    """Rounds twice, as the library's parser did. Fingerprints hold a score's last bit."""
+    """Round twice, as the library's parser does. Fingerprints hold a score's last bit."""
     number = Decimal(text)
     exponent = int(number.as_tuple().exponent)
     digits, scale = float(number.scaleb(-exponent)), float(f"1e{abs(exponent)}")

@@ -19,6 +19,14 @@ from shardprep.fields.tokens import token_dtype
 
 _WORDS_ALONE_BYTES = 32_000_000
 
+# These keep a space, and never let what is on one side of it change the other. SentencePiece's
+# Precompiled does not qualify: it works on graphemes, and a space can be part of one.
+_LOCAL_NORMALIZERS = {"BertNormalizer", "Lowercase", "StripAccents", "NFC", "NFD", "NFKC", "NFKD"}
+_SPACE_DROPPERS = {"BertPreTokenizer", "Whitespace", "WhitespaceSplit"}
+_LOCAL_PRE_TOKENIZERS = _SPACE_DROPPERS | {"ByteLevel", "Digits", "Punctuation"}
+
+_LONGEST_RUN = 100  # The kernel leaves words with longer runs of letters to the library.
+
 
 class TextEncoder:
     """Gives the tokenizer's own ids, whatever was encoded before. For one thread at a time.
@@ -46,7 +54,7 @@ class TextEncoder:
         self._tokenize = tokenize
 
     def encode(self, texts: Sequence[bytes], most: int) -> tuple[Ids, Counts]:
-        """The first `most` ids of each UTF-8 text, end to end, and each text's full count.
+        """Return the first `most` ids of each UTF-8 text, end to end, and each full count.
 
         No special tokens are added.
         """
@@ -68,14 +76,12 @@ def _tokenize_words(spec: TokenizerSpec, dtype: DTypeLike, words: Texts) -> tupl
     return np.array(ids, dtype), np.bincount(np.array(owners, np.int64), minlength=len(strings))
 
 
-# These keep a space, and never let what is on one side of it change the other. SentencePiece's
-# Precompiled does not qualify: it works on graphemes, and a space can be part of one.
-_LOCAL_NORMALIZERS = {"BertNormalizer", "Lowercase", "StripAccents", "NFC", "NFD", "NFKC", "NFKD"}
-_SPACE_DROPPERS = {"BertPreTokenizer", "Whitespace", "WhitespaceSplit"}
-_LOCAL_PRE_TOKENIZERS = _SPACE_DROPPERS | {"ByteLevel", "Digits", "Punctuation"}
-
-
 def splits_at_spaces(definition: Definition) -> bool:
+    """Tell whether a text's ids are always those of its space-separated words, in turn.
+
+    Every model sees one pre-token at a time, so the answer lies in the steps before it. A step that
+    is not known to be safe counts as unsafe.
+    """
     normalizers = steps_of(definition["normalizer"])
     pre_tokenizers = steps_of(definition["pre_tokenizer"])
     return (
@@ -102,10 +108,8 @@ def _stays_in_word(token: Step, normalizes: bool) -> bool:
     return " " not in text and not may_change and not looks_around
 
 
-_LONGEST_RUN = 100  # The kernel leaves words with longer runs of letters to the library.
-
-
 def is_bert_like(definition: Definition) -> bool:
+    """Tell whether `AsciiWordPiece` gives this tokenizer's ids."""
     kinds = [(definition[part] or {}).get("type") for part in ("normalizer", "pre_tokenizer")]
     model = definition["model"]
     return (
@@ -116,7 +120,12 @@ def is_bert_like(definition: Definition) -> bool:
 
 
 class AsciiWordPiece:
-    """Passes to `library` each word that has other bytes, an unknown piece or an added token."""
+    """Cuts words of printable ASCII into BERT's word pieces, in C.
+
+    The library needs over 10 µs for a word, so a few per cent of new words would cost more than all
+    the rest. On printable ASCII its rules come down to case, punctuation and the longest match. A
+    word with other bytes, an unknown piece or an added token is passed to `library`.
+    """
 
     def __init__(
         self, native: ModuleType, definition: Definition, dtype: DTypeLike, library: Tokenize
@@ -146,7 +155,7 @@ class AsciiWordPiece:
 
 
 def _spelling(definition: Definition) -> bytes:
-    """Each byte as the normalizer spells it, or 0 where its word needs the library."""
+    """Return each byte as the normalizer spells it, or 0 where its word needs the library."""
     normalize = str.lower if definition["normalizer"]["lowercase"] else str
     # A word cannot hold an added token without holding any one character of it, here a rare one.
     signs = {

@@ -1,4 +1,7 @@
-"""From a tokenizer's name to its spec."""
+"""Load a tokenizer by its name or path, as transformers would, without importing transformers.
+
+Besides tokenizer.json or BERT's vocab.txt, tokenizer_config.json and its older companions count.
+"""
 
 from __future__ import annotations
 
@@ -20,9 +23,30 @@ _BERT_TOKENS = {
 _TRAILING_SPACE = re.compile(r"[^\S\x1c-\x1f]+$")  # Those four are spaces to Python alone.
 _CONVERT = "Save it with transformers' save_pretrained(), which writes one, and pass that folder."
 
+_CURE = (
+    "Pass a hub name such as google-bert/bert-base-uncased, a tokenizer.json, "
+    "or a folder that holds one."
+)
+
+TokenizerConfig = dict[str, Any]
+
+# For these classes transformers takes the steps in tokenizer.json as they are.
+_GENERIC_CLASSES = {"PreTrainedTokenizerFast", "TokenizersBackend"}
+_ROLES = ("bos", "eos", "unk", "sep", "pad", "cls", "mask")
+# Older tokenizers name no special tokens, and leave them to the defaults of their class.
+_USUAL_TOKENS = {
+    "pad": ("[PAD]", "<pad>"),
+    "mask": ("[MASK]", "<mask>"),
+    "eos": ("</s>", "<|endoftext|>"),
+    "unk": ("[UNK]", "<unk>", "<|endoftext|>"),
+}
+
 
 def load_tokenizer(name: str) -> TokenizerSpec:
-    """Loads a hub name, a folder or a tokenizer.json, with padding, truncation and dropout off."""
+    """Load a hub name, a folder or a tokenizer.json, without padding, truncation or dropout.
+
+    Raises `SourceError` if it is not found or does not define a tokenizer.
+    """
     files = TokenizerFiles(name)
     try:
         return _load(files)
@@ -32,76 +56,12 @@ def load_tokenizer(name: str) -> TokenizerSpec:
         raise
     except Exception as error:  # JSON of the wrong shape fails in many ways.
         raise SourceError(
-            f"Tokenizer {name}: its files do not define a tokenizer: {error}. {CURE}"
+            f"Tokenizer {name}: its files do not define a tokenizer: {error}. {_CURE}"
         ) from error
 
 
-def _load(files: TokenizerFiles) -> TokenizerSpec:
-    if path := files.find("tokenizer.json"):
-        settings = read_settings(files)
-        definition = read_definition(path.read_text("utf-8"))
-    elif vocabulary := files.find("vocab.txt"):
-        settings = _BERT_TOKENS | read_settings(files)
-        _require_bert(files, settings)
-        definition = read_definition(serialize(_bert(vocabulary, settings)))
-    elif files.on_hub and not files.find("config.json"):
-        raise SourceError(
-            f"Tokenizer {files.name}: not a file or folder, and found neither on the hub nor in "
-            f"its local cache. Check the name and the connection. {CURE}"
-        )
-    else:
-        raise SourceError(f"Tokenizer {files.name}: there is no tokenizer.json. {_CONVERT}")
-    definition |= {"padding": None, "truncation": None}
-    if "dropout" in definition["model"]:
-        definition["model"]["dropout"] = None
-    apply_settings(definition, settings, configured=bool(files.find("tokenizer_config.json")))
-    spec = describe(
-        definition,
-        special_ids(definition, settings),
-        splits_special_tokens=bool(settings.get("split_special_tokens")),
-        pads_left=settings.get("padding_side") == "left",
-    )
-    spec.token_to_id("")  # What the library refuses must fail here, and not in a worker.
-    return spec
-
-
-def _require_bert(files: TokenizerFiles, settings: Settings) -> None:
-    model = {} if settings.get("tokenizer_class") else files.settings("config.json")
-    kind = (settings | model).get("tokenizer_class") or model.get("model_type", "bert")
-    if kind.removesuffix("Fast").removesuffix("Tokenizer").lower() not in _BERT_FAMILIES:
-        raise SourceError(
-            f"Tokenizer {files.name}: {kind} is not BERT, so it needs a tokenizer.json. {_CONVERT}"
-        )
-
-
-def _bert(vocabulary: Path, settings: Settings) -> Definition:
-    unk, sep, cls = (content(settings[f"{role}_token"]) for role in ("unk", "sep", "cls"))
-    lines = vocabulary.read_bytes().decode().removesuffix("\n").split("\n")
-    ids = {_TRAILING_SPACE.sub("", line): at for at, line in enumerate(lines)}
-    if missing := [token for token in (unk, sep, cls) if token not in ids]:
-        raise ValueError(f"vocab.txt lacks {missing[0]}")
-    return {
-        "version": "1.0",
-        "normalizer": bert_normalizer(settings),
-        "pre_tokenizer": {"type": "BertPreTokenizer"},
-        "post_processor": {
-            "type": "BertProcessing",
-            "sep": [sep, ids[sep]],
-            "cls": [cls, ids[cls]],
-        },
-        "decoder": {"type": "WordPiece", "prefix": "##", "cleanup": True},
-        "model": {
-            "type": "WordPiece",
-            "unk_token": unk,
-            "continuing_subword_prefix": "##",
-            "max_input_chars_per_word": 100,
-            "vocab": ids,
-        },
-    }
-
-
 def load_same_tokenizer(name: str, fingerprint: str | None) -> TokenizerSpec:
-    """`load_tokenizer`, but refusing any other than the one with `fingerprint`, if given."""
+    """Load a tokenizer, but refuse any other than the one with `fingerprint`, if given."""
     cure = "Say where that one is with dataclasses.replace(dataset.recipe, tokenizer=...)."
     try:
         spec = load_tokenizer(name)
@@ -116,13 +76,9 @@ def load_same_tokenizer(name: str, fingerprint: str | None) -> TokenizerSpec:
     return spec
 
 
-CURE = (
-    "Pass a hub name such as google-bert/bert-base-uncased, a tokenizer.json, "
-    "or a folder that holds one."
-)
-
-
 class TokenizerFiles:
+    """The files of a tokenizer, in a folder or on the Hugging Face Hub."""
+
     def __init__(self, name: str) -> None:
         self.name = name
         # Path's own methods raise for an unknown ~user and for a name that is too long.
@@ -132,9 +88,10 @@ class TokenizerFiles:
         self.on_hub = self._folder is None
         looks_like_path = name.startswith((".", "/", "~")) or name.endswith((".json", ".txt"))
         if not name or (self.on_hub and (looks_like_path or name.count("/") > 1)):
-            raise SourceError(f"Tokenizer {name}: no such file or folder. {CURE}")
+            raise SourceError(f"Tokenizer {name}: no such file or folder. {_CURE}")
 
     def find(self, filename: str) -> Path | None:
+        """Return a file's path, downloading it if need be, or None if there is no such file."""
         if self._file and filename == "tokenizer.json":
             return self._file
         if self._file and self._file.name != "tokenizer.json":
@@ -144,7 +101,7 @@ class TokenizerFiles:
         return self._folder / filename if (self._folder / filename).is_file() else None
 
     def settings(self, filename: str) -> dict[str, Any]:
-        """The object in a JSON file; empty if there is no such file."""
+        """Return the object in a JSON file, or an empty one if there is no such file."""
         path = self.find(filename)
         try:
             found = json.loads(path.read_bytes()) if path else {}
@@ -172,21 +129,72 @@ class TokenizerFiles:
             ) from error
 
 
-Settings = dict[str, Any]
+def _load(files: TokenizerFiles) -> TokenizerSpec:
+    if path := files.find("tokenizer.json"):
+        settings = _read_settings(files)
+        definition = read_definition(path.read_text("utf-8"))
+    elif vocabulary := files.find("vocab.txt"):
+        settings = _BERT_TOKENS | _read_settings(files)
+        _require_bert(files, settings)
+        definition = read_definition(serialize(_bert(vocabulary, settings)))
+    elif files.on_hub and not files.find("config.json"):
+        raise SourceError(
+            f"Tokenizer {files.name}: not a file or folder, and found neither on the hub nor in "
+            f"its local cache. Check the name and the connection. {_CURE}"
+        )
+    else:
+        raise SourceError(f"Tokenizer {files.name}: there is no tokenizer.json. {_CONVERT}")
+    definition |= {"padding": None, "truncation": None}
+    if "dropout" in definition["model"]:
+        definition["model"]["dropout"] = None
+    _apply_settings(definition, settings, configured=bool(files.find("tokenizer_config.json")))
+    spec = describe(
+        definition,
+        _special_ids(definition, settings),
+        splits_special_tokens=bool(settings.get("split_special_tokens")),
+        pads_left=settings.get("padding_side") == "left",
+    )
+    spec.token_to_id("")  # What the library refuses must fail here, and not in a worker.
+    return spec
 
-# For these classes transformers takes the steps in tokenizer.json as they are.
-_GENERIC_CLASSES = {"PreTrainedTokenizerFast", "TokenizersBackend"}
-_ROLES = ("bos", "eos", "unk", "sep", "pad", "cls", "mask")
-# Older tokenizers name no special tokens, and leave them to the defaults of their class.
-_USUAL_TOKENS = {
-    "pad": ("[PAD]", "<pad>"),
-    "mask": ("[MASK]", "<mask>"),
-    "eos": ("</s>", "<|endoftext|>"),
-    "unk": ("[UNK]", "<unk>", "<|endoftext|>"),
-}
+
+def _require_bert(files: TokenizerFiles, settings: TokenizerConfig) -> None:
+    model = {} if settings.get("tokenizer_class") else files.settings("config.json")
+    kind = (settings | model).get("tokenizer_class") or model.get("model_type", "bert")
+    if kind.removesuffix("Fast").removesuffix("Tokenizer").lower() not in _BERT_FAMILIES:
+        raise SourceError(
+            f"Tokenizer {files.name}: {kind} is not BERT, so it needs a tokenizer.json. {_CONVERT}"
+        )
 
 
-def read_settings(files: TokenizerFiles) -> Settings:
+def _bert(vocabulary: Path, settings: TokenizerConfig) -> Definition:
+    """Return the definition that transformers makes of BERT's vocab.txt."""
+    unk, sep, cls = (_token_text(settings[f"{role}_token"]) for role in ("unk", "sep", "cls"))
+    lines = vocabulary.read_bytes().decode().removesuffix("\n").split("\n")
+    ids = {_TRAILING_SPACE.sub("", line): at for at, line in enumerate(lines)}
+    if missing := [token for token in (unk, sep, cls) if token not in ids]:
+        raise ValueError(f"vocab.txt lacks {missing[0]}")
+    return {
+        "version": "1.0",
+        "normalizer": _bert_normalizer(settings),
+        "pre_tokenizer": {"type": "BertPreTokenizer"},
+        "post_processor": {
+            "type": "BertProcessing",
+            "sep": [sep, ids[sep]],
+            "cls": [cls, ids[cls]],
+        },
+        "decoder": {"type": "WordPiece", "prefix": "##", "cleanup": True},
+        "model": {
+            "type": "WordPiece",
+            "unk_token": unk,
+            "continuing_subword_prefix": "##",
+            "max_input_chars_per_word": 100,
+            "vocab": ids,
+        },
+    }
+
+
+def _read_settings(files: TokenizerFiles) -> TokenizerConfig:
     settings = files.settings("tokenizer_config.json")
     if "added_tokens_decoder" not in settings:
         settings |= files.settings("special_tokens_map.json")
@@ -194,18 +202,21 @@ def read_settings(files: TokenizerFiles) -> Settings:
     return settings
 
 
-def apply_settings(definition: Definition, settings: Settings, *, configured: bool) -> None:
-    """`configured` says that there is a tokenizer_config.json, whose omissions count too."""
+def _apply_settings(definition: Definition, settings: TokenizerConfig, *, configured: bool) -> None:
+    """Change a definition as transformers does when it reads these settings.
+
+    `configured` says that there is a tokenizer_config.json, whose omissions count too.
+    """
     if configured and settings.get("tokenizer_class") not in _GENERIC_CLASSES:
         if (definition["normalizer"] or {}).get("type") == "BertNormalizer":
-            definition["normalizer"] = bert_normalizer(settings)
+            definition["normalizer"] = _bert_normalizer(settings)
         byte_level = (definition["pre_tokenizer"] or {}).get("type") == "ByteLevel"
         if byte_level and settings.get("add_prefix_space") is not None:
             definition["pre_tokenizer"]["add_prefix_space"] = settings["add_prefix_space"]
     _add_tokens(definition, settings)
 
 
-def bert_normalizer(settings: Settings) -> Step:
+def _bert_normalizer(settings: TokenizerConfig) -> Step:
     return {
         "type": "BertNormalizer",
         "clean_text": True,
@@ -215,25 +226,25 @@ def bert_normalizer(settings: Settings) -> Step:
     }
 
 
-def special_ids(definition: Definition, settings: Settings) -> dict[str, int | None]:
+def _special_ids(definition: Definition, settings: TokenizerConfig) -> dict[str, int | None]:
     added = {token["content"]: token["id"] for token in definition["added_tokens"]}
     ids = {}
     for role, usual in _USUAL_TOKENS.items():
-        names = [content(settings[f"{role}_token"])] if f"{role}_token" in settings else usual
+        names = [_token_text(settings[f"{role}_token"])] if f"{role}_token" in settings else usual
         ids[f"{role}_id"] = next((added[name] for name in names if name in added), None)
     return ids
 
 
-def content(token: Any) -> Any:
+def _token_text(token: Any) -> Any:
     """A token is written as its text, or as an object with its text and flags."""
     return token["content"] if isinstance(token, dict) else token
 
 
-def _add_tokens(definition: Definition, settings: Settings) -> None:
+def _add_tokens(definition: Definition, settings: TokenizerConfig) -> None:
     special = [settings.get(f"{role}_token") for role in _ROLES]
     extra = settings.get("extra_special_tokens") or settings.get("additional_special_tokens") or []
     special += extra.values() if isinstance(extra, dict) else extra
-    special_names = {content(token) for token in special}
+    special_names = {_token_text(token) for token in special}
 
     present = {token["content"] for token in definition["added_tokens"]}
     listed = {int(at): token for at, token in settings.get("added_tokens_decoder", {}).items()}
@@ -243,7 +254,7 @@ def _add_tokens(definition: Definition, settings: Settings) -> None:
     add_tokens(definition, [_added_token(listed[at]) for at in sorted(listed)])
 
     present |= {token["content"] for token in listed.values()}
-    missing = [token for token in special if token and content(token) not in present]
+    missing = [token for token in special if token and _token_text(token) not in present]
     add_tokens(definition, [_added_token(token, special=True) for token in missing])
 
 

@@ -39,7 +39,7 @@ Tokenize = Callable[[Texts], tuple[Ids, Counts]]
 
 
 def gather_ragged(values: NDArray[Value], starts: ArrayLike, lengths: ArrayLike) -> NDArray[Value]:
-    """The pieces `values[start : start + length]` end to end. Each must lie inside `values`."""
+    """Join the pieces `values[start : start + length]`. Each must lie inside `values`."""
     starts = np.ascontiguousarray(starts, np.int64)
     lengths = np.ascontiguousarray(lengths, np.int64)
     if values.ndim != 1 or starts.ndim != 1 or starts.shape != lengths.shape:

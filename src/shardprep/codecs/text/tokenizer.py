@@ -1,4 +1,9 @@
-"""The calls into `tokenizers` that differ between its version 1.0 and those before."""
+"""A tokenizer as plain data, which the driver loads once, sends to workers and stores.
+
+The calls into `tokenizers` that differ between its version 1.0 and those before are here too.
+"""
+
+from __future__ import annotations
 
 import hashlib
 import json
@@ -28,71 +33,16 @@ Tokenizer = Any
 _library: Any = tokenizers
 _COMPILES = not tokenizers.__version__.startswith("0.")
 
-
-class LibraryError(SourceError):
-    """The library failed on a definition, which another version of it may accept."""
-
-
-@contextmanager
-def library_errors() -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:  # The library raises nothing more specific.
-        other = "'tokenizers<1'" if _COMPILES else "--upgrade tokenizers"
-        raise LibraryError(
-            f"tokenizers {tokenizers.__version__} failed to load it: {str(error).rstrip('.')}.\n"
-            f"If it loads elsewhere, try another version: pip install {other}"
-        ) from error
-
-
-def read_definition(text: str) -> Definition:
-    """Parses a tokenizer.json, to the same definition under any version of the library."""
-    if _COMPILES:  # It would convert the definition to a format that older versions cannot read.
-        return with_defaults(text)
-    json.loads(text)  # What is not JSON is no fault of the library.
-    definition: Definition = json.loads(build_tokenizer(text).to_str())
-    return definition
-
-
-def build_tokenizer(definition: str, splits_special_tokens: bool = False) -> Tokenizer:
-    with library_errors():
-        tokenizer = _library.Tokenizer.from_str(definition)
-        if not _COMPILES:
-            tokenizer.encode_special_tokens = splits_special_tokens
-            return tokenizer
-        if os.environ.get("TOKENIZERS_PARALLELISM") == "false":  # As workers set it.
-            _library.set_max_threads(1)
-        return tokenizer.compile()
-
-
-def encode_texts(
-    tokenizer: Tokenizer, splits_special_tokens: bool, texts: list[str]
-) -> list[list[int]]:
-    """The ids of each text, with no special tokens around them."""
-    if _COMPILES:
-        encodings = tokenizer.encode_batch(
-            texts, add_special_tokens=False, encode_special_tokens=splits_special_tokens
-        )
-    else:
-        encodings = tokenizer.encode_batch_fast(texts, add_special_tokens=False)
-    return [encoding.ids for encoding in encodings]
-
-
-def encode_words(
-    tokenizer: Tokenizer, splits_special_tokens: bool, words: list[str]
-) -> tuple[list[int], list[int]]:
-    """The ids of all the words, and for each id the position of its word."""
-    if _COMPILES:
-        runs = encode_texts(tokenizer, splits_special_tokens, words)
-        return list(chain.from_iterable(runs)), [at for at, run in enumerate(runs) for _ in run]
-    # One encoding for all the words costs less than one each.
-    encoding = tokenizer.encode(words, is_pretokenized=True, add_special_tokens=False)
-    return encoding.ids, encoding.word_ids
+DEFINITION = "tokenizer.json"
+_SPEC = "tokenizer_spec.json"
 
 
 @dataclass(frozen=True)
 class TokenizerSpec:
-    """`prefix` and `suffix` are the ids around one text. `vocab_size` is the largest id plus 1."""
+    """A tokenizer that can be pickled. It builds the library's own on first use.
+
+    `prefix` and `suffix` are the ids around one text. `vocab_size` is the largest id plus 1.
+    """
 
     definition: str = field(repr=False)
     fingerprint: str
@@ -108,19 +58,19 @@ class TokenizerSpec:
 
     @property
     def padding_id(self) -> int:
-        """What batches are padded with, even if there is no pad token."""
+        """Batches are padded with this id, even if there is no pad token."""
         return next(known for known in (self.pad_id, self.eos_id, 0) if known is not None)
 
     def build(self) -> Tokenizer:
-        """A new tokenizer of the installed library."""
+        """Build a new tokenizer of the installed library."""
         return build_tokenizer(self.definition, self.splits_special_tokens)
 
     def encode(self, texts: list[str]) -> list[list[int]]:
-        """The ids of each text, without `prefix` and `suffix`."""
+        """Return the ids of each text, without `prefix` and `suffix`."""
         return encode_texts(self.tokenizer, self.splits_special_tokens, texts)
 
-    def with_special_token(self, token: str) -> "TokenizerSpec":
-        """A copy that gives one id for `token`, and for any other special token."""
+    def with_special_token(self, token: str) -> TokenizerSpec:
+        """Return a copy that gives one id for `token`, and for any other special token."""
         definition = json.loads(self.definition)
         add_tokens(definition, [{"content": token, "special": True}])
         return replace(
@@ -145,10 +95,29 @@ class TokenizerSpec:
         return {each.name: getattr(self, each.name) for each in fields(self)}
 
 
+def tokenizer_assets(spec: TokenizerSpec) -> dict[str, bytes]:
+    """Return the files that store a spec in a dataset. They name nothing to load."""
+    rest = spec.__getstate__()
+    return {DEFINITION: rest.pop("definition").encode(), _SPEC: json.dumps(rest).encode()}
+
+
+def stored_tokenizer(assets: Mapping[str, bytes]) -> TokenizerSpec:
+    """Read a spec from a dataset's assets. Raises `DatasetError` if they hold none."""
+    try:
+        rest = json.loads(assets[_SPEC])
+        frame = {end: tuple(rest[end]) for end in ("prefix", "suffix")}
+        return TokenizerSpec(definition=assets[DEFINITION].decode(), **rest | frame)
+    except (KeyError, TypeError, ValueError) as error:
+        raise DatasetError("the dataset holds no tokenizer.\nPrepare it again.") from error
+
+
 def describe(
     definition: Definition, special: Mapping[str, Any], splits_special_tokens: bool, pads_left: bool
 ) -> TokenizerSpec:
-    """`special` has the ids of the pad, mask, eos and unk tokens, by field name."""
+    """Make the spec of a definition. Its fingerprint covers only what decides the ids.
+
+    `special` has the ids of the pad, mask, eos and unk tokens, by field name.
+    """
     prefix, suffix = _frame(definition)
     decisive = [
         steps_of(definition["normalizer"]) + steps_of(definition.get("piece_normalizer")),
@@ -176,6 +145,7 @@ def _vocab_size(definition: Definition) -> int:
 
 
 def _frame(definition: Definition) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """Return the ids that the post-processor puts before and after one text."""
     # Two texts of one id each differ only where the text stands.
     probe = {
         **definition,
@@ -190,19 +160,64 @@ def _frame(definition: Definition) -> tuple[tuple[int, ...], tuple[int, ...]]:
     return tuple(a[:at]), tuple(a[at + 1 :])
 
 
-DEFINITION = "tokenizer.json"
-_SPEC = "tokenizer_spec.json"
+class LibraryError(SourceError):
+    """The library failed on a definition, which another version of it may accept."""
 
 
-def tokenizer_assets(spec: TokenizerSpec) -> dict[str, bytes]:
-    rest = spec.__getstate__()
-    return {DEFINITION: rest.pop("definition").encode(), _SPEC: json.dumps(rest).encode()}
-
-
-def stored_tokenizer(assets: Mapping[str, bytes]) -> TokenizerSpec:
+@contextmanager
+def library_errors() -> Iterator[None]:
+    """Turn any failure in this block into a `LibraryError` that suggests another version."""
     try:
-        rest = json.loads(assets[_SPEC])
-        frame = {end: tuple(rest[end]) for end in ("prefix", "suffix")}
-        return TokenizerSpec(definition=assets[DEFINITION].decode(), **rest | frame)
-    except (KeyError, TypeError, ValueError) as error:
-        raise DatasetError("the dataset holds no tokenizer.\nPrepare it again.") from error
+        yield
+    except Exception as error:  # The library raises nothing more specific.
+        other = "'tokenizers<1'" if _COMPILES else "--upgrade tokenizers"
+        raise LibraryError(
+            f"tokenizers {tokenizers.__version__} failed to load it: {str(error).rstrip('.')}.\n"
+            f"If it loads elsewhere, try another version: pip install {other}"
+        ) from error
+
+
+def read_definition(text: str) -> Definition:
+    """Parse a tokenizer.json, to the same definition under any version of the library."""
+    if _COMPILES:  # It would convert the definition to a format that older versions cannot read.
+        return with_defaults(text)
+    json.loads(text)  # What is not JSON is no fault of the library.
+    definition: Definition = json.loads(build_tokenizer(text).to_str())
+    return definition
+
+
+def build_tokenizer(definition: str, splits_special_tokens: bool = False) -> Tokenizer:
+    """Build the library's tokenizer. Raises `LibraryError` if it refuses the definition."""
+    with library_errors():
+        tokenizer = _library.Tokenizer.from_str(definition)
+        if not _COMPILES:
+            tokenizer.encode_special_tokens = splits_special_tokens
+            return tokenizer
+        if os.environ.get("TOKENIZERS_PARALLELISM") == "false":  # As workers set it.
+            _library.set_max_threads(1)
+        return tokenizer.compile()
+
+
+def encode_texts(
+    tokenizer: Tokenizer, splits_special_tokens: bool, texts: list[str]
+) -> list[list[int]]:
+    """Return the ids of each text, with no special tokens around them."""
+    if _COMPILES:
+        encodings = tokenizer.encode_batch(
+            texts, add_special_tokens=False, encode_special_tokens=splits_special_tokens
+        )
+    else:
+        encodings = tokenizer.encode_batch_fast(texts, add_special_tokens=False)
+    return [encoding.ids for encoding in encodings]
+
+
+def encode_words(
+    tokenizer: Tokenizer, splits_special_tokens: bool, words: list[str]
+) -> tuple[list[int], list[int]]:
+    """Return the ids of all the words, and for each id the position of its word."""
+    if _COMPILES:
+        runs = encode_texts(tokenizer, splits_special_tokens, words)
+        return list(chain.from_iterable(runs)), [at for at, run in enumerate(runs) for _ in run]
+    # One encoding for all the words costs less than one each.
+    encoding = tokenizer.encode(words, is_pretokenized=True, add_special_tokens=False)
+    return encoding.ids, encoding.word_ids
