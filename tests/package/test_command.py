@@ -1,4 +1,7 @@
 import os
+import re
+import subprocess
+import sys
 from importlib.metadata import version
 
 import pytest
@@ -19,3 +22,21 @@ def test_a_shell_completes_commands_and_options():
     assert completions("prep tri") == ["triples"]
     assert completions("prep naflex --max-pa") == ["--max-patches"]
     assert "--install-completion" in prep("--help").stdout
+
+
+def test_help_imports_nothing_heavy():
+    command = [sys.executable, "-X", "importtime", "-m", "shardprep", "naflex", "--help"]
+    imports = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+    packages = set(re.findall(r"(?m)\| +(\w+)", imports))
+    assert "typer" in packages
+    assert not packages & {"numpy", "PIL", "torch", "fsspec", "rich"}
+
+
+@pytest.mark.parametrize("recipe", ["naflex", "docs", "patches", "speech", "triples"])
+def test_help_has_a_recipes_own_options_first_and_limits_last(recipe):
+    sections = re.split(r"(?m)^(\w+):\n", prep(recipe, "--help").stdout)[1:]
+    by_title = dict(zip(sections[::2], sections[1::2], strict=True))
+    assert list(by_title)[:2] == ["Arguments", "Options"]
+    assert list(by_title)[-2:] == ["Job", "Limits"]
+    assert "--workers" in by_title["Job"]
+    assert "--max-line-length" in by_title["Limits"]

@@ -142,7 +142,7 @@ def _flag_of(kind: type, field: dataclasses.Field[Any], own: bool) -> _Flag:
     if own:  # Even an inherited option goes by its name, and a list is given as JSON.
         metavar = None if declared.repeated else declared.metavar
         declared = dataclasses.replace(declared, flag=None, repeated=False, metavar=metavar)
-    value_type = list[str] if declared.repeated else _value_type(kind, field)
+    value_type: Any = list[str] if declared.repeated else _value_type(kind, field)
     text, default = field.metadata.get("help", ""), field.default
     is_switch = default is False and not own
     if declared.unset or not (default in (dataclasses.MISSING, None) or is_switch):

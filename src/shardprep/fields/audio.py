@@ -248,7 +248,7 @@ def narrowed(array: NDArray[Any]) -> NDArray[Any]:
             if not np.array_equal(scaled / _FULL_SCALE, part):
                 break
         else:
-            return scaled
+            return np.asarray(scaled)
         single = array.astype(np.float32) if array.itemsize > 4 else array
     return single if np.array_equal(single, array, equal_nan=True) else array.astype(np.float64)
 

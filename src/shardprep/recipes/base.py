@@ -241,8 +241,12 @@ class ImageRecipe(MediaRecipe):
 def image_files(*, pdfs: bool = False) -> FileKind:
     from shardprep.codecs.image.formats import check_head, starts_as_input, wanted_by_name
 
-    tests = (partial(each, pdfs=pdfs) for each in (wanted_by_name, starts_as_input, check_head))
-    return FileKind("image", *tests)
+    return FileKind(
+        "image",
+        by_name=partial(wanted_by_name, pdfs=pdfs),
+        by_head=partial(starts_as_input, pdfs=pdfs),
+        check_head=partial(check_head, pdfs=pdfs),
+    )
 
 
 def open_image(

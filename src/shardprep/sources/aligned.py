@@ -60,7 +60,7 @@ def _manifest_rows(
         if column in filled or role not in alignment.optional or column != role
     ]
     source.schema = replace(source.schema, media=tuple(columns[role] for role in roles))
-    absent, unused = set(columns.values()) - set(source.schema.media), set()
+    absent, unused = set(columns.values()) - set(source.schema.media), set[str]()
     for row in source.rows(survey):
         given = {name for name, value in (row.values or {}).items() if value not in (None, "")}
         if late := given & absent:
