@@ -1,9 +1,7 @@
 """Decode through libsndfile, and check that it gave everything that the header declares."""
 
 import os
-import sys
 import tempfile
-import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 
@@ -20,6 +18,7 @@ from shardprep.codecs.audio.samples import (
     pick_channel,
     shape_of,
 )
+from shardprep.codecs.stderr import silenced_stderr
 from shardprep.codecs.views import ByteView
 from shardprep.errors import BadInputError
 from shardprep.interface.limits import Limits
@@ -52,8 +51,6 @@ _SIGNATURES: dict[str, tuple[int, bytes | tuple[bytes, ...]]] = {
     "WavPack": (0, b"wvpk"),
     "WMA": (0, b"\x30\x26\xb2\x75"),
 }
-
-_stderr_lock = threading.RLock()
 
 
 class _Sound(soundfile.SoundFile):  # type: ignore[misc]
@@ -143,7 +140,8 @@ def _opened(view: ByteView) -> Iterator[_Sound]:
     head = _checked_head(view)
     if head.startswith(b"OggS"):
         lengths.check_ogg(view)
-    with nullcontext() if head.startswith((b"fLaC", b"OggS", b"NIST")) else _silenced_stderr():
+    # The MP3 decoder prints to descriptor 2, and libsndfile has no switch to stop it.
+    with nullcontext() if head.startswith((b"fLaC", b"OggS", b"NIST")) else silenced_stderr():
         try:
             with _open(view) as sound:
                 if sound.format == "NIST":
@@ -216,19 +214,3 @@ def _read(sound: _Sound, view: ByteView, frames: int) -> np.ndarray:
         pieces.append(piece[:done])
         if not frames or done < len(piece):
             return np.concatenate(pieces)
-
-
-@contextmanager
-def _silenced_stderr() -> Iterator[None]:
-    """The MP3 decoder prints to descriptor 2, and libsndfile has no switch to stop it."""
-    if sys.__stderr__ is None:  # Descriptor 2 may then be any file.
-        yield
-        return
-    with _stderr_lock, open(os.devnull, "wb", buffering=0) as nowhere:
-        saved = os.dup(2)
-        try:
-            os.dup2(nowhere.fileno(), 2)
-            yield
-        finally:
-            os.dup2(saved, 2)
-            os.close(saved)
