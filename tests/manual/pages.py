@@ -93,6 +93,9 @@ def speech(root, upload):
 def triples(root, upload):
     text = write_rows(root / "triples.tsv", make_rows(70)).read_bytes()
     (root / "triples.train.tsv.gz").write_bytes(gzip.compress(text))
+    (root / "data").mkdir()
+    row = {"query": "who wrote hamlet", "positive": "Shakespeare did.", "negative": "A village."}
+    pq.write_table(pa.Table.from_pylist([row]), root / "data/train-0.parquet")
     (root / "qidpidtriples.tsv").write_text("7\t1\t2\n7\t2\t1\n")
     (root / "queries.tsv").write_text("7\twho wrote hamlet\n")
     (root / "collection.tsv").write_text("1\tShakespeare did.\n2\tA small village.\n")

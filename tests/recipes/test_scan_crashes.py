@@ -33,7 +33,7 @@ def crashed(inputs):
 
 @pytest.mark.parametrize("zipped", [False, True])
 def test_counting_pages_outlives_a_crash(tmp_path, monkeypatch, zipped):
-    monkeypatch.setattr("shardprep.recipes.docs.encode.count_pdf", crashing.count_pdf)
+    monkeypatch.setattr("shardprep.recipes.docs.encode._count_pdf", crashing.count_pdf)
     files = {"CRASH.pdf": pdf(b"/CRASH 1"), "good.pdf": pdf(b"", b"")}
     (folder := tmp_path / "in").mkdir()
     for name, data in files.items():

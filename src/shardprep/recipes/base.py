@@ -120,13 +120,12 @@ class FieldRecipe(MediaRecipe):
 
         fields, encode = self.fields(survey.facts), self.row_encoder(survey)
 
-        def records(row: OpenRow) -> Iterator[Record | Tally]:
+        def records(row: OpenRow) -> list[Record | Tally]:
             for each in fields:
                 each.check(row.values)
             values = encode(row)
-            yield make_record(row.id, fields, values)
-            if "counts" in values:
-                yield Tally(values["counts"])
+            record = make_record(row.id, fields, values)
+            return [record, Tally(values["counts"])] if "counts" in values else [record]
 
         return RowEncoder(self.open_source(source), records)
 

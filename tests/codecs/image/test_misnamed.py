@@ -13,12 +13,11 @@ from PIL import Image
 
 import shardprep
 from shardprep.codecs.audio import probe_audio
-from shardprep.codecs.audio.sndfile import check_start
 from shardprep.codecs.image.formats import PILLOW_FORMATS
 from shardprep.codecs.image.reader import ImageReader
 from shardprep.errors import BadInputError, JobError
 from shardprep.interface import Survey
-from shardprep.recipes.base import open_image
+from shardprep.recipes.base import image_files, open_image
 from shardprep.recipes.speech.decoding import with_view
 from shardprep.sources.model import LARGE_FILE
 from shardprep.storage import RemoteOptions, use_options
@@ -110,14 +109,14 @@ def test_a_video_given_for_inference_is_rejected_without_being_held(tmp_path):
 @pytest.mark.parametrize("format", sorted({"JPEG", *PILLOW_FORMATS} - {"PSD", "SUN"}))
 def test_every_format_that_decodes_passes_the_check(format):
     data, counts = encoded(format), []
-    check_start(lambda count: counts.append(count) or data[:count], SIZE, pdfs=False)
+    image_files(pdfs=False).check_large(lambda count: counts.append(count) or data[:count], SIZE)
     assert counts
 
 
 def test_a_pdf_passes_only_where_pages_are_wanted():
-    check_start(lambda _: b"junk %PDF-1.4", SIZE, pdfs=True)
+    image_files(pdfs=True).check_large(lambda _: b"junk %PDF-1.4", SIZE)
     with pytest.raises(BadInputError, match=NO_IMAGE):
-        check_start(lambda _: b"junk %PDF-1.4", SIZE, pdfs=False)
+        image_files(pdfs=False).check_large(lambda _: b"junk %PDF-1.4", SIZE)
 
 
 @pytest.mark.parametrize(("size", "requests"), [(0, 1), (SIZE, 2)])
