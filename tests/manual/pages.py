@@ -6,6 +6,8 @@ import shutil
 import tarfile
 
 import lightning
+import pyarrow as pa
+import pyarrow.parquet as pq
 import torch
 import webdataset
 from PIL import Image
