@@ -182,7 +182,6 @@ def needing_extras(tmp_path, bucket):
     import kaldiio
     import numpy as np
     import pillow_heif
-    import pyarrow.parquet
 
     from tests.corpora import picture
 
@@ -191,14 +190,11 @@ def needing_extras(tmp_path, bucket):
     pillow_heif.from_pillow(picture(0, (32, 32))).save(tmp_path / "heif/a.heic")
     picture(0, (32, 32)).save(tmp_path / "pdf/a.pdf")
     kaldiio.save_ark(str(tmp_path / "a.ark"), {"a": np.ones((2, 2), np.float32)})
-    columns = {name: ["text"] for name in ("query", "positive", "negative")}
-    pyarrow.parquet.write_table(pyarrow.table(columns), tmp_path / "a.parquet")
     _, frames = EXAMPLES["patches"](tmp_path)
     return {
         "pillow-heif": ["naflex", "heif", "-o", "out-heif"],
         "pypdfium2": ["docs", "pdf", "-o", "out-pdf"],
         "kaldiio": ["speech", "--data", "a.ark,feats,kaldi_ark", "-o", "out-kaldi"],
-        "pyarrow": ["triples", "a.parquet", "-o", "out-parquet"],
         "ray": ["patches", frames, "--engine", "ray", "-o", "out-ray"],
         "s3fs": ["patches", frames, "-o", bucket],
     }

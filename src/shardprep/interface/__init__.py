@@ -9,7 +9,16 @@ from shardprep.interface.collator import (
     StoredSamples,
 )
 from shardprep.interface.recipe import LOCATION, Facts, Recipe
-from shardprep.interface.records import Encoder, FileStamp, Input, Record, Rejection, Survey, Tally
+from shardprep.interface.records import (
+    Encoder,
+    FileStamp,
+    Input,
+    InputRun,
+    Record,
+    Rejection,
+    Survey,
+    Tally,
+)
 
 __all__ = [
     "EPOCH_KEY",
@@ -20,6 +29,7 @@ __all__ = [
     "Facts",
     "FileStamp",
     "Input",
+    "InputRun",
     "Members",
     "Recipe",
     "Record",

@@ -12,7 +12,7 @@ from shardprep.errors import JobError, OptionError
 from shardprep.interface.collator import Collator
 from shardprep.interface.options import check_options, declaration_of
 from shardprep.interface.preview import Previewer
-from shardprep.interface.records import Encoder, Input, Survey
+from shardprep.interface.records import SOURCE_VERSION, Encoder, Input, InputRun, Survey
 
 _DEFINED: list["RecipeType"] = []
 
@@ -155,7 +155,7 @@ class Recipe(metaclass=RecipeType):
         return 0.0
 
     @abstractmethod
-    def scan(self, source: str, survey: Survey) -> Iterator[Input]:
+    def scan(self, source: str, survey: Survey) -> Iterator[Input | InputRun]:
         """List the inputs in a fixed order, without decoding them."""
 
     @abstractmethod
@@ -215,7 +215,7 @@ def may_differ_in_a_mix(recipe: Recipe) -> set[str]:
     names = (field.name for field in dataclasses.fields(recipe))
     declared = ((name, declaration_of(type(recipe), name)) for name in names)
     free = {name for name, each in declared if each and each.affects != "batches"}
-    return free | set(recipe.incidental)
+    return free | {SOURCE_VERSION, *recipe.incidental}
 
 
 def options_like(recipe: Recipe, recorded: Mapping[str, Any]) -> dict[str, Any]:

@@ -11,6 +11,10 @@ if TYPE_CHECKING:
     from numpy.typing import ArrayLike, NDArray
 
 
+SOURCE_VERSION = "source_version"
+"""The fact that says how much of a source a job looks at. The first release's jobs lack it."""
+
+
 class FileStamp(NamedTuple):
     """A file as the scan saw it, by which a later change is noticed."""
 
@@ -35,6 +39,38 @@ class Input(NamedTuple):
     """The reason to reject it, if the scan can already tell."""
     row: int | None = None
     """The row number with which `id` begins, if it has no other. An append renumbers it."""
+
+
+class InputRun(NamedTuple):
+    """Consecutive rows of a table, which a scan has counted but not read. Each is an input.
+
+    The plan keeps a run in the room of one input, and cuts it only if it is more than a shard.
+    """
+
+    number: int
+    """The first row's number in the whole source."""
+    rows: int
+    source: str
+    """Such as `train.parquet row`, which each row's number in its file completes."""
+    start: int
+    """The first row's index in its file. An input's payload has its own as `index`."""
+    weight: int
+    """About how many bytes the samples of each row will take."""
+    files: tuple[FileStamp, ...]
+    payload: dict[str, Any]
+    ids: list[str | None] | None = None
+    """Each row's id. One without any goes by its number."""
+
+    def input(self, at: int) -> Input:
+        index, given = self.start + at, self.ids[at] if self.ids else None
+        number = None if given else self.number + at
+        source, payload = f"{self.source} {index + 1}", {**self.payload, "index": index}
+        return Input(given or str(number), source, self.weight, self.files, payload, None, number)
+
+    def part(self, start: int, stop: int) -> InputRun:
+        rows, ids = min(stop, self.rows) - start, self.ids and self.ids[start:stop]
+        number, index = self.number + start, self.start + start
+        return self._replace(number=number, rows=rows, start=index, ids=ids)
 
 
 @dataclass
@@ -70,6 +106,23 @@ class Survey:
     passed_over: int = 0
     """Files that are neither inputs nor rejections, such as notes beside images."""
     warnings: list[str] = field(default_factory=list)
+    dataset_facts: Mapping[str, Any] | None = None
+    """The facts of the job that the output holds, unless that is to be overwritten."""
+
+
+def note_source_version(survey: Survey) -> None:
+    """Record that a scan reads all that it knows how to, unless it goes on with an older job.
+
+    The first release passed over such things as captions beside images. A dataset of its making
+    must rerun and append as it was made.
+    """
+    if survey.dataset_facts is None or SOURCE_VERSION in survey.dataset_facts:
+        survey.facts[SOURCE_VERSION] = 2
+
+
+def reads_as_released(survey: Survey) -> bool:
+    """Return what `note_source_version` has decided. Workers can ask too."""
+    return SOURCE_VERSION not in survey.facts
 
 
 @dataclass(frozen=True, slots=True)

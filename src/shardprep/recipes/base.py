@@ -23,6 +23,7 @@ from shardprep.interface import (
     Encoder,
     Facts,
     Input,
+    InputRun,
     Recipe,
     Record,
     Sample,
@@ -30,9 +31,18 @@ from shardprep.interface import (
     Tally,
 )
 from shardprep.interface.limits import Limits, limit_option
-from shardprep.interface.options import Affects, among, between, option, portable_name, user_path
+from shardprep.interface.options import (
+    Affects,
+    among,
+    between,
+    one_of,
+    option,
+    portable_name,
+    user_path,
+)
 from shardprep.interface.preview import Previewer
-from shardprep.sources.model import FileKind, Schema, Source, SourceOptions
+from shardprep.interface.records import note_source_version, reads_as_released
+from shardprep.sources.model import FileKind, Role, Schema, Source, SourceOptions, counted_content
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -43,6 +53,7 @@ if TYPE_CHECKING:
 
     ImageLike = Image | bytes | str | os.PathLike[str]
 
+ColumnChoice = str | Mapping[str, str] | Sequence[tuple[str, str]]
 PerChannel = float | str | Sequence[float]
 
 DOUBLY_ENCODED = "hold doubly encoded UTF-8, such as Ã© for é. The text was kept as it is."
@@ -54,6 +65,26 @@ _NAMED_COLORS = {"white": (255, 255, 255), "black": (0, 0, 0), "none": None}
 def encoding_option(affects: Affects) -> Any:
     text = "Of text files, such as cp1252."
     return option(None, help=text, affects=affects, metavar="NAME", group="Source", unset="UTF-8")
+
+
+def split_option() -> Any:
+    text = "Which split to read, where a corpus names several."
+    return option(None, help=text, affects="bytes", metavar="NAME", group="Source", unset="train")
+
+
+def _column_choice(name: str, value: Any) -> tuple[tuple[str, str], ...]:
+    """Return sorted pairs of a role and a column, from a dict or from `ROLE=NAME,...`."""
+    pairs = [each.split("=", 1) for each in value.split(",")] if isinstance(value, str) else value
+    try:
+        chosen = {role.strip(): column.strip() for role, column in dict(pairs or ()).items()}
+    except (AttributeError, TypeError, ValueError):
+        chosen = {"": ""}
+    if not all(chosen) or not all(chosen.values()) or len(set(chosen.values())) < len(chosen):
+        raise OptionError(
+            f"{name} must give each role a column of its own, as in text=caption,id=key; "
+            f"not {value!r}."
+        )
+    return tuple(sorted(chosen.items()))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -80,40 +111,78 @@ class MediaRecipe(TableRecipe):
         group="Source",
         unset="the manifest's folder",
     )
+    columns: ColumnChoice = option(
+        (),
+        _column_choice,
+        help="Which column plays a role, where its name does not tell.",
+        affects="bytes",
+        metavar="ROLE=NAME,...",
+        group="Source",
+    )
+    split: str | None = split_option()
     max_member_size: int | str = limit_option("max_member_size")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.columns:
+            roles = [role.name for role in self.schema().roles]
+            if not roles:
+                raise OptionError(f"prep {self.name} has no use for --columns.")
+            for role in dict(self._columns):
+                one_of("each role in --columns", role, roles)
+
+    @property
+    def _columns(self) -> tuple[tuple[str, str], ...]:
+        return _column_choice("--columns", self.columns)
+
+    def options(self) -> dict[str, Any]:
+        options = super().options()
+        unset = [name for name in ("columns", "split") if not options[name]]  # As older ones are.
+        return {name: value for name, value in options.items() if name not in unset}
+
+    def content_of(self, item: Input) -> object:
+        return counted_content(item) or super().content_of(item)
 
     @abstractmethod
     def schema(self) -> Schema:
         """Return what this recipe wants of each row."""
 
-    def open_source(self, path: str, schema: Schema | None = None) -> Source:
+    def open_source(
+        self, path: str, schema: Schema | None = None, *, as_released: bool = False
+    ) -> Source:
         from shardprep.sources.detect import open_source
 
-        options = SourceOptions(self.data_root, self.encoding, Limits.of(self))
+        options = SourceOptions(
+            self.data_root, self.encoding, Limits.of(self), self._columns, self.split, as_released
+        )
         return open_source(path, schema or self.schema(), options)
 
 
 @dataclass(frozen=True, kw_only=True)
 class FieldRecipe(MediaRecipe):
-    """A recipe that makes one sample of each input, and leaves the rest to that sample's fields."""
+    """A recipe that turns rows into values, and leaves the rest to its samples' fields."""
 
     @abstractmethod
     def fields(self, facts: Facts) -> Sequence[Field]:
         """Return a sample's fields, as the reader's default options shape them."""
 
     @abstractmethod
-    def plan(self, source: Source, survey: Survey) -> Iterator[Input]:
+    def plan(self, source: Source, survey: Survey) -> Iterator[Input | InputRun]:
         """Turn the source's rows into inputs, and note the facts that they show."""
 
     @abstractmethod
-    def row_encoder(self, survey: Survey) -> Callable[[OpenRow], Sample]:
-        """Return a function from a row to its fields' values, and any `counts` for the tally."""
+    def row_encoder(self, survey: Survey) -> Callable[[OpenRow], list[Sample]]:
+        """Return a function from a row to the values of each of its samples' fields.
 
-    def scan(self, source: str, survey: Survey) -> Iterator[Input]:
-        from shardprep.sources.detect import check_source
+        Beside those may stand `counts` for the tally, and an `id` if it is not the row's.
+        """
 
-        check_source(opened := self.open_source(source))
-        return self.plan(opened, survey)
+    def scan(self, source: str, survey: Survey) -> Iterator[Input | InputRun]:
+        from shardprep.sources.detect import recognize
+
+        note_source_version(survey)
+        opened = self.open_source(source, as_released=reads_as_released(survey))
+        return self.plan(recognize(opened, survey), survey)
 
     def encoder(self, source: str, survey: Survey) -> Encoder:
         from shardprep.sources.reading import RowEncoder
@@ -123,11 +192,12 @@ class FieldRecipe(MediaRecipe):
         def records(row: OpenRow) -> list[Record | Tally]:
             for each in fields:
                 each.check(row.values)
-            values = encode(row)
-            record = make_record(row.id, fields, values)
-            return [record, Tally(values["counts"])] if "counts" in values else [record]
+            for values in encode(row):
+                yield make_record(values.get("id", row.id), fields, values)
+                if "counts" in values:
+                    yield Tally(values["counts"])
 
-        return RowEncoder(self.open_source(source), records)
+        return RowEncoder(self.open_source(source, as_released=reads_as_released(survey)), records)
 
     def previewer(self, facts: Facts) -> Previewer:
         return partial(draw_fields, self.fields(facts))
@@ -235,6 +305,18 @@ class ImageRecipe(MediaRecipe):
         from shardprep.codecs.image.libraries import library_versions
 
         return library_versions(self.resize)
+
+
+def image_roles(text_column: str, *more: Role) -> tuple[Role, ...]:
+    """Return the roles of a table of images, whose text the recipe knows as `text_column`."""
+    paths = ("image", "images", "file_name", "file_path", "path", "file", "img", "jpg")
+    texts = (name for name in ("caption", "text", "sentence", "txt") if name != text_column)
+    return (
+        Role("id", "id"),
+        Role("image", "image_path", paths),
+        Role("text", text_column, (*texts,)),
+        *more,
+    )
 
 
 def image_files(*, pdfs: bool = False) -> FileKind:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, get_args
 
 from shardprep.errors import OptionError
 from shardprep.fields.base import Field, FieldCollator, load_values
-from shardprep.interface import Collator, Facts, Input, Sample, Survey
+from shardprep.interface import Collator, Facts, Input, InputRun, Sample, Survey
 from shardprep.interface.options import among, between, one_of, option, some_of, whole_number
 from shardprep.interface.recipe import Statistic, Totals
 from shardprep.recipes.base import (
@@ -18,12 +18,13 @@ from shardprep.recipes.base import (
     ImageRecipe,
     PerChannel,
     image_files,
+    image_roles,
     mean_option,
     open_image,
     per_channel,
     std_option,
 )
-from shardprep.sources.model import Schema, Source
+from shardprep.sources.model import Role, Schema, Source
 
 if TYPE_CHECKING:
     from shardprep.codecs.image.reader import LazyImage
@@ -47,7 +48,7 @@ class Naflex(ImageRecipe, FieldRecipe):
     """Cut images into patches, keeping their aspect ratio."""
 
     name: ClassVar[str] = "naflex"
-    source_help = "A folder or archive of images, WebDataset shards, or a manifest with image_path."
+    source_help = "A folder or archive of images, WebDataset shards, Parquet files or a manifest."
     reuses_plan = True
     incidental = ("metadata",)
 
@@ -72,27 +73,28 @@ class Naflex(ImageRecipe, FieldRecipe):
         return 3 * self.patch_size**2
 
     def schema(self) -> Schema:
-        return Schema(image_files(), media=("image_path",), numeric=("score",), sidecars=True)
+        roles = image_roles("caption", Role("score", "score"))
+        return Schema(image_files(), ("image_path",), roles, numeric=("score",), sidecars=True)
 
-    def plan(self, source: Source, survey: Survey) -> Iterator[Input]:
+    def plan(self, source: Source, survey: Survey) -> Iterator[Input | InputRun]:
         facts, weight = survey.facts, self.max_patches * self.patch_values + _RECORD_OVERHEAD
         facts.update(scores=False, metadata=False)
         for row in source.rows(survey):
             if row.values or row.sidecars:
                 facts["scores"] |= "score" in (row.values or ())
                 facts["metadata"] |= bool(row.sidecars or set(row.values or ()) - {"score"})
-            yield row.as_input(weight)
+            yield row.planned(weight)
 
-    def row_encoder(self, survey: Survey) -> Callable[[OpenRow], Sample]:
+    def row_encoder(self, survey: Survey) -> Callable[[OpenRow], list[Sample]]:
         images = self.image_reader()
 
-        def encode(row: OpenRow) -> Sample:
+        def encode(row: OpenRow) -> list[Sample]:
             metadata = dict(row.values)
             score = metadata.pop("score", None)
             with row.naming_the_file():
                 metadata |= _columns_of(row.sidecars() or {})
                 pixels = self._fit_to_grid(images.open(row.read()))
-            return {"pixels": pixels, "score": score, "metadata": metadata}
+            return [{"pixels": pixels, "score": score, "metadata": metadata}]
 
         return encode
 

@@ -11,7 +11,7 @@ from shardprep.interface import Survey
 from shardprep.sources.archives import Archive
 from shardprep.sources.blobs import measure_blob
 from shardprep.sources.files import FileSource
-from shardprep.sources.manifests import ManifestSource
+from shardprep.sources.manifests import TableSource
 from shardprep.sources.model import Row, Source
 from shardprep.sources.trees import ArchiveTree, BucketTree, FolderTree, FoundFile, Tree
 from shardprep.storage import is_url
@@ -44,12 +44,12 @@ def aligned_rows(
     """
     if isinstance(source, FileSource):
         return _AlignedFolders(source, alignment, roles).rows(survey)
-    assert isinstance(source, ManifestSource)
+    assert isinstance(source, TableSource)
     return _manifest_rows(source, alignment, roles, survey)
 
 
 def _manifest_rows(
-    source: ManifestSource, alignment: Alignment, roles: list[str], survey: Survey
+    source: TableSource, alignment: Alignment, roles: list[str], survey: Survey
 ) -> Iterator[Row]:
     """A manifest has a column of paths in place of each folder."""
     columns = alignment.folders
@@ -62,6 +62,9 @@ def _manifest_rows(
     source.schema = replace(source.schema, media=tuple(columns[role] for role in roles))
     absent, unused = set(columns.values()) - set(source.schema.media), set[str]()
     for row in source.rows(survey):
+        if row.run:
+            yield row
+            continue
         given = {name for name, value in (row.values or {}).items() if value not in (None, "")}
         if late := given & absent:
             yield row._replace(problem=f"it has a {min(late)}, and the first rows have none")

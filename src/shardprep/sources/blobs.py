@@ -68,8 +68,11 @@ def open_blob(root: str, blob: Blob) -> BinaryIO:
 class BlobReader:
     """A worker's way to a source's blobs, which fetches those at URLs ahead and together."""
 
-    def __init__(self, source: Source) -> None:
+    def __init__(
+        self, source: Source, withheld_url: Callable[[int, int], str] | None = None
+    ) -> None:
         self._source = source
+        self._withheld_url = withheld_url or source.withheld_url
         self._kind, self.limits = source.schema.files, source.options.limits
         self._check_once = functools.lru_cache(64)(_check_url)
         self.prefetch(())
@@ -109,7 +112,7 @@ class BlobReader:
         if not blob.withheld:
             return location_of(self._source.root, blob)
         if blob.withheld not in self._urls:
-            self._urls[blob.withheld] = self._source.withheld_url(*blob.withheld)
+            self._urls[blob.withheld] = self._withheld_url(*blob.withheld)
         return self._urls[blob.withheld]
 
     def _range_of(self, blob: Blob) -> Range:

@@ -1,50 +1,143 @@
-"""The one place that tells what kind of source a path names."""
+"""The one place that tells what kind of source a path names.
 
+`open_source` goes by the path alone, which is all that a worker needs. For the scan,
+`recognize` also looks inside, for one of the layouts in which corpora are published.
+"""
+
+import itertools
 import os
 import re
 import sys
+from collections.abc import Callable, Sequence
 
 from shardprep.errors import BadInputError, OptionError, SourceError
 from shardprep.interface import Survey
 from shardprep.interface.limits import Limits
 from shardprep.sources.archives import is_archive
+from shardprep.sources.cells import CellTable
 from shardprep.sources.files import FileSource
 from shardprep.sources.folders import is_folder, is_wanted, split_pattern
-from shardprep.sources.manifests import ManifestSource
+from shardprep.sources.manifests import TableSource
 from shardprep.sources.model import Blob, FileKind, Schema, Source, SourceOptions
+from shardprep.sources.splits import files_of_split, refuse_split
 from shardprep.sources.stamps import stamp_file
-from shardprep.storage import base_name, is_url, local_path, parent_path, redact
+from shardprep.sources.tables import TableFile
+from shardprep.storage import base_name, is_url, join_path, local_path, parent_path, redact
 
+FolderLayout = Callable[[FileSource, Sequence[str], Survey], Source | None]
+"""Given a folder or a pattern and its first files, returns the source that reads it, if it fits."""
+FileLayout = Callable[[TableSource, Survey], Source | None]
+"""The same for one file."""
+
+_FILES_GLANCED_AT = 2000
 _TABLE_NAME = re.compile(
-    r"\.(parquet|([ct]sv|jsonl?|ndjson)(\.(gz|zstd?|xz|bz2))?)$", re.IGNORECASE
+    r"\.(parquet|arrow|([ct]sv|jsonl?|ndjson)(\.(gz|zstd?|xz|bz2))?)$", re.IGNORECASE
 )
-_TABLES = FileKind("table", lambda name: bool(_TABLE_NAME.search(name)))
+_COLUMNAR = (".parquet", ".arrow")
+# What `datasets` writes beside its tables.
+_NO_TABLE = re.compile(r"(dataset_infos?|dataset_dict|state)\.json|cache-\w+\.arrow")
+_TABLES = FileKind(
+    "table",
+    lambda name: bool(_TABLE_NAME.search(name)) and not _NO_TABLE.fullmatch(base_name(name)),
+)
 
 
 def open_source(path: str, schema: Schema, options: SourceOptions) -> Source:
-    """Return the source at a path, a URL or a pattern. It is a manifest if it is nothing else."""
+    """Return the source at a path, a URL or a pattern. It is a table if it is nothing else."""
+    data_root = options.data_root and local_path(options.data_root)
     if split := split_pattern(path):
-        return FileSource("pattern", path, split[0], schema, options, split[1])
+        home, pattern = split
+        return FileSource("pattern", path, home, data_root or home, schema, options, pattern)
     if is_folder(path):
-        return FileSource("folder", path, path, schema, options)
+        return FileSource("folder", path, path, data_root or path, schema, options)
     if is_archive(base_name(path)):
-        return FileSource("archive", path, path, schema, options)
-    root = local_path(options.data_root or parent_path(path) or ".")
-    return ManifestSource("manifest", path, root, schema, options)
+        return FileSource("archive", path, path, path, schema, options)
+    home = local_path(parent_path(path) or ".")
+    return TableSource("manifest", path, home, data_root or home, schema, options)
 
 
-def check_source(source: Source) -> None:
-    """Refuse a lone media file, and a manifest's options for a source that is no manifest."""
+def recognize(source: Source, survey: Survey) -> Source:
+    """Return the source that lists this one's rows, and refuse options that it has no use for."""
+    found = None if source.options.as_released else _find_layout(source, survey)
+    if not found:
+        _check_plain(source)
+    return found or source
+
+
+def _find_layout(source: Source, survey: Survey) -> Source | None:
+    if isinstance(source, TableSource):
+        found = (layout(source, survey) for layout in _FILE_LAYOUTS)
+    elif isinstance(source, FileSource) and source.kind != "archive":
+        listed = itertools.islice(source.listed(Survey(output=survey.output)), _FILES_GLANCED_AT)
+        first = [path for path, _ in listed]
+        found = (layout(source, first, survey) for layout in _FOLDER_LAYOUTS)
+    else:
+        return None
+    return next(filter(None, found), None)
+
+
+def _check_plain(source: Source) -> None:
     shown, options = redact(source.path), source.options
-    if source.kind != "manifest" and (options.data_root or options.encoding):
+    refuse_split(shown, options.split)
+    if source.kind != "manifest":
         kind = f"{'an' if source.kind == 'archive' else 'a'} {source.kind}"
-        raise OptionError(f"--data-root and --encoding are for a manifest, and {shown} is {kind}.")
-    is_file = is_url(source.path) or os.path.isfile(source.path)
-    if source.kind == "manifest" and is_file and is_wanted(source.schema.files, source.path):
+        if options.data_root or options.encoding:
+            raise OptionError(
+                f"--data-root and --encoding are for a manifest, and {shown} is {kind}."
+            )
+        if options.columns:
+            raise OptionError(f"--columns is for tables, and {shown} is {kind} without any.")
+    is_file = source.kind == "manifest" and (is_url(source.path) or os.path.isfile(source.path))
+    if is_file and is_wanted(source.schema.files, source.path):
         raise SourceError(f"{shown} is one input.\nGive a folder of them, or a manifest.")
 
 
-def list_tables(path: str, survey: Survey) -> tuple[str, list[Blob]]:
+def _tables_alone(source: FileSource, first: Sequence[str], survey: Survey) -> Source | None:
+    """Recognise tables with no loose file of the schema's kind, or ones that hold their files."""
+    tables = [path for path in first if _TABLES.by_name(path)]
+    if not tables or not (_holds_files(source, first, tables) or _has_no_media(source, survey)):
+        return None
+    listed = [path for path, _ in source.listed(survey)]
+    chosen = _choose_tables(source, listed, source.options.split, survey)
+    survey.passed_over += sum(not _TABLES.by_name(path) for path in listed)
+    return source.as_tables(TableSource, chosen)
+
+
+def _holds_files(source: FileSource, first: Sequence[str], tables: Sequence[str]) -> bool:
+    """A repository may have a picture for its README, and img2dataset's tables only list tars."""
+    columnar = [path for path in tables if path.endswith(_COLUMNAR)]
+    if not columnar or not source.schema.roles or any(map(is_archive, first)):
+        return False
+    table = CellTable.open(source, TableFile.at(join_path(source.home, columnar[0])))
+    return bool(table and table.has_files)
+
+
+def _has_no_media(source: FileSource, survey: Survey) -> bool:
+    paths = (path for path, _ in source.listed(Survey(output=survey.output)))
+    return not any(
+        not _TABLES.by_name(path)
+        and (is_archive(path) or is_wanted(source.schema.files, join_path(source.home, path)))
+        for path in paths
+    )
+
+
+def _choose_tables(
+    source: Source, paths: Sequence[str], split: str | None, survey: Survey
+) -> list[str]:
+    """Leave out the descriptions that lie beside tables, and the tables of other splits."""
+    tables = [path for path in paths if _TABLES.by_name(path)]
+    if any(path.endswith(_COLUMNAR) for path in tables):
+        tables = [path for path in tables if not path.endswith(".json")]
+    if source.kind == "pattern" and not split:  # The user has chosen already.
+        return tables
+    return files_of_split(redact(source.path), tables, split, survey)
+
+
+_FOLDER_LAYOUTS: Sequence[FolderLayout] = (_tables_alone,)
+_FILE_LAYOUTS: Sequence[FileLayout] = ()
+
+
+def list_tables(path: str, survey: Survey, split: str | None = None) -> tuple[str, list[Blob]]:
     """Return the root and the blobs of a table, or of the tables in a folder, pattern or archive.
 
     `open_blob` opens them. One that cannot be read is a SourceError, as its rows cannot be counted.
@@ -52,18 +145,19 @@ def list_tables(path: str, survey: Survey) -> tuple[str, list[Blob]]:
     streamed = SourceOptions(limits=Limits(max_member_size=sys.maxsize))
     source = open_source(path, Schema(_TABLES), streamed)
     if source.kind == "manifest":
+        refuse_split(redact(path), split)
         try:
             return ".", [Blob(stamp_file(".", path))]
         except BadInputError as error:
             raise SourceError(f"{redact(path)}: {error}.\nCheck the path.") from None
-    blobs = []
+    blobs = {}
     for row in source.rows(survey):
         if row.problem:
             raise SourceError(f"{row.where} in {redact(path)}: {row.problem}.")
-        blobs.append(row.blobs[0])
+        blobs[row.id] = row.blobs[0]
     if not blobs:
         raise SourceError(
             f"{redact(path)} holds no table.\n"
             "Give a file, or files whose names end in .tsv, .csv, .jsonl, .json or .parquet."
         )
-    return source.root, blobs
+    return source.root, [blobs[name] for name in _choose_tables(source, list(blobs), split, survey)]

@@ -5,9 +5,9 @@ import json
 import math
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from shardprep.errors import BadInputError
 from shardprep.interface import FileStamp, Survey
@@ -21,11 +21,14 @@ from shardprep.sources.archives import (
 )
 from shardprep.sources.blobs import measure_blob
 from shardprep.sources.folders import Listed, is_wanted, list_files, list_matches, stamp_of
+from shardprep.sources.manifests import TableSource
 from shardprep.sources.model import Blob, Row, Schema, Source, sidecar_path
 from shardprep.sources.stamps import exists
 from shardprep.sources.tables.jsonl import check_depth
 from shardprep.storage import is_url, join_path
 from shardprep.storage.threads import in_order
+
+Tables = TypeVar("Tables", bound=TableSource)
 
 _SIDECARS = ("txt", "cls", "json")
 _REQUESTS_OF_AN_ARCHIVE = 4  # An archive counts as several requests, as it reads far ahead.
@@ -59,8 +62,12 @@ class FileSource(Source):
     def listed(self, survey: Survey) -> Iterator[Listed]:
         """List every file of a folder or a pattern, whatever its kind."""
         if self.kind == "pattern":
-            return list_matches(self.root, self.pattern, survey)
-        return list_files(self.root, survey)
+            return list_matches(self.home, self.pattern, survey)
+        return list_files(self.home, survey)
+
+    def as_tables(self, kind: type[Tables], tables: Sequence[str]) -> Tables:
+        """Return the source of this kind that reads these of its files as tables."""
+        return kind("manifest", self.path, self.home, self.root, self.schema, self.options, tables)
 
     def archives(self, survey: Survey) -> Iterator[Archive]:
         """List the members of the source, if it is an archive, or else of each archive in it."""
@@ -69,12 +76,12 @@ class FileSource(Source):
 
         def read(listed: Listed) -> Archive:
             try:
-                return self._list_archive(stamp_of(self.root, listed))
+                return self._list_archive(stamp_of(self.home, listed))
             except BadInputError as error:
                 return Archive(FileStamp(listed[0], 0, 0), listed[0], damage=str(error))
 
         archives = (listed for listed in self.listed(survey) if is_archive(listed[0]))
-        return in_order(read, archives, lambda _: _REQUESTS_OF_AN_ARCHIVE * is_url(self.root))
+        return in_order(read, archives, lambda _: _REQUESTS_OF_AN_ARCHIVE * is_url(self.home))
 
     def has_only_archives(self, survey: Survey) -> bool:
         """Return whether there is an archive, and no loose file whose name is of the kind."""
@@ -88,7 +95,7 @@ class FileSource(Source):
     def _examine_all(self, survey: Survey) -> Iterator[_Examined]:
         if self.kind == "archive":
             return (_archive_rows(each, self.schema) for each in self.archives(survey))
-        kind, remote = self.schema.files, is_url(self.root)
+        kind, remote = self.schema.files, is_url(self.home)
         opens_archives = (
             self.schema.archives_beside_files
             or self.kind == "pattern"
@@ -100,16 +107,16 @@ class FileSource(Source):
             named = kind.by_name(path)
             packed = not named and opens_archives and is_archive(path)
             if not named and not packed:
-                full = join_path(self.root, path)
+                full = join_path(self.home, path)
                 if not is_wanted(kind, full) and (listed[1] or exists(full)):
                     return _Examined([], 1)
             try:
-                blob = Blob(stamp_of(self.root, listed))
+                blob = Blob(stamp_of(self.home, listed))
             except BadInputError as error:
                 return _Examined([Row(path, path, problem=str(error))])
             if packed:
                 return _archive_rows(self._list_archive(blob.stamp), self.schema)
-            measure = measure_blob(self.root, blob, kind) if remote and kind.measure else None
+            measure = measure_blob(self.home, blob, kind) if remote and kind.measure else None
             return _Examined([Row(path, path, (blob,), measure=measure)])
 
         def requests(listed: Listed) -> int:
@@ -122,7 +129,7 @@ class FileSource(Source):
         return in_order(examine, listing, requests) if remote else map(examine, listing)
 
     def _list_archive(self, stamp: FileStamp) -> Archive:
-        path = join_path(self.root, stamp.path)
+        path = join_path(self.home, stamp.path)
         return list_archive(path, stamp, self.schema.files, self.options.limits)
 
 

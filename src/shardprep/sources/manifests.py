@@ -1,51 +1,96 @@
-"""A manifest as a source: a table whose rows name their files."""
+"""Tables as a source: manifests whose rows name their files, and tables that hold them."""
 
 import functools
 import itertools
-from collections.abc import Iterator, Sequence
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from shardprep.errors import BadInputError, SourceError
-from shardprep.interface import Survey
+from shardprep.interface import InputRun, Survey
 from shardprep.sources.archives import is_archive, list_whole_archive
+from shardprep.sources.cells import CellTable
 from shardprep.sources.folders import is_folder
 from shardprep.sources.model import PLACE, Blob, Row, Source, withheld_suffix
+from shardprep.sources.roles import cast_columns
 from shardprep.sources.stamps import explain_fault
-from shardprep.sources.tables import TableRow, place_word, read_rows
+from shardprep.sources.tables import TableFile, TableRow, place_word, read_table
+from shardprep.sources.tables.columns import Columns, show_all
 from shardprep.sources.trees import ArchiveTree, FolderTree, Tree
-from shardprep.storage import base_name, is_url, redact
+from shardprep.storage import base_name, is_url, join_path, redact
 from shardprep.storage.files import changed
 from shardprep.storage.threads import in_order
 from shardprep.storage.urls import is_web
 
 _ROWS_SEARCHED_FOR_COLUMNS = 1000
+_REQUESTS_OF_A_FOOTER = 2
+
+
+class _Numbered(NamedTuple):
+    """A table's row, with what places it among all the tables of a source."""
+
+    row: TableRow
+    number: int
+    place: str
+    """Such as `train.csv line`."""
+    folder: str
+    """Where its paths start, below the source's root."""
 
 
 @dataclass
-class ManifestSource(Source):
-    """Gives each row of the table, with a blob for each media column, and the rest as values."""
+class TableSource(Source):
+    """Gives each row of some tables, with a blob for each media column and the rest as values.
 
-    _reread: Iterator[TableRow] = field(default=iter(()), init=False)
-    _last_reread: TableRow | None = field(default=None, init=False)
+    Rows are numbered on through the tables. A published layout whose tables need more than other
+    names for their columns is a subclass that overrides `table_rows`.
+    """
+
+    tables: Sequence[str] = ()
+    """Their paths from `home`. Without any, the source's own path is the table."""
+
+    _reread: Iterator[_Numbered] = field(default=iter(()), init=False)
+    _last_reread: _Numbered | None = field(default=None, init=False)
 
     def rows(self, survey: Survey) -> Iterator[Row]:
-        tree, media = self._tree(), self.schema.media
-
-        def requests(row: TableRow) -> int:
-            urls = ("://" in str(row.fields.get(column)) for column in media)
-            return not row.problem and (tree.remote or any(urls))
-
         try:
-            place = f"{base_name(self.path)} {place_word(self.path)}"
-            examine = functools.partial(self._examine, place, tree)
-            yield from in_order(examine, self._table_rows(), requests)
+            if self._first_cell_table():
+                yield from self._runs(survey)
+            else:
+                yield from self._listed_rows()
         except OSError as error:
-            raise explain_fault(self.path, error) from error
+            raise explain_fault(error.filename or self.path, error) from error
+
+    def table_rows(self, path: str, optional: Sequence[str] = ()) -> Iterator[TableRow]:
+        """Read one table, with its columns under the schema's names."""
+        schema, options, copied = self.schema, self.options, dict[str, str]()
+
+        def columns_of(samples: Mapping[str, Sequence[Any]]) -> Columns:
+            media_like = [name for name, values in samples.items() if self._names_files(values)]
+            casting = cast_columns(
+                redact(path), list(samples), media_like, schema, dict(options.columns)
+            )
+            copied.update(casting.copied)
+            return columns(casting.renamed)
+
+        def columns(aliases: Mapping[str, str]) -> Columns:
+            known = schema.numeric, schema.nested, schema.free
+            return Columns(schema.media, ["id", *optional], *known, aliases)
+
+        if not schema.roles or options.as_released:
+            return read_table(path, columns({}), options.encoding, options.limits)
+        hints = [name for role in schema.roles for name in (role.column, *role.usual)]
+        hints += dict(options.columns).values()
+        rows = read_table(path, columns_of, options.encoding, options.limits, hints)
+        return (_with_copies(row, copied) if copied else row for row in rows)
 
     def columns_among(self, names: Sequence[str]) -> list[str]:
         """Return those of these columns in which any of the first rows has a value."""
-        first = list(itertools.islice(self._table_rows(names), _ROWS_SEARCHED_FOR_COLUMNS))
+        if table := self._first_cell_table():
+            return [name for name in names if name in table.names]
+        rows = self.table_rows(self._paths()[0][1], names)
+        first = list(itertools.islice(rows, _ROWS_SEARCHED_FOR_COLUMNS))
         return [name for name in names if any(name in row.fields for row in first)]
 
     def withheld_url(self, row: int, column: int) -> str:
@@ -53,24 +98,46 @@ class ManifestSource(Source):
         found = self._last_reread
         if found is None or found.number != row:
             if found is None or row < found.number:
-                self._reread = self._table_rows()
+                self._reread = self._numbered_rows()
             found = self._last_reread = next((r for r in self._reread if r.number == row), None)
-        if found is None or not is_url(url := str(found.fields.get(self.schema.media[column]))):
+        cell = found and found.row.fields.get(self.schema.media[column])
+        if not is_url(url := str(cell)):
             raise changed(self.path)
         return url
 
-    def _table_rows(self, optional: Sequence[str] = ()) -> Iterator[TableRow]:
-        schema = self.schema
-        return read_rows(
-            self.path,
-            required=schema.media,
-            optional=["id", *optional],
-            numeric=schema.numeric,
-            nested=schema.nested,
-            free=schema.free,
-            encoding=self.options.encoding,
-            limits=self.options.limits,
-        )
+    def _paths(self) -> list[tuple[str, str]]:
+        """Return each table's name for messages and for the plan, and its whole path."""
+        named = [(name, join_path(self.home, name)) for name in self.tables]
+        return named or [(base_name(self.path), self.path)]
+
+    def _names_files(self, values: Sequence[Any]) -> bool:
+        cells = (each for value in values for each in (value if type(value) is list else [value]))
+        names = [cell.partition("?")[0] for cell in cells if isinstance(cell, str) and cell]
+        wanted = (self.schema.files.by_name(name) and "\n" not in name for name in names)
+        return 2 * sum(map(bool, wanted)) > len(names)
+
+    # Rows that name their files
+
+    def _listed_rows(self) -> Iterator[Row]:
+        tree, media = self._tree(), self.schema.media
+
+        def requests(numbered: _Numbered) -> int:
+            row = numbered.row
+            urls = ("://" in str(row.fields.get(column)) for column in media)
+            return not row.problem and (tree.remote or any(urls))
+
+        examine = functools.partial(self._examine, tree)
+        return itertools.chain.from_iterable(in_order(examine, self._numbered_rows(), requests))
+
+    def _numbered_rows(self) -> Iterator[_Numbered]:
+        first = 0
+        for name, path in self._paths():
+            folder = "" if self.options.data_root else os.path.dirname(name)
+            place, count = f"{name} {place_word(path)}", 0
+            for row in self.table_rows(path):
+                count = row.number + 1
+                yield _Numbered(row, first + row.number, place, folder)
+            first += count
 
     def _tree(self) -> Tree:
         root, kind = self.root, self.schema.files
@@ -83,34 +150,130 @@ class ManifestSource(Source):
             )
         return FolderTree(root, kind)
 
-    def _examine(self, place: str, tree: Tree, row: TableRow) -> Row:
-        where, values = f"{place} {row.line}", row.fields
-        row_id = str(row.number)
-        number: int | None = row.number
-        blobs, measure = [], None
+    def _examine(self, tree: Tree, numbered: _Numbered) -> list[Row]:
+        """Return a table's row as one row, or as one for each path if its cell lists several."""
+        (_, line, values, problem), number, place, _ = numbered
+        row = Row(str(number), f"{place} {line}", number=number)
         cells = [values.get(name) for name in self.schema.media]  # A column may serve twice.
         try:
             if "id" in values:
-                row_id, number = _as_text("id", values.pop("id")), None
-            if row.problem:
-                raise BadInputError(row.problem)
-            for column, name in enumerate(self.schema.media):
-                path = _as_text(name, cells[column])
-                values.pop(name, None)
-                blob, measured = tree.find(path)
+                row = Row(as_string("id", values.pop("id")), row.where)
+            if problem:
+                raise BadInputError(problem)
+        except BadInputError as error:
+            return [row._replace(problem=str(error))]
+        for name in (*self.schema.media, PLACE):
+            values.pop(name, None)
+        several = len(cells) == 1 and type(cells[0]) is list and not self.options.as_released
+        if not (several and cells[0]):
+            return [self._with_files(tree, numbered, row, cells)]
+        if len(cells[0]) == 1:
+            return [self._with_files(tree, numbered, row, cells[0])]
+        rows = (
+            Row(f"{row.id}#{at}", f"{row.where} file {at + 1}", number=row.number)
+            for at in range(len(cells[0]))
+        )
+        pairs = zip(rows, cells[0], strict=True)
+        return [self._with_files(tree, numbered, each, [cell]) for each, cell in pairs]
+
+    def _with_files(self, tree: Tree, numbered: _Numbered, row: Row, cells: list[Any]) -> Row:
+        blobs, measure = [], None
+        try:
+            for column, (name, cell) in enumerate(zip(self.schema.media, cells, strict=True)):
+                path = as_string(name, cell)
+                blob, measured = tree.find(join_path(numbered.folder, path))
                 # The plan is part of the dataset, so a login or a query stays in the manifest.
                 if is_url(path) and redact(path) != path:
-                    stamp = blob.stamp._replace(path=redact(path) + withheld_suffix(row.number))
-                    blob = Blob(stamp, withheld=(row.number, column))
+                    stamp = blob.stamp._replace(
+                        path=redact(path) + withheld_suffix(numbered.number)
+                    )
+                    blob = Blob(stamp, withheld=(numbered.number, column))
                 blobs.append(blob)
                 measure = measure or measured
         except BadInputError as error:
-            return Row(row_id, where, problem=str(error), number=number)
-        values.pop(PLACE, None)
-        return Row(row_id, where, tuple(blobs), values, None, None, number, measure)
+            return row._replace(problem=str(error))
+        values = numbered.row.fields
+        return Row(row.id, row.where, tuple(blobs), values, None, None, row.number, measure)
+
+    # Rows that hold their files
+
+    def _first_cell_table(self) -> CellTable | None:
+        path = self._paths()[0][1]
+        if self.options.as_released or not (is_url(path) or os.path.isfile(path)):
+            return None  # A pipe can be read only once.
+        table = CellTable.open(self, TableFile.at(path))
+        return table if table and table.has_files else None
+
+    def _runs(self, survey: Survey) -> Iterator[Row]:
+        def opened(named: tuple[str, str]) -> tuple[str, TableFile, CellTable | None]:
+            stored = TableFile.at(named[1])
+            return named[0], stored, CellTable.open(self, stored)
+
+        cost = _REQUESTS_OF_A_FOOTER * is_url(self.path)
+        first, number, measure = None, 0, None
+        survey.mark, survey.sequential = {}, True
+        for name, stored, table in in_order(opened, self._paths(), lambda _: cost):
+            first = first or table
+            assert first
+            if not table or not table.has_files or set(table.names) != set(first.names):
+                raise SourceError(
+                    f"{stored.name} has other columns than the tables before it, which have "
+                    f"{show_all(first.file.names)}.\nPrepare it apart, or leave it out."
+                )
+            if table is first and table.unread:
+                survey.warnings.append(
+                    f"the columns {show_all(table.unread)} of {stored.name} hold files or bytes, "
+                    "and are not kept."
+                )
+            values = dict.fromkeys(each for each in table.value_names if each != "id")
+            for run, size in table.runs(stored.stamp._replace(path=name), number):
+                _note_table(run, stored.name, survey)
+                measure = measure or self._measure(table, run)
+                blobs = (Blob(stored.stamp._replace(path=name, size=size)),) * len(
+                    self.schema.media
+                )
+                yield Row(
+                    str(run.number), run.input(0).source, blobs, values, measure=measure, run=run
+                )
+            number += table.file.count
+
+    def _measure(self, table: CellTable, run: InputRun) -> Any:
+        """Measure one file, which stands for all. It takes the first of a run that can be read."""
+        kind = self.schema.files
+        for index in range(run.start, run.start + run.rows) if kind.measure else ():
+            with suppress(BadInputError):
+                if (data := table.read(index)[1][0][0].data) is None:
+                    return None
+                measure = kind.measured(lambda count, data=data: data[:count], len(data))  # type: ignore[misc]
+                if not isinstance(measure, BadInputError):
+                    return measure
+        return None
 
 
-def _as_text(column: str, value: Any) -> str:
+def _note_table(run: InputRun, label: str, survey: Survey) -> None:
+    """Refuse to append a table that was written anew, if nothing tells which rows are new."""
+    name, digest = run.files[0].path, run.payload[PLACE]["table"]
+    if run.ids is None and name not in survey.mark:
+        survey.mark[name] = digest
+        marks = [mark for mark in survey.earlier if isinstance(mark, dict)]
+        known = any(digest in mark.values() for mark in marks)
+        if not known and any(name in mark for mark in marks):
+            raise SourceError(
+                f"{label} is not the {name} that the dataset was made of, and its rows have no id "
+                "to tell which are new.\nIf all are new, give the file another name. If not, "
+                "append a file of only the new rows."
+            )
+
+
+def _with_copies(row: TableRow, copied: Mapping[str, str]) -> TableRow:
+    for name, column in copied.items():
+        if row.fields.get(name) not in (None, ""):
+            row.fields.setdefault(column, row.fields[name])
+    return row
+
+
+def as_string(column: str, value: Any) -> str:
+    """Return a cell that holds a string or a whole number as a string, or reject it."""
     if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
         value = int(value)  # pandas writes whole numbers so once a column has a gap.
     if isinstance(value, bool) or not isinstance(value, str | int):

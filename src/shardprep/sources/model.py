@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
 from shardprep.errors import BadInputError
-from shardprep.interface import FileStamp, Input, Survey
+from shardprep.interface import FileStamp, Input, InputRun, Survey
 from shardprep.interface.limits import USUAL, Limits
 
 ReadHead = Callable[[int | None], bytes]
@@ -74,6 +74,17 @@ class Row(NamedTuple):
     """Its row number, if that is all the id it has."""
     measure: Any = None
     """What `FileKind.measured` gave for a file that would be costly to reach again."""
+    run: InputRun | None = None
+    """In a scan, the rows of a table that holds its files, which this one row stands for.
+
+    Its values are then None under each column's name, and its blobs have the rows' mean size.
+    """
+    index: int | None = None
+    """In a worker, the place of one such row in its table, which is its only blob."""
+
+    def planned(self, weight: int) -> Input | InputRun:
+        """Return the row, or the run that it stands for, as the plan keeps it."""
+        return self.run._replace(weight=weight) if self.run else self.as_input(weight)
 
     def as_input(self, weight: int) -> Input:
         """Return the row as the plan keeps it.
@@ -107,6 +118,8 @@ class Row(NamedTuple):
         values = dict(item.payload or ())
         if not (place := values.pop(PLACE, None)):
             return cls(item.id, item.source, tuple(map(Blob, item.files)), values)
+        if "table" in place:
+            return cls(item.id, item.source, (Blob(item.files[0]),), index=values["index"])
 
         def member(span: list[Any]) -> Member:
             return Member(place["archive"], place["size"], Extent(*span))
@@ -132,6 +145,12 @@ class Row(NamedTuple):
 def sidecar_path(kind: str) -> str:
     """Return a path for a sidecar's blob, whose extension shows that it is no media file."""
     return f"sidecar.{kind}"
+
+
+def counted_content(item: Input) -> list[Any] | None:
+    """Return what tells a row of a table that holds its files, whatever the table's name is."""
+    place = item.payload.get(PLACE, {}) if isinstance(item.payload, dict) else {}
+    return [place["table"], item.payload["index"]] if "table" in place else None
 
 
 def withheld_suffix(row: int) -> str:
@@ -175,6 +194,17 @@ class FileKind:
             return BadInputError(str(error))  # The traceback would hold on to the file's bytes.
 
 
+class Role(NamedTuple):
+    """A part that one of a table's columns can play."""
+
+    name: str
+    """What `--columns` calls it."""
+    column: str
+    """What the schema, and so a row, calls its column."""
+    usual: tuple[str, ...] = ()
+    """Other names by which such a column needs no option."""
+
+
 @dataclass(frozen=True)
 class Schema:
     """What a recipe wants of each row, whatever the source."""
@@ -182,6 +212,8 @@ class Schema:
     files: FileKind
     media: tuple[str, ...] = ()
     """The columns of a table that hold the paths of a row's files."""
+    roles: tuple[Role, ...] = ()
+    """The columns that a table may have under other names."""
     numeric: tuple[str, ...] = ()
     nested: tuple[str, ...] = ()
     """Columns whose cells may hold JSON in a CSV file."""
@@ -200,6 +232,11 @@ class SourceOptions:
     data_root: str | None = None
     encoding: str | None = None
     limits: Limits = USUAL
+    columns: tuple[tuple[str, str], ...] = ()
+    """Pairs of a role and the name of its column."""
+    split: str | None = None
+    as_released: bool = False
+    """Whether to see no more of the source than the first release did."""
 
 
 SourceKind = Literal["folder", "archive", "pattern", "manifest"]
@@ -211,6 +248,8 @@ class Source(ABC):
 
     kind: SourceKind
     path: str
+    home: str
+    """The folder that is listed, or that holds the table."""
     root: str
     """The folder or the archive from which the paths of its blobs start."""
     schema: Schema

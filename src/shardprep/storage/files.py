@@ -132,8 +132,11 @@ class RangedFile(io.RawIOBase):
     It reads ahead, further with each read that goes on about where the last one ended.
     """
 
-    def __init__(self, fetch: Callable[[int, int], bytes], size: int, name: str) -> None:
+    def __init__(
+        self, fetch: Callable[[int, int], bytes], size: int, name: str, *, reads_ahead: bool = True
+    ) -> None:
         self.name = name
+        self._reads_ahead = reads_ahead
         self._fetch = fetch
         self._size = size
         self._position = self._held_at = 0
@@ -178,7 +181,7 @@ class RangedFile(io.RawIOBase):
             # Skipping a little, as from one tar header to the next, still counts as going on.
             goes_on = self._held and 0 <= gap <= max(self._ahead, MOST_AHEAD // 16)
             self._ahead = min(self._ahead * _GROWTH, MOST_AHEAD) if goes_on else FIRST_AHEAD
-            stop = min(start + max(count, self._ahead), self._size)
+            stop = min(start + max(count, self._ahead * self._reads_ahead), self._size)
             self._held, self._held_at = memoryview(self._fetch(start, stop)), start
         data = self._held[start - self._held_at :][:count]
         self._position += len(data)

@@ -45,6 +45,7 @@ from shardprep.write.plan import (
     PagedInputs,
     PageWriter,
     Plan,
+    each_input,
     make_plan,
     pages_of,
     read_plan,
@@ -163,8 +164,8 @@ def plan_append(run: Run, dataset: ExistingDataset, *, repair: bool) -> Append:
     _refuse_append(run, describe_option_changes(first, own))
 
     survey.earlier = [spec.mark for spec in dataset.specs]
-    scanned = PageWriter()
-    for page in pages_of(lost.watching(run.scan()) if lost else run.scan()):
+    scanned, inputs = PageWriter(), each_input(run.scan())
+    for page in pages_of(lost.watching(inputs) if lost else inputs):
         scanned.add_page(page)
     facts = json.loads(json.dumps(survey.facts))
     _refuse_append(run, describe_fact_changes(first, replace(first, facts=facts)))

@@ -11,6 +11,7 @@ import math
 import sys
 import zlib
 from array import array
+from bisect import bisect_right
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from typing import Annotated, Any, TypeVar
 
@@ -26,7 +27,7 @@ from shardprep.format.columns import ColumnFile, pack_columns
 from shardprep.format.layout import damaged, plan_name
 from shardprep.format.manifest import Count
 from shardprep.format.members import encode_id
-from shardprep.interface import FileStamp, Input, Recipe, Survey
+from shardprep.interface import FileStamp, Input, InputRun, Recipe, Survey
 from shardprep.storage import Folder, OpenFile, Sink
 from shardprep.write.settings import Settings
 from shardprep.write.spill import HashLog, Spill
@@ -140,7 +141,7 @@ class Plan:
 
 def scan_inputs(
     recipe: Recipe, source: str, settings: Settings, survey: Survey, on_count: Callable[[int], None]
-) -> Generator[Input, None, None]:
+) -> Generator[Input | InputRun, None, None]:
     """Yield the recipe's inputs up to `--limit`, and call `on_count` as their number grows.
 
     A source with no input raises SourceError, unless it is a counted file that has not grown.
@@ -149,30 +150,42 @@ def scan_inputs(
     survey.input_timeout = settings.input_timeout + recipe.seconds_of_waiting
     most, count = min(settings.limit or sys.maxsize, sys.maxsize), 0
     for page in pages_of(itertools.islice(recipe.scan(source, survey), most)):
-        count += len(page)
+        taken = [page.part(0, most - count)] if isinstance(page, InputRun) else page[: most - count]
+        count += min(page.rows if isinstance(page, InputRun) else len(page), most - count)
         on_count(count)
-        yield from page
+        yield from taken
+        if count == most:
+            break
     if not count and not (recipe.numbered and survey.earlier):
         raise SourceError(f"{source} holds no input for prep {recipe.name}.\nCheck the path.")
 
 
 def make_plan(
     recipe: Recipe,
-    inputs: Iterator[Input],
+    inputs: Iterator[Input | InputRun],
     settings: Settings,
     survey: Survey,
     ids: "IdSet | None" = None,
 ) -> Plan:
     """Store the inputs and cut them into shards. `ids` has those that a dataset already holds."""
-    writer, weights, total, count, ids = PageWriter(), Spill(), 0, 0, ids or IdSet()
-    for page in pages_of(inputs):
-        writer.add_page(page)
-        own = np.array([0 if item.problem else item.weight for item in page], np.int64)
-        weights.add(own.tobytes())
-        for position, item in enumerate(page, count):
+    writer, weights, total, ids = PageWriter(), Spill(), 0, ids or IdSet()
+    # Shards are cut between units, and a run is one unit however many inputs it holds.
+    run_units, run_rows = array("q"), array("q")
+    for page in pages_of(_split_runs(inputs, settings.shard_bytes() or LARGEST_DEFAULT_SHARD)):
+        if isinstance(page, InputRun):
+            own = np.array([page.weight * page.rows], np.int64)
+            run_units.append(weights.size // own.itemsize)
+            run_rows.append(page.rows)
+            with_ids = map(page.input, range(page.rows if page.ids else 0))  # Numbers never repeat.
+        else:
+            own = np.array([0 if item.problem else item.weight for item in page], np.int64)
+            with_ids = iter(page)
+        for position, item in enumerate(with_ids, writer.count):
             if item.problem is None:
                 ids.add(item.id, position)
-        total, count = total + int(own.sum()), count + len(page)
+        writer.add_page(page)
+        weights.add(own.tobytes())
+        total += int(own.sum())
     spec = JobSpec(
         **spec_before_scan(recipe, settings),
         facts=json.loads(json.dumps(survey.facts)),
@@ -185,8 +198,29 @@ def make_plan(
         np.frombuffer(weights.read(start, _WEIGHT_BYTES_AT_ONCE), np.int64)
         for start in range(0, weights.size, _WEIGHT_BYTES_AT_ONCE)
     )
-    bounds = cut_shards(chunks, total, spec.shard_size)
+    units = cut_shards(chunks, total, spec.shard_size)
+    further = np.cumsum([0, *(rows - 1 for rows in run_rows)])
+    bounds = units + further[np.searchsorted(np.array(run_units, np.int64), units)]
     return Plan(spec, total, bounds, ids.duplicates(), writer.inputs)
+
+
+def _split_runs(inputs: Iterator[Input | InputRun], most: int) -> Iterator[Input | InputRun]:
+    """Cut each run that weighs more than a shard into even parts. Each rereads its start."""
+    for item in inputs:
+        if isinstance(item, InputRun) and (parts := item.weight * item.rows // most) > 1:
+            step = -(-item.rows // parts)
+            yield from (item.part(start, start + step) for start in range(0, item.rows, step))
+        else:
+            yield item
+
+
+def each_input(inputs: Iterable[Input | InputRun]) -> Iterator[Input]:
+    """Yield the inputs one by one, those of runs too."""
+    for item in inputs:
+        if isinstance(item, InputRun):
+            yield from map(item.input, range(item.rows))
+        else:
+            yield item
 
 
 def spec_before_scan(recipe: Recipe, settings: Settings) -> dict[str, Any]:
@@ -246,6 +280,8 @@ def write_plan(folder: Folder, plan: Plan) -> None:
     }
     page_bounds = np.array(plan.paged.bounds) - plan.paged.bounds[0]
     columns = {"bounds": plan.bounds, "duplicates": plan.duplicates, "page_bounds": page_bounds}
+    if plan.paged.starts is not None:
+        columns["page_starts"] = np.array(plan.paged.starts)
     with folder.create(plan_name(plan.spec.edition)) as sink:
         sink.write(pack_columns(header, columns))
         plan.paged.copy_to(sink)
@@ -256,12 +292,13 @@ def read_plan(folder: Folder, job: int = 0) -> Plan:
     file = ColumnFile(folder, plan_name(job))
     spec, header = spec_in(file), _validate(file, file.header, _Header)
     page_bounds = (file["page_bounds"] + file.end).tolist()
+    starts = file["page_starts"].tolist() if "page_starts" in file.names else None
     return Plan(
         spec,
         header.weight,
         file["bounds"],
         file["duplicates"],
-        PagedInputs(folder.open(plan_name(job)), page_bounds, file.label),
+        PagedInputs(folder.open(plan_name(job)), page_bounds, file.label, starts),
         source_stamp=header.table,
         displaced=header.displaced,
         overwriting=header.overwriting,
@@ -322,10 +359,14 @@ class IdSet:
 class PagedInputs:
     """A list of inputs that is kept in a file, as compressed pages of about 20 bytes an input.
 
-    `bounds` are the offsets of the pages in `file`, and of their end.
+    `bounds` are the offsets of the pages in `file`, and of their end. A page has `PAGE_INPUTS`,
+    unless some are runs: then `starts` has the position of each page's first input.
     """
 
-    def __init__(self, file: OpenFile, bounds: Sequence[int], label: str) -> None:
+    def __init__(
+        self, file: OpenFile, bounds: Sequence[int], label: str, starts: Sequence[int] | None = None
+    ) -> None:
+        self.starts = starts
         self._file = file
         self.bounds = bounds
         self._label = label
@@ -333,6 +374,9 @@ class PagedInputs:
 
     def __getitem__(self, position: int) -> Input:
         number, place = divmod(position, PAGE_INPUTS)
+        if self.starts is not None:
+            number = bisect_right(self.starts, position) - 1
+            place = position - self.starts[number]
         if self._open[0] != number:
             self._open = (number, self._page(number))
         return self._open[1][place]
@@ -348,7 +392,7 @@ class PagedInputs:
         start, stop = self.bounds[number : number + 2]
         try:
             return list(_unpack(self._file.read(start, stop - start)))
-        except (zlib.error, ValueError, TypeError) as error:
+        except (zlib.error, LookupError, ValueError, TypeError) as error:
             raise damaged(self._label, "a page of its inputs cannot be read") from error
 
 
@@ -358,28 +402,56 @@ class PageWriter:
     def __init__(self) -> None:
         self._spill = Spill()
         self._bounds = array("q", [0])
+        self._starts = array("q")
+        self.count = 0
         self.inputs = PagedInputs(self._spill, self._bounds, "the list of inputs")
         # Apart, because a copy of a corpus has other times but must give the same dataset.
         self.content_digest = xxh3_128()
         self.times_digest = xxh3_128()
 
-    def add_page(self, inputs: Sequence[Input]) -> None:
-        rows = [(*item[:3], [stamp[:2] for stamp in item.files], *item[4:]) for item in inputs]
-        content = json.dumps(rows).encode()
-        times = json.dumps([stamp.modified_ns for item in inputs for stamp in item.files]).encode()
+    def add_page(self, page: Sequence[Input] | InputRun) -> None:
+        self._starts.append(self.count)
+        listed: Any
+        if isinstance(page, InputRun):
+            self.inputs.starts = self._starts
+            self.count += page.rows
+            stamps = list(page.files)
+            listed = {**page._asdict(), "files": [stamp[:2] for stamp in stamps]}
+        else:
+            self.count += len(page)
+            stamps = [stamp for item in page for stamp in item.files]
+            listed = [(*item[:3], [stamp[:2] for stamp in item.files], *item[4:]) for item in page]
+        content = json.dumps(listed).encode()
+        times = json.dumps([stamp.modified_ns for stamp in stamps]).encode()
         self.content_digest.update(content)
         self.times_digest.update(times)
         self._spill.add(zlib.compress(content + b"\n" + times, 1))
         self._bounds.append(self._spill.size)
 
 
-def pages_of(inputs: Iterator[Input]) -> Iterator[list[Input]]:
-    return iter(lambda: list(itertools.islice(inputs, PAGE_INPUTS)), [])
+def pages_of(inputs: Iterator[Input | InputRun]) -> Iterator[list[Input] | InputRun]:
+    """Group inputs into pages. A run is a page of its own."""
+    page: list[Input] = []
+    for item in inputs:
+        if isinstance(item, InputRun):
+            yield from (page, item) if page else (item,)
+            page = []
+            continue
+        page.append(item)
+        if len(page) == PAGE_INPUTS:
+            yield page
+            page = []
+    if page:
+        yield page
 
 
 def _unpack(page: bytes) -> Iterator[Input]:
     content, times = map(json.loads, zlib.decompress(page).split(b"\n"))
     next_time = iter(times).__next__
+    if isinstance(content, dict):
+        files = tuple(FileStamp(path, size, next_time()) for path, size in content["files"])
+        yield from each_input([InputRun(**{**content, "files": files})])
+        return
     for input_id, source, weight, files, *rest in content:
         stamps = tuple(FileStamp(path, size, next_time()) for path, size in files)
         yield Input(input_id, source, weight, stamps, *rest)

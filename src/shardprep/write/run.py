@@ -4,15 +4,17 @@ A job may take several runs, because it can be resumed, or split into parts.
 """
 
 from collections.abc import Generator
+from contextlib import suppress
 from dataclasses import dataclass
 
+from shardprep.errors import DatasetError
 from shardprep.format import compression
 from shardprep.format.layout import shard_name
 from shardprep.format.manifest import Manifest
-from shardprep.interface import Input, Recipe, Survey
+from shardprep.interface import Input, InputRun, Recipe, Survey
 from shardprep.storage import Folder
 from shardprep.write.output import LockedOutput
-from shardprep.write.plan import scan_inputs
+from shardprep.write.plan import read_spec, scan_inputs
 from shardprep.write.progress import Progress, Summary
 from shardprep.write.settings import Settings
 from shardprep.write.tracker import ShardTracker
@@ -34,7 +36,10 @@ class Run:
     shards_built: int = 0
     warnings_shown: int = 0
 
-    def scan(self) -> Generator[Input, None, None]:
+    def scan(self) -> Generator[Input | InputRun, None, None]:
+        if not self.settings.overwrite:
+            with suppress(DatasetError):
+                self.survey.dataset_facts = read_spec(self.output.folder).facts
         on_count = self.progress.scanned
         return scan_inputs(self.recipe, self.source, self.settings, self.survey, on_count)
 

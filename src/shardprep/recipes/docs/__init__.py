@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar, Literal
 
 from shardprep.fields.base import Field, FieldCollator, load_values
-from shardprep.interface import Collator, Facts, Input, Sample, Survey
+from shardprep.interface import Collator, Facts, Input, InputRun, Sample, Survey
 from shardprep.interface.options import one_of, some_of, whole_number
 from shardprep.interface.recipe import Statistic, Totals
-from shardprep.recipes.base import DOUBLY_ENCODED, image_files, per_channel
+from shardprep.recipes.base import DOUBLY_ENCODED, image_files, image_roles, per_channel
 from shardprep.recipes.docs.options import IMAGE_TOKEN, DocsOptions
 from shardprep.recipes.docs.tiling import tile_titles
 from shardprep.sources.model import Schema, Source
@@ -36,25 +36,26 @@ class Docs(DocsOptions):
     """Tile pages and tokenize their text, for document models."""
 
     name: ClassVar[str] = "docs"
-    source_help = "A manifest with image_path, a folder or archive of pages, or WebDataset shards."
+    source_help = "A manifest, Parquet files, a folder or archive of pages, or WebDataset shards."
     reuses_plan = True
 
     def schema(self) -> Schema:
         return Schema(
             image_files(pdfs=True),
             media=("image_path",),
+            roles=image_roles("text"),
             numeric=("page",),
             nested=("labels", "metadata"),
             free=("text",),
             sidecars=True,
         )
 
-    def plan(self, source: Source, survey: Survey) -> Iterator[Input]:
+    def plan(self, source: Source, survey: Survey) -> Iterator[Input | InputRun]:
         from shardprep.recipes.docs.encode import plan_pages
 
         return plan_pages(self, source, survey)
 
-    def row_encoder(self, survey: Survey) -> Callable[[OpenRow], Sample]:
+    def row_encoder(self, survey: Survey) -> Callable[[OpenRow], list[Sample]]:
         from shardprep.recipes.docs.encode import PageEncoder
 
         return PageEncoder(self, survey)

@@ -16,8 +16,9 @@ from shardprep.codecs.shared import Spool, Tagged
 from shardprep.codecs.text.tokenizer import TokenizerSpec, tokenizer_assets
 from shardprep.errors import BadInputError, OptionError
 from shardprep.fields.pixels import Levels, to_planes
-from shardprep.interface import Facts, Input, Sample, Survey
+from shardprep.interface import Facts, Input, InputRun, Sample, Survey
 from shardprep.interface.buffers import BufferPool
+from shardprep.interface.records import reads_as_released
 from shardprep.isolation import Guarded
 from shardprep.recipes.base import open_image
 from shardprep.recipes.docs.options import IMAGE_TOKEN, DocsOptions
@@ -46,12 +47,13 @@ class _PlannedPages(NamedTuple):
     """A hash of each input's file and page, by which workers know the pages that rows share."""
 
 
-def plan_pages(recipe: DocsOptions, source: Source, survey: Survey) -> Iterator[Input]:
+def plan_pages(recipe: DocsOptions, source: Source, survey: Survey) -> Iterator[Input | InputRun]:
     """List an input for each page of each row, or for the page that the row names."""
     tokenizer = recipe.tokenizer_spec()
     survey.assets.update(tokenizer_assets(tokenizer))
     survey.facts.update(Prompter(recipe, tokenizer).facts)
     survey.for_workers = planned = _PlannedPages(tokenizer, array("Q"))
+    keeps_columns = not reads_as_released(survey)
     assert recipe.max_tiles
     weight = (recipe.max_tiles + recipe.overview) * 3 * recipe.side**2 + _RECORD_OVERHEAD
     with Guarded(_count_pdf, survey) as in_pdf:
@@ -60,13 +62,13 @@ def plan_pages(recipe: DocsOptions, source: Source, survey: Survey) -> Iterator[
         source.schema = replace(source.schema, files=replace(source.schema.files, measure=measure))
         on_disk = functools.lru_cache(1024)(functools.partial(_count_pages, in_pdf, source.root))
         for row in _checked_rows(recipe, source, survey):
-            if row.problem:
-                yield row.as_input(weight)
+            if row.problem or row.run:
+                yield row.planned(weight)
                 continue
             try:
                 values = row.values or {}
                 # A shard's texts are left to the workers, so that the plan stays small.
-                texts = _texts_of(recipe, values) if row.sidecars is None else None
+                texts = _texts_of(recipe, values, keeps_columns) if row.sidecars is None else None
                 with naming_the_file(row.where, row.blobs[0]):
                     if isinstance(row.measure, BadInputError):
                         raise BadInputError(str(row.measure))
@@ -94,20 +96,28 @@ def _checked_rows(recipe: DocsOptions, source: Source, survey: Survey) -> Iterat
             )
         values, answer = row.values or {}, recipe.answer or ""
         answer_column = answer if answer in values else answer.split(".")[0]
-        for column in sorted(values.keys() - settled - {answer_column or None}):
+        lost = (
+            values.keys() - settled - {answer_column or None} if reads_as_released(survey) else ()
+        )
+        for column in sorted(lost):
             settled.add(column)
             survey.warnings.append(f"the column {column!r} is not kept; put it in metadata.")
         yield row
 
 
-def _texts_of(recipe: DocsOptions, columns: dict[str, Any]) -> dict[str, Any]:
+def _texts_of(recipe: DocsOptions, columns: dict[str, Any], keeps: bool = False) -> dict[str, Any]:
+    """Return what a sample takes of a row. With `keeps`, its other columns join its metadata."""
     text = columns.get("text", IMAGE_TOKEN)
     if not isinstance(text, str):
         raise BadInputError(f"its text must be a string, not {json.dumps(text):.60}")
+    metadata = columns.get("metadata", {})
+    taken = (*_KNOWN_COLUMNS, recipe.answer)
+    if keeps and (others := {name: each for name, each in columns.items() if name not in taken}):
+        metadata = others | (metadata if isinstance(metadata, dict) else {"metadata": metadata})
     return {
         "text": text,
         "labels": columns.get("labels", {}),
-        "metadata": columns.get("metadata", {}),
+        "metadata": metadata,
         "answer": _answer(recipe.answer, columns) if recipe.answer else None,
     }
 
@@ -130,18 +140,24 @@ def _columns_of(sidecars: dict[str, Any]) -> dict[str, Any]:
 
 
 def _pages(item: Input, wanted: float | None, count: int) -> list[Input]:
-    if wanted is not None and not (wanted.is_integer() and 1 <= wanted <= count):
-        raise BadInputError(f"it has pages 1 to {count}, so no page {wanted:g}")
-    if wanted is not None or count == 1:
-        return [item._replace(payload={**item.payload, "page": int(wanted or 1)})]
+    if len(pages := _page_numbers(wanted, count)) == 1:
+        return [item._replace(payload={**item.payload, "page": pages[0]})]
     return [
         item._replace(
             id=f"{item.id}#page={page}",
             source=f"{item.source} page {page}",
             payload={**item.payload, "page": page},
         )
-        for page in range(1, count + 1)
+        for page in pages
     ]
+
+
+def _page_numbers(wanted: float | None, count: int) -> range:
+    if wanted is None:
+        return range(1, count + 1)
+    if not (wanted.is_integer() and 1 <= wanted <= count):
+        raise BadInputError(f"it has pages 1 to {count}, so no page {wanted:g}")
+    return range(int(wanted), int(wanted) + 1)
 
 
 def _count_pages(in_pdf: Guarded[int], root: str, path: str) -> int:
@@ -175,12 +191,33 @@ class PageEncoder:
         self._keys = np.sort(np.frombuffer(planned.keys, np.uint64))
         self._scratch = survey.scratch
 
-    def __call__(self, row: OpenRow) -> Sample:
+    def __call__(self, row: OpenRow) -> list[Sample]:
+        if row.unplanned:
+            return self._every_page(row)
         values = row.values
         with row.naming_the_file():
             if (sidecars := row.sidecars()) is not None:
                 values = values | _texts_of(self._recipe, _columns_of(sidecars))
             tiles = self._tiles(row)
+        return [self._with_prompt(values, tiles)]
+
+    def _every_page(self, row: OpenRow) -> list[Sample]:
+        """Do for a row that holds its file what the scan does for others."""
+        recipe, texts = self._recipe, _texts_of(self._recipe, row.values, keeps=True)
+        with row.naming_the_file():
+            data = row.read()
+            pages = _page_numbers(row.values.get("page"), count_pages_read(lambda n: data[:n]))
+            tiles = [
+                cut_tiles(recipe, self._reader.open_page(data, page - 1, recipe.dpi))
+                for page in pages
+            ]
+        ids = [f"{row.id}#page={page}" for page in pages] if len(pages) > 1 else [row.id]
+        return [
+            self._with_prompt({**texts, "id": page_id, "page": page}, each)
+            for page_id, page, each in zip(ids, pages, tiles, strict=True)
+        ]
+
+    def _with_prompt(self, values: Sample, tiles: Levels) -> Sample:
         # A text that is its own answer must not also be the prompt.
         text = IMAGE_TOKEN if self._recipe.answer == "text" else values["text"]
         prompt, counts = self._prompter(text, len(tiles), values["answer"])

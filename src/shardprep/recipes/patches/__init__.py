@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from shardprep.interface import Collator, Encoder, Facts, Input, Sample, Survey
+from shardprep.interface import Collator, Encoder, Facts, Input, InputRun, Sample, Survey
 from shardprep.interface.preview import Previewer
 from shardprep.recipes.base import ImageRecipe, open_image
 from shardprep.recipes.patches.options import PatchesOptions
@@ -38,7 +38,7 @@ class Patches(PatchesOptions):
     def libraries(self) -> dict[str, str]:
         return ImageRecipe.libraries(replace(self, resize=Patches.resize))
 
-    def scan(self, source: str, survey: Survey) -> Iterator[Input]:
+    def scan(self, source: str, survey: Survey) -> Iterator[Input | InputRun]:
         from shardprep.recipes.patches.encode import plan_frames
 
         return plan_frames(self, source, survey)

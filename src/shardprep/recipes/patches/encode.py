@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from shardprep.codecs.image.probe import size_by_decoder, size_in_header
 from shardprep.errors import BadInputError
 from shardprep.fields.pixels import Levels, to_planes
-from shardprep.interface import Encoder, Input, Record, Survey, Tally
+from shardprep.interface import Encoder, Input, InputRun, Record, Survey, Tally
 from shardprep.interface.buffers import BufferPool
 from shardprep.interface.hashing import derive_key, scramble
 from shardprep.isolation import Guarded
@@ -18,7 +18,7 @@ from shardprep.recipes.patches import grid
 from shardprep.recipes.patches.grid import Indices
 from shardprep.recipes.patches.options import PatchesOptions
 from shardprep.sources.aligned import Alignment, aligned_rows
-from shardprep.sources.detect import check_source
+from shardprep.sources.detect import recognize
 from shardprep.sources.model import ReadHead
 from shardprep.sources.reading import OpenRow, RowEncoder
 from shardprep.storage import redact
@@ -26,7 +26,7 @@ from shardprep.storage import redact
 _BLOCK_BYTES = 150_000
 
 
-def plan_frames(recipe: PatchesOptions, path: str, survey: Survey) -> Iterator[Input]:
+def plan_frames(recipe: PatchesOptions, path: str, survey: Survey) -> Iterator[Input | InputRun]:
     """List an input for each frame, whose files are in the order of the fact `fields`."""
     flags = {
         field: "--extra" if field in recipe.extra else f"--{field}-folder"
@@ -44,10 +44,10 @@ def plan_frames(recipe: PatchesOptions, path: str, survey: Survey) -> Iterator[I
 
         schema = recipe.schema()
         schema = dataclasses.replace(schema, files=dataclasses.replace(schema.files, measure=size))
-        check_source(source := recipe.open_source(path, schema))
+        source = recognize(recipe.open_source(path, schema), survey)
         fields = survey.facts["fields"] = []
         for row in aligned_rows(source, alignment, fields, survey):
-            yield row.as_input(_weight(recipe, row.measure, len(row.blobs)))
+            yield row.planned(_weight(recipe, row.measure, len(row.blobs)))
 
 
 def _weight(recipe: PatchesOptions, size: Any, fields: int) -> int:

@@ -34,7 +34,7 @@ from shardprep.recipes.speech.decoding import AudioProber, ScanResults, converte
 from shardprep.recipes.speech.kaldi import KaldiLoader, plan_tables
 from shardprep.recipes.speech.options import SpeechOptions, UserFunction
 from shardprep.recipes.speech.rows import RowLoader, RowPlanner
-from shardprep.sources.detect import check_source
+from shardprep.sources.detect import recognize
 from shardprep.sources.files import FileSource
 from shardprep.sources.kaldi.listing import is_kaldi_folder
 from shardprep.sources.kaldi.rttm import Turns
@@ -109,7 +109,7 @@ def _plan(recipe: SpeechOptions, path: str, prober: AudioProber, survey: Survey)
             f"--data adds tables to a Kaldi folder or a folder of audio files, and {redact(path)} "
             "is neither.\nGive such a folder, or every table with --data."
         )
-    check_source(source := recipe.open_source(path))
+    source = recognize(recipe.open_source(path, as_released=True), survey)
     inputs = RowPlanner(recipe, path, prober, survey).inputs()
     try:
         yield from itertools.islice(inputs, 1)

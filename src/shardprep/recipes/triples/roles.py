@@ -19,7 +19,7 @@ from shardprep.sources.tables.columns import show, show_all, spelling
 from shardprep.sources.tables.delimited import QUOTE, checked_fields, looks_quoted, split_fields
 from shardprep.sources.tables.headers import header_names
 from shardprep.sources.tables.jsonl import parse_json
-from shardprep.sources.tables.parquet import NOT_UTF8, ParquetFile
+from shardprep.sources.tables.parquet import NOT_UTF8, ColumnarFile
 from shardprep.sources.tables.ranges import TextFile
 from shardprep.sources.tables.spans import LineFormat, LineTable, ParquetTable, ParsedRow, SpanTable
 
@@ -106,7 +106,7 @@ def open_triples(stored: TableFile, options: RowOptions) -> OpenedTable:
     """
     is_header = partial(_is_header, options.columns)
     opened = open_table(stored, options.encoding, options.limits, is_header)
-    if isinstance(opened, ParquetFile):
+    if isinstance(opened, ColumnarFile):
         return _open_parquet(stored, opened, options)
     if rows := opened.json_lines:
         line_format = LineFormat(
@@ -428,7 +428,7 @@ def _parse_json_row(
     return _array_row(value)
 
 
-def _open_parquet(stored: TableFile, file: ParquetFile, options: RowOptions) -> OpenedTable:
+def _open_parquet(stored: TableFile, file: ColumnarFile, options: RowOptions) -> OpenedTable:
     try:
         roles = _find_roles(tuple(file.names), options.columns, options.ids)
     except BadInputError as error:

@@ -7,18 +7,24 @@ have no names; `spans` then shares it out among workers.
 """
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from itertools import chain, dropwhile, islice, takewhile
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from shardprep.errors import BadInputError, SourceError
 from shardprep.interface.limits import USUAL, Limits
-from shardprep.sources.tables import parquet
+from shardprep.sources.tables.arrow import columnar_class, open_columnar
 from shardprep.sources.tables.columns import Columns, TableRow, show_all
 from shardprep.sources.tables.delimited import CsvAsTsv, delimited_rows
-from shardprep.sources.tables.headers import find_header, header_candidates, no_header_error
+from shardprep.sources.tables.headers import (
+    find_header,
+    header_candidates,
+    no_header_error,
+    sample_columns,
+)
 from shardprep.sources.tables.jsonl import (
     PREAMBLE,
     ArrayAsLines,
@@ -28,6 +34,7 @@ from shardprep.sources.tables.jsonl import (
     json_texts,
     parse_json,
 )
+from shardprep.sources.tables.parquet import ColumnarFile, columnar_rows
 from shardprep.sources.tables.ranges import TableFile, TextFile
 from shardprep.sources.tables.text import (
     Line,
@@ -50,11 +57,13 @@ __all__ = [
     "TableFile",
     "TableRow",
     "TextTable",
+    "open_columnar",
     "open_table",
     "open_text_table",
     "place_word",
     "read_lines",
     "read_rows",
+    "read_table",
 ]
 
 FIRST_ROWS = 1000  # How many rows `open_table` looks at.
@@ -68,6 +77,10 @@ _OPENS_OBJECT = re.compile(r'\s*\{\s*"')
 _OPENS_ARRAY = re.compile(r"\[\s*(\{|$)|\[.*,$")
 _OPENS_ARRAY_OF_ROWS = re.compile(r'\[(\s*(\{\s*"|\[\s*["\d-]|\])| *\r?\n)')
 _OPENS_INDENTED_OBJECT = re.compile(r'\ufeff?\s*\{ *\r?\n\s*"')
+
+
+Samples = Mapping[str, Sequence[Any]]
+"""Each column's values in a table's first rows."""
 
 
 class EmptyTableError(SourceError):
@@ -100,55 +113,114 @@ def read_rows(
     no required column, raises `SourceError` at the first step. Three can come later: damaged
     compression or Parquet, a broken array, and a second header that differs from the first.
     """
-    columns = Columns(required, optional, numeric, nested, free)
+    yield from read_table(
+        path, Columns(required, optional, numeric, nested, free), encoding, limits
+    )
+
+
+def read_table(
+    path: str | Path,
+    columns: Columns | Callable[[Samples], Columns],
+    encoding: str | None,
+    limits: Limits,
+    hints: Sequence[str] = (),
+) -> Iterator[TableRow]:
+    """Do what `read_rows` does, with columns that may depend on what the table's first rows hold.
+
+    `hints` are names that a header may have, by which it is told from a title.
+    """
+    chosen: list[Columns] = []
+
+    def choose(sample: Callable[[], Samples]) -> Columns:
+        chosen.append(columns if isinstance(columns, Columns) else columns(sample()))
+        return chosen[0]
+
     with hiding_secrets(path):
-        rows = _rows_by_format(path, encoding, columns, limits)
+        rows = _rows_by_format(path, encoding, choose, limits, hints)
         if (first := next(rows, None)) is None:
             raise SourceError(
-                f"{path} has no rows. Add one for each input, with {show_all(columns.required)}."
+                f"{path} has no rows. Add one for each input, with {show_all(chosen[0].required)}."
             )
         yield first
         yield from rows
 
 
 def place_word(path: str | Path) -> str:
-    """Say what `TableRow.line` counts in this table: "row" in Parquet, and "line" in any other.
+    """Say what `TableRow.line` counts: "row" in Parquet and Arrow, and else "line".
 
     A path that cannot be read gives "line", and is left for `read_rows` to refuse.
     """
     # Stamping comes first since it refuses a pipe, whose start would be lost by looking at it.
     with hiding_secrets(path), suppress(SourceError, OSError):
-        if _is_parquet(TableFile.at(str(path))):
+        if columnar_class(TableFile.at(str(path)).read(0, 8)):
             return "row"
     return "line"
 
 
 def _rows_by_format(
-    path: str | Path, encoding: str | None, columns: Columns, limits: Limits
+    path: str | Path,
+    encoding: str | None,
+    choose: Callable[[Callable[[], Samples]], Columns],
+    limits: Limits,
+    hints: Sequence[str],
 ) -> Iterator[TableRow]:
     stored = read_chunks(open_stored(path))  # It is opened once, as it may be a pipe.
-    if (first := next(stored, b"")).startswith(parquet.SIGNATURES):
-        return parquet.parquet_rows(TableFile.at(str(path)), columns)
+    if kind := columnar_class(first := next(stored, b"")):
+        file = kind(TableFile.at(str(path)))
+        rows = partial(file.read, 0, _LINES_SEARCHED_FOR_HEADER, file.names)
+        return columnar_rows(file, choose(lambda: _samples([dict.fromkeys(file.names), *rows()])))
     chunks = to_text(path, chain([first], stored), encoding)
     start = next(chunks, "")
     if (opening := _array_start(start)) is not None:
-        elements = iter(JsonArray(path, start, opening, chunks, limits))
-        return json_rows(path, elements, columns, limits)
+        return _json_rows(
+            path, iter(JsonArray(path, start, opening, chunks, limits)), choose, limits
+        )
     numbered = numbered_lines(path, chain([start], chunks), limits)
     lines: Iterator[Numbered] = dropwhile(lambda line: not line[1].strip(), numbered)
     head = list(islice(lines, _LINES_SEARCHED_FOR_HEADER))
     if not head:
-        raise SourceError(
-            f"{path} is empty. Add a row for each input, with {show_all(columns.required)}."
-        )
+        required = show_all(choose(dict).required)
+        raise SourceError(f"{path} is empty. Add a row for each input, with {required}.")
     lines = chain(head, lines)
     texts = [text for _, text in head if text.strip()]
     if not _OPENS_JSON.match(next(dropwhile(PREAMBLE.match, texts), "")):
+        has_objects = any(map(_OPENS_OBJECT.match, texts))
+        # JSONL whose first line is broken has no header either.
+        as_json = partial(_json_samples, head if has_objects else [], limits)
+        columns = choose(lambda: sample_columns(head, hints, lenient=not has_objects) or as_json())
         if header := find_header(path, head, columns):
             return delimited_rows(path, lines, header, columns, limits)
-        if not any(map(_OPENS_OBJECT.match, texts)):
+        if not has_objects:
             raise no_header_error(path, head, columns)
-    return json_rows(path, json_texts(path, texts, lines), columns, limits)
+        return json_rows(path, json_texts(path, texts, lines), columns, limits)
+    return _json_rows(path, json_texts(path, texts, lines), choose, limits)
+
+
+def _json_rows(
+    path: str | Path,
+    texts: Iterator[Numbered],
+    choose: Callable[[Callable[[], Samples]], Columns],
+    limits: Limits,
+) -> Iterator[TableRow]:
+    head = list(islice(texts, FIRST_ROWS))
+    columns = choose(partial(_json_samples, head, limits))
+    return json_rows(path, chain(head, texts), columns, limits)
+
+
+def _json_samples(texts: Sequence[Numbered], limits: Limits) -> Samples:
+    objects = []
+    for _, text in texts:
+        with suppress(BadInputError):
+            objects.append(parse_json(text, limits))
+    return _samples(objects)
+
+
+def _samples(rows: Sequence[Any]) -> Samples:
+    samples: dict[str, list[Any]] = {}
+    for row in rows:
+        for name, value in row.items() if isinstance(row, dict) else ():
+            samples.setdefault(name, []).append(value)
+    return samples
 
 
 def _array_start(start: str) -> int | None:
@@ -191,11 +263,9 @@ class TextTable(NamedTuple):
 
 def open_table(
     stored: TableFile, encoding: str | None, limits: Limits, is_header: Callable[[list[str]], bool]
-) -> TextTable | parquet.ParquetFile:
+) -> TextTable | ColumnarFile:
     """Open a table of any format. The arguments are those of `open_text_table`."""
-    if _is_parquet(stored):
-        return parquet.ParquetFile(stored)
-    return open_text_table(stored, encoding, limits, is_header)
+    return open_columnar(stored) or open_text_table(stored, encoding, limits, is_header)
 
 
 def open_text_table(
@@ -224,11 +294,6 @@ def open_text_table(
             "Save the table as TSV or JSONL, or if it is CSV, add a header that names its columns."
         )
     return TextTable(file, lines, [])
-
-
-def _is_parquet(stored: TableFile) -> bool:
-    with stored.open() as file:
-        return file.read(5) in parquet.SIGNATURES
 
 
 def _array_of_rows(file: TextFile) -> int | None:

@@ -3,7 +3,7 @@
 import json
 import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -42,6 +42,7 @@ class Columns:
         numeric: Sequence[str],
         nested: Sequence[str] = (),
         free: Sequence[str] = (),
+        aliases: Mapping[str, str] = {},
     ) -> None:
         self.nested = tuple(nested)
         self.free = (*nested, *free)
@@ -51,6 +52,7 @@ class Columns:
         self.known = tuple(dict.fromkeys([*required, *optional, *numeric, *self.free]))
         self.decimal_marks = dict.fromkeys(numeric, ".")
         self._by_spelling = {spelling(name): name for name in self.known}
+        self._by_spelling |= {spelling(written): name for written, name in aliases.items()}
         self.name_for = lru_cache(maxsize=4096)(self._name_for)
 
     def _name_for(self, written: str) -> str:

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from shardprep.errors import SourceError
-from shardprep.sources.tables.columns import Columns, show, show_all
+from shardprep.sources.tables.columns import Columns, show, show_all, spelling
 from shardprep.sources.tables.delimited import NO_DELIMITER, Header, split_cells, split_line
 from shardprep.sources.tables.text import Numbered, decoding_problem
 
@@ -63,6 +63,32 @@ def find_header(path: str | Path, head: Sequence[Numbered], columns: Columns) ->
         _check_names(path, header)
         _check_titles(path, header, head)
     return header
+
+
+def sample_columns(
+    head: Sequence[Numbered], hints: Sequence[str], *, lenient: bool
+) -> dict[str, list[str]]:
+    """Give the cells under each name of the likeliest header, before any column is required.
+
+    That is the first to have the most of the `hints`. If none has any, it is the first line when
+    `lenient`, and otherwise there is none.
+    """
+    sep, known = _SEP_LINE.fullmatch(head[0][1]), set(map(spelling, hints))
+    candidates = header_candidates(head[bool(sep) :], [sep[1]] if sep else list(_DELIMITERS))
+    readings = [reading for each in candidates for reading in each]
+
+    def rank(header: Header) -> tuple[int, int, int]:
+        return (
+            len(known.intersection(map(spelling, header.written))),
+            -header.line,
+            len(header.written),
+        )
+
+    if not readings or not (rank(best := max(readings, key=rank))[0] or lenient):
+        return {}
+    below = [split_line(text, best.delimiter) for line, text in head if line > best.last_line]
+    names = [(at, name) for at, name in enumerate(best.written) if name]
+    return {name: [cells[at] for cells in below if at < len(cells)] for at, name in names}
 
 
 def no_header_error(path: str | Path, head: Sequence[Numbered], columns: Columns) -> SourceError:

@@ -13,9 +13,10 @@ from typing import Any, ClassVar, NamedTuple, Protocol, Self
 
 from shardprep.errors import BadInputError
 from shardprep.sources.tables import FirstLine, TextTable
+from shardprep.sources.tables.arrow import reopen_columnar
 from shardprep.sources.tables.delimited import PlainRows, PlainRun
 from shardprep.sources.tables.headers import second_header_error
-from shardprep.sources.tables.parquet import ParquetFile
+from shardprep.sources.tables.parquet import ColumnarFile
 from shardprep.sources.tables.ranges import LineCounter, LineRanges, TableFile, TextFile
 from shardprep.sources.tables.text import trim
 
@@ -224,7 +225,7 @@ class ParquetTable:
         end = min(start + most, self.count)
         return end - start, end
 
-    def parse_rows(self, file: ParquetFile, start: int, stop: int) -> list[ParsedRow]:
+    def parse_rows(self, file: ColumnarFile, start: int, stop: int) -> list[ParsedRow]:
         """Parse a range of rows, and number them from 1."""
         return list(enumerate(map(self._parse, file.read(start, stop, self.columns)), 1))
 
@@ -243,7 +244,7 @@ class ParquetSpanReader:
 
     def __init__(self, table: ParquetTable) -> None:
         self._table = table
-        self._file = ParquetFile(table.stored)
+        self._file = reopen_columnar(table.stored)
 
     def read(self, span: RowSpan, sink: RowSink) -> int:
         sink.add(rows := self._table.parse_rows(self._file, span.start, span.stop))

@@ -12,7 +12,8 @@ from xxhash import xxh3_64, xxh3_64_hexdigest, xxh3_128
 
 from shardprep.errors import SourceError
 from shardprep.interface import Survey
-from shardprep.sources.tables.parquet import ParquetFile
+from shardprep.sources.tables.arrow import reopen_columnar
+from shardprep.sources.tables.parquet import ColumnarFile
 from shardprep.sources.tables.ranges import TextFile
 from shardprep.sources.tables.spans import ParquetTable, SpanTable
 
@@ -157,7 +158,7 @@ def _prefixes(table: SpanTable, ends: Iterable[int]) -> dict[int, _Prefix]:
     ascending = sorted(set(ends))
     found: Iterable[_Prefix]
     if isinstance(table, ParquetTable):
-        file = ParquetFile(table.stored)
+        file = reopen_columnar(table.stored)
         found = (_parquet_prefix(table, file, min(end, table.count)) for end in ascending)
     elif table.streamed:
         found = _streamed_prefixes(table.file, ascending)
@@ -166,7 +167,7 @@ def _prefixes(table: SpanTable, ends: Iterable[int]) -> dict[int, _Prefix]:
     return dict(zip(ascending, found, strict=True))
 
 
-def _parquet_prefix(table: ParquetTable, file: ParquetFile, end: int) -> _Prefix:
+def _parquet_prefix(table: ParquetTable, file: ColumnarFile, end: int) -> _Prefix:
     """Digest the parsed rows and not the bytes, as a file that has grown was written anew."""
     digest, start, last = xxh3_128(), 0, max(end - _WINDOW_ROWS, 0)
     while True:

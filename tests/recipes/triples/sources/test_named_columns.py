@@ -1,7 +1,6 @@
 import gzip
 import io
 import json
-import sys
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -141,10 +140,3 @@ def test_invalid_bytes_in_parquet_cost_their_row(read, kind):
     assert found.problems[2] == "a text is not valid UTF-8"
     assert found.problems[3].startswith("expected 2 passages, found 1")
     assert found.rows == [["a"] * 3, ["b"] * 3]
-
-
-def test_parquet_without_pyarrow_names_the_extra(read, monkeypatch):
-    content = parquet([GOOD])
-    monkeypatch.setitem(sys.modules, "pyarrow.parquet", None)
-    with pytest.raises(SourceError, match=r"pip install pyarrow"):
-        read(content)
