@@ -1,8 +1,8 @@
 """The benchmark harness behind `make bench` and `make bench-peers`.
 
-A benchmark is a function with `@benchmark` in `recipes`, `reader` or `clusters`. It writes a corpus
-(`jobs`), times trials on it (`timing`), and returns rows (`report`). `peers` races other libraries,
-and `against` another revision of shardprep.
+A benchmark is a function with `@benchmark` in `recipes`, `reader`, `clusters` or `sources`. It
+writes a corpus (`jobs`), times trials on it (`timing`), and returns rows (`report`). `peers` races
+other libraries, and `against` another revision of shardprep.
 """
 
 import os

@@ -8,6 +8,7 @@ import math
 import time
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -85,3 +86,42 @@ def watch_driver(source: str, out: Path, engine: str, part: str | None) -> dict[
     shardprep.prepare(recipe, source, out, on_error="fail", progress=watch, **settings)
     own = memory("VmHWM")
     return {"own": own, "both": own + watch.child_peak, "planning": watch.planning}
+
+
+class _PlannedError(Exception):
+    """Raising this ends a job between its plan and its first shard."""
+
+
+def watch_planning(
+    source: Path, out: Path, inputs: int, workers: int | None, **options: Any
+) -> dict[str, float]:
+    """Plan `prep naflex` and store the plan, but build nothing.
+
+    Returns its "wall" seconds and the driver's "peak" bytes. "steady" and "driver" are the wall
+    time and the driver's own CPU time for an input, once a quarter of the inputs are planned.
+    """
+    marks: list[tuple[int, float, float]] = []
+
+    class Watch(shardprep.Progress):
+        def scanned(self, count: int) -> None:
+            if not marks and 4 * count >= inputs:
+                marks.append((count, time.perf_counter(), time.process_time()))
+
+        def started(self, count: int, done: int) -> None:
+            marks.append((count, time.perf_counter(), time.process_time()))
+            raise _PlannedError
+
+    recipe, prepare = shardprep.Naflex(**options), shardprep.prepare
+    began = time.perf_counter()
+    with suppress(_PlannedError):
+        prepare(recipe, source, out, workers=workers, progress=Watch())
+    (early, early_wall, early_cpu), (planned, wall, cpu) = marks
+    if planned != inputs:
+        raise SystemExit(f"error: {planned:,} inputs were planned in {source}, not {inputs:,}.")
+    rest = (planned - early) or math.nan
+    return {
+        "wall": wall - began,
+        "peak": memory("VmHWM"),
+        "steady": (wall - early_wall) / rest,
+        "driver": (cpu - early_cpu) / rest,
+    }

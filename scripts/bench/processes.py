@@ -65,6 +65,20 @@ def peak_memory(command: Sequence[str]) -> float:
     return peak or math.nan
 
 
+def peak_memory_of_workers(command: Sequence[str]) -> float:
+    """Run a command, and return the largest peak RSS of any one of its descendants."""
+    peak, earlier = 0.0, set()
+
+    def poll(pid: int) -> None:
+        nonlocal peak, earlier
+        workers = set(descendants(pid))  # As above, a newborn waits a turn.
+        peak = max([peak, *(memory("VmHWM", each, default=0) for each in workers & earlier)])
+        earlier = workers
+
+    run_command(command, poll)
+    return peak or math.nan
+
+
 class ChildProcess:
     """A Python process that runs the functions it is sent, until its `with` block ends.
 

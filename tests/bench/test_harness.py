@@ -36,6 +36,13 @@ def test_a_recipe_is_measured_beside_its_baseline(tmp_path):
 
 
 @pytest.mark.slow
+def test_published_forms_are_measured_beside_loose_files(tmp_path):
+    rows = rows_of(tmp_path, "sources")
+    assert rows["Bytes fetched from Parquet in a bucket, over the source's"]["median"] > 0.99
+    assert sum(row["target"] is not None for row in rows.values()) == 10
+
+
+@pytest.mark.slow
 def test_our_rates_are_compared_with_a_revision(tmp_path):
     rows = rows_of(tmp_path, "speech", "--against", "HEAD")
     assert {"Preparing, FLAC", "Preparing, WAV", "Reading zstd, FLAC"} < rows.keys()
