@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from shardprep.errors import BadInputError
 from shardprep.interface import FileStamp, InputRun
-from shardprep.sources.model import PLACE, Source
+from shardprep.sources.model import PLACE, Source, flatten_files
 from shardprep.sources.roles import cast_columns
 from shardprep.sources.tables import TableFile, open_columnar
 from shardprep.sources.tables.columns import Columns, as_id, show
@@ -32,36 +32,41 @@ class CellTable:
     def __init__(self, source: Source, stored: TableFile, file: ColumnarFile) -> None:
         schema, self.file = source.schema, file
         holding = [column.name for column in file.schema if _holds_files(column.type)]
+        self._whole = schema.whole_rows
         # A column of files wins over one of their names, which `datasets` often keeps beside it.
-        names = [name for name in file.names if not (holding and name in schema.media)]
+        outdone = schema.media if holding and not self._whole else ()
+        names = [name for name in file.names if name not in outdone]
         names += [name for name in holding if name not in names]
         casting = cast_columns(stored.name, names, holding, schema, dict(source.options.columns))
         aliases = {name: f"{name}_original" for name in file.names if name not in names}
         aliases |= casting.copied | casting.renamed
-        self._columns = Columns(
-            ["id"], schema.media, schema.numeric, schema.nested, schema.free, aliases
-        )
-        self._columns.required = ()
+        known = schema.numeric, schema.nested, schema.free
+        self._columns = Columns((), ["id", *schema.media], *known, aliases, header=())
+        self._media_names = schema.media
         written = {self._columns.name_for(name): name for name in file.names}
         self._media = [written.get(column) for column in schema.media]
         self._id = written.get("id")
         self.has_files = bool(self._media) and all(name in holding for name in self._media)
+        if self._whole and all(self._media):  # Paths may stand beside files, or neither be there.
+            self.has_files = not self._media or any(name in holding for name in self._media)
         self.unread = [name for name in holding if name not in self._media]
         """Further columns of files, which are no JSON values."""
         self._others = [name for name in file.names if name not in (*holding, *self._media)]
         self._wanted = list(dict.fromkeys([*filter(None, self._media), *self._others]))
-        self.names = list(written)
+        self.names, self.name_for = list(written), self._columns.name_for
         self.value_names = [self._columns.name_for(name) for name in self._others]
         self._held: list[dict[str, Any] | str] = []
         self._held_start = 0
 
     @classmethod
     def open(cls, source: Source, stored: TableFile) -> "CellTable | None":
-        """Return None unless the table has a column of files."""
-        file = open_columnar(stored)
-        if file is None or not any(_holds_files(column.type) for column in file.schema):
+        """Return None unless the table has a column of files, or the schema wants none."""
+        file, schema = open_columnar(stored), source.schema
+        if file is None:
             return None
-        return cls(source, stored, file)
+        holds = any(_holds_files(column.type) for column in file.schema)
+        plain = schema.whole_rows and not schema.media
+        return cls(source, stored, file) if holds or plain else None
 
     def runs(self, stamp: FileStamp, first_number: int) -> Iterator[tuple[InputRun, int]]:
         """Yield a run for each row group, with the mean size of its rows. Only ids are read."""
@@ -97,6 +102,10 @@ class CellTable:
         if problem := self._columns.check(values):
             raise BadInputError(problem)
         values.pop("id", None)
+        if self._whole:
+            cells = zip(self._media_names, filter(None, self._media), strict=True)
+            numbers, files = flatten_files({name: row[written] for name, written in cells})
+            return numbers | values, [_cells(name, [file]) for name, file in files]
         return values, [_cells(name, row[name]) for name in filter(None, self._media)]
 
 
@@ -110,12 +119,15 @@ def _holds_files(kind: Any) -> bool:
     return bool(types.is_binary(kind) or types.is_large_binary(kind) or types.is_binary_view(kind))
 
 
+def _cell(value: Any) -> Cell:
+    if isinstance(value, dict):
+        return Cell(value.get("bytes"), value.get("path"))
+    return Cell(None, value) if isinstance(value, str) else Cell(value, None)
+
+
 def _cells(column: str, value: Any) -> list[Cell]:
     listed: Sequence[Any] = value if isinstance(value, list) else [value]
-    cells = [
-        Cell(each["bytes"], each["path"]) if isinstance(each, dict) else Cell(each, None)
-        for each in listed
-    ]
+    cells = list(map(_cell, listed))
     if not cells or any(cell.data is None and not cell.path for cell in cells):
         raise BadInputError(f"no value for {column}")
     if any(not isinstance(cell.data, bytes | None) for cell in cells):

@@ -3,7 +3,7 @@
 import functools
 import itertools
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -13,7 +13,7 @@ from shardprep.interface import InputRun, Survey
 from shardprep.sources.archives import is_archive, list_whole_archive
 from shardprep.sources.cells import CellTable
 from shardprep.sources.folders import is_folder
-from shardprep.sources.model import PLACE, Blob, Row, Source, withheld_suffix
+from shardprep.sources.model import PLACE, Blob, Row, Source, flatten_files, withheld_suffix
 from shardprep.sources.roles import cast_columns
 from shardprep.sources.stamps import explain_fault
 from shardprep.sources.tables import TableFile, TableRow, place_word, read_table
@@ -25,6 +25,8 @@ from shardprep.storage.threads import in_order
 from shardprep.storage.urls import is_web
 
 _ROWS_SEARCHED_FOR_COLUMNS = 1000
+_ROWS_SEARCHED_FOR_MEDIA = 100
+_PATHS_TRIED = 5
 _REQUESTS_OF_A_FOOTER = 2
 
 
@@ -72,15 +74,20 @@ class TableSource(Source):
                 redact(path), list(samples), media_like, schema, dict(options.columns)
             )
             copied.update(casting.copied)
-            return columns(casting.renamed)
+            return columns(casting.renamed, list(samples))
 
-        def columns(aliases: Mapping[str, str]) -> Columns:
+        def columns(aliases: Mapping[str, str], names: Sequence[str] = ()) -> Columns:
             known = schema.numeric, schema.nested, schema.free
+            if schema.whole_rows:
+                header = [*schema.media, *names]
+                return Columns((), [*schema.media, "id", *optional], *known, aliases, header)
             return Columns(schema.media, ["id", *optional], *known, aliases)
 
         if not schema.roles or options.as_released:
             return read_table(path, columns({}), options.encoding, options.limits)
         hints = [name for role in schema.roles for name in (role.column, *role.usual)]
+        if schema.whole_rows:  # Any cell of a table of words could be taken for a role's name.
+            hints = list(schema.media)
         hints += dict(options.columns).values()
         rows = read_table(path, columns_of, options.encoding, options.limits, hints)
         return (_with_copies(row, copied) if copied else row for row in rows)
@@ -93,6 +100,27 @@ class TableSource(Source):
         first = list(itertools.islice(rows, _ROWS_SEARCHED_FOR_COLUMNS))
         return [name for name in names if any(name in row.fields for row in first)]
 
+    def media_columns(self) -> tuple[str, ...]:
+        """Return the columns that hold files, or else those that name some in the first rows.
+
+        It is for a schema of whole rows that has no media yet. Of several columns with names, those
+        whose files are there win, and paths win over URLs.
+        """
+        if (table := self._first_cell_table()) and table.unread:
+            return tuple(table.name_for(name) for name in table.unread)
+        first = list(itertools.islice(self._numbered_rows(), _ROWS_SEARCHED_FOR_MEDIA))
+        cells: dict[str, list[Any]] = {}
+        for numbered in first:
+            for name, value in numbered.row.fields.items():
+                cells.setdefault(name, []).extend(_as_list(value))
+        named = [name for name in cells if name != "id" and self._names_files(cells[name])]
+        paths = [name for name in named if not any("://" in str(each) for each in cells[name])]
+        if len(paths) > 1:
+            is_there = functools.partial(_is_in, self._tree(), first[0].folder)
+            tried = {name: list(filter(None, cells[name]))[:_PATHS_TRIED] for name in paths}
+            paths = [name for name in paths if any(map(is_there, tried[name]))] or paths
+        return tuple(paths or named)
+
     def withheld_url(self, row: int, column: int) -> str:
         """Read the row again. Rows that are asked for in order cost one pass together."""
         found = self._last_reread
@@ -100,7 +128,11 @@ class TableSource(Source):
             if found is None or row < found.number:
                 self._reread = self._numbered_rows()
             found = self._last_reread = next((r for r in self._reread if r.number == row), None)
-        cell = found and found.row.fields.get(self.schema.media[column])
+        fields = found.row.fields if found else {}
+        cells = [fields.get(name) for name in self.schema.media]
+        if self.schema.whole_rows:
+            cells = [each for cell in cells if cell for each in _as_list(cell)]
+        cell = cells[column] if column < len(cells) else None
         if not is_url(url := str(cell)):
             raise changed(self.path)
         return url
@@ -111,7 +143,7 @@ class TableSource(Source):
         return named or [(base_name(self.path), self.path)]
 
     def _names_files(self, values: Sequence[Any]) -> bool:
-        cells = (each for value in values for each in (value if type(value) is list else [value]))
+        cells = (each for value in values for each in _as_list(value))
         names = [cell.partition("?")[0] for cell in cells if isinstance(cell, str) and cell]
         wanted = (self.schema.files.by_name(name) and "\n" not in name for name in names)
         return 2 * sum(map(bool, wanted)) > len(names)
@@ -160,26 +192,33 @@ class TableSource(Source):
                 row = Row(as_string("id", values.pop("id")), row.where)
             if problem:
                 raise BadInputError(problem)
+            if self.schema.whole_rows:
+                numbers, files = flatten_files(dict(zip(self.schema.media, cells, strict=True)))
+                values.update(numbers)
+                return [self._with_files(tree, numbered, row, files)]
         except BadInputError as error:
             return [row._replace(problem=str(error))]
         for name in (*self.schema.media, PLACE):
             values.pop(name, None)
+        media = self.schema.media
         several = len(cells) == 1 and type(cells[0]) is list and not self.options.as_released
         if not (several and cells[0]):
-            return [self._with_files(tree, numbered, row, cells)]
+            return [self._with_files(tree, numbered, row, zip(media, cells, strict=True))]
         if len(cells[0]) == 1:
-            return [self._with_files(tree, numbered, row, cells[0])]
+            return [self._with_files(tree, numbered, row, [(media[0], cells[0][0])])]
         rows = (
             Row(f"{row.id}#{at}", f"{row.where} file {at + 1}", number=row.number)
             for at in range(len(cells[0]))
         )
         pairs = zip(rows, cells[0], strict=True)
-        return [self._with_files(tree, numbered, each, [cell]) for each, cell in pairs]
+        return [self._with_files(tree, numbered, each, [(media[0], cell)]) for each, cell in pairs]
 
-    def _with_files(self, tree: Tree, numbered: _Numbered, row: Row, cells: list[Any]) -> Row:
+    def _with_files(
+        self, tree: Tree, numbered: _Numbered, row: Row, cells: Iterable[tuple[str, Any]]
+    ) -> Row:
         blobs, measure = [], None
         try:
-            for column, (name, cell) in enumerate(zip(self.schema.media, cells, strict=True)):
+            for column, (name, cell) in enumerate(cells):
                 path = as_string(name, cell)
                 blob, measured = tree.find(join_path(numbered.folder, path))
                 # The plan is part of the dataset, so a login or a query stays in the manifest.
@@ -229,8 +268,8 @@ class TableSource(Source):
             for run, size in table.runs(stored.stamp._replace(path=name), number):
                 _note_table(run, stored.name, survey)
                 measure = measure or self._measure(table, run)
-                blobs = (Blob(stored.stamp._replace(path=name, size=size)),) * len(
-                    self.schema.media
+                blobs = (Blob(stored.stamp._replace(path=name, size=size)),) * (
+                    len(self.schema.media) or 1
                 )
                 yield Row(
                     str(run.number), run.input(0).source, blobs, values, measure=measure, run=run
@@ -263,6 +302,16 @@ def _note_table(run: InputRun, label: str, survey: Survey) -> None:
                 "to tell which are new.\nIf all are new, give the file another name. If not, "
                 "append a file of only the new rows."
             )
+
+
+def _as_list(cell: Any) -> list[Any]:
+    return cell if type(cell) is list else [cell]
+
+
+def _is_in(tree: Tree, folder: str, path: Any) -> bool:
+    with suppress(BadInputError):
+        return bool(tree.find(join_path(folder, str(path))))
+    return False
 
 
 def _with_copies(row: TableRow, copied: Mapping[str, str]) -> TableRow:

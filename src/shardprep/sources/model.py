@@ -158,6 +158,20 @@ def withheld_suffix(row: int) -> str:
     return f" (row {row})"
 
 
+def flatten_files(cells: Mapping[str, Any]) -> tuple[dict[str, Any], list[tuple[str, Any]]]:
+    """Return the values of a whole row's media cells, and each of its files with its column."""
+    values: dict[str, Any] = {}
+    files: list[tuple[str, Any]] = []
+    for name, cell in cells.items():
+        listed = cell if type(cell) is list else [] if cell in (None, "") else [cell]
+        numbers = list(range(len(files), len(files) + len(listed)))
+        values[name] = numbers if type(cell) is list else next(iter(numbers), None)
+        files += [(name, each) for each in listed]
+    if cells and all(value is None for value in values.values()):
+        raise BadInputError(f"no value for {' or '.join(cells)}")
+    return values, files
+
+
 @dataclass(frozen=True)
 class FileKind:
     """How to tell a recipe's files from others. Its functions are called on any thread."""
@@ -223,6 +237,11 @@ class Schema:
     """Whether a tar may be a WebDataset shard, whose samples have further members."""
     archives_beside_files: bool = True
     """If not, a folder's archives are opened only when it has no loose file of the kind."""
+    whole_rows: bool = False
+    """Whether a table's row stays one row, with no media column or with any files in each.
+
+    Its value in a media column is then the number of a blob, a list of those, or None.
+    """
 
 
 @dataclass(frozen=True)

@@ -138,11 +138,13 @@ def read_table(
     with hiding_secrets(path):
         rows = _rows_by_format(path, encoding, choose, limits, hints)
         if (first := next(rows, None)) is None:
-            raise SourceError(
-                f"{path} has no rows. Add one for each input, with {show_all(chosen[0].required)}."
-            )
+            raise SourceError(f"{path} has no rows. Add one for each input{_with(chosen[0])}.")
         yield first
         yield from rows
+
+
+def _with(columns: Columns) -> str:
+    return f", with {show_all(columns.required)}" if columns.required else ""
 
 
 def place_word(path: str | Path) -> str:
@@ -179,8 +181,7 @@ def _rows_by_format(
     lines: Iterator[Numbered] = dropwhile(lambda line: not line[1].strip(), numbered)
     head = list(islice(lines, _LINES_SEARCHED_FOR_HEADER))
     if not head:
-        required = show_all(choose(dict).required)
-        raise SourceError(f"{path} is empty. Add a row for each input, with {required}.")
+        raise SourceError(f"{path} is empty. Add a row for each input{_with(choose(dict))}.")
     lines = chain(head, lines)
     texts = [text for _, text in head if text.strip()]
     if not _OPENS_JSON.match(next(dropwhile(PREAMBLE.match, texts), "")):

@@ -33,7 +33,11 @@ class TableRow(NamedTuple):
 
 
 class Columns:
-    """Recognises known columns under any spelling, and checks their values."""
+    """Recognises known columns under any spelling, and checks their values.
+
+    A header is found by the required columns, or else by the names in `header`, whose cells may be
+    empty.
+    """
 
     def __init__(
         self,
@@ -43,10 +47,11 @@ class Columns:
         nested: Sequence[str] = (),
         free: Sequence[str] = (),
         aliases: Mapping[str, str] = {},
+        header: Sequence[str] | None = None,
     ) -> None:
         self.nested = tuple(nested)
         self.free = (*nested, *free)
-        if not required:
+        if not required and header is None:
             raise OptionError("A table's header is found by its required columns. Name one.")
         self.required = tuple(required)
         self.known = tuple(dict.fromkeys([*required, *optional, *numeric, *self.free]))
@@ -54,15 +59,16 @@ class Columns:
         self._by_spelling = {spelling(name): name for name in self.known}
         self._by_spelling |= {spelling(written): name for written, name in aliases.items()}
         self.name_for = lru_cache(maxsize=4096)(self._name_for)
+        self.in_header = self.required or tuple(map(self.name_for, header or ()))
 
     def _name_for(self, written: str) -> str:
         """Give the canonical name of a known column, and any other name as it is written."""
         return self._by_spelling.get(spelling(written), written)
 
     def missing_from(self, written: Iterable[str]) -> list[str]:
-        """List the required columns that are not among these."""
+        """List the columns that a header must have, and that are not among these."""
         names = set(map(self.name_for, written))
-        return [name for name in self.required if name not in names]
+        return [name for name in self.in_header if name not in names]
 
     def fields_of(self, members: dict[str, Any]) -> dict[str, Any]:
         """Give an object's values under their canonical names, with null for NaN and Infinity.

@@ -122,8 +122,9 @@ def _repeats_header(path: str | Path, row: _CellRow, header: Header, columns: Co
     """Files joined with `cat` have a header each. Past one that differs, values are misfiled."""
     names = list(map(columns.name_for, row.cells))
     if names == header.names:
-        return True
-    if names.index(columns.required[0]) == header.key or set(names) >= set(header.names):
+        return bool(columns.required) or len(names) > 1  # A list of words may hold its own title.
+    has_key = columns.required and names.index(columns.required[0]) == header.key
+    if has_key or set(names) >= set(header.names):
         raise SourceError(
             f"{path} line {row.line}: a second header ({show_all(row.cells)}) differs from the "
             f"one on line {header.line}. Give both tables the same columns in the same order."

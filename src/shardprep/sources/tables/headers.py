@@ -135,9 +135,9 @@ def _read_as_header(lines: Sequence[Numbered], delimiter: str) -> Header:
 def _best_reading(path: str | Path, readings: list[Header], columns: Columns) -> Header | None:
     headers = []
     for reading in readings:
-        if not columns.missing_from(reading.written):
+        if columns.in_header and not columns.missing_from(reading.written):
             names = [columns.name_for(name) if name.strip() else "" for name in reading.written]
-            headers.append(reading._replace(names=names, key=names.index(columns.required[0])))
+            headers.append(reading._replace(names=names, key=names.index(columns.in_header[0])))
     if not headers:
         return None
     if not (divided := [header for header in headers if len(header.names) > 1]):
