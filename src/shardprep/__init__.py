@@ -41,7 +41,7 @@ if TYPE_CHECKING:
     from shardprep.read.loader import Loader
     from shardprep.read.mix import Mix
     from shardprep.recipes import Docs, Naflex, Patches, Speech, Triples
-    from shardprep.recipes.files import FileRecipe
+    from shardprep.recipes.own import FileRecipe, RowRecipe
     from shardprep.write.estimate import Estimate
     from shardprep.write.progress import Progress, Summary
 
@@ -69,6 +69,7 @@ __all__ = [
     "Recipe",
     "Record",
     "Rejection",
+    "RowRecipe",
     "ShardprepError",
     "SourceError",
     "Speech",
@@ -112,7 +113,7 @@ _LAZY = {
         "Tally",
     ),
     "shardprep.recipes": ("Docs", "Naflex", "Patches", "Speech", "Triples"),
-    "shardprep.recipes.files": ("FileRecipe",),
+    "shardprep.recipes.own": ("FileRecipe", "RowRecipe"),
 }
 
 

@@ -15,10 +15,11 @@ from shardprep.format.layout import MANIFEST, damaged
 from shardprep.format.manifest import Manifest
 from shardprep.interface import Recipe
 from shardprep.interface.collator import TRIPS, InconsistentError
+from shardprep.interface.options import check_options
 from shardprep.interface.recipe import defined_recipes, option_fields
 from shardprep.interface.records import as_json
 from shardprep.recipes import BUILT_IN
-from shardprep.recipes.files import FileRecipe
+from shardprep.recipes.own import FileRecipe, RowRecipe
 from shardprep.write.settings import Settings
 
 if TYPE_CHECKING:
@@ -69,6 +70,8 @@ def make_recipe(recipe: Recipe | type[Recipe] | str, options: Mapping[str, Any])
             if required and field.name not in options:
                 raise OptionError(f"{kind.name} needs the option {field.name!r}.")
         made = kind(**options)
+    if isinstance(made, RowRecipe):
+        check_options(made)  # A user's __post_init__ need not call the one that does this.
     check_values(made)
     return made
 
@@ -129,9 +132,10 @@ def check_class(kind: type[Recipe]) -> None:
     if kind in BUILT_IN.values():
         return
     title, name = kind.__name__, getattr(kind, "name", None)
-    base = FileRecipe if issubclass(kind, FileRecipe) else Recipe
-    for option in (field.name for field in option_fields(kind)):
-        if option in ("name", "version"):
+    base = next(each for each in (FileRecipe, RowRecipe, Recipe) if issubclass(kind, each))
+    inherited = {field.name for field in option_fields(base)}
+    for option in (field.name for field in option_fields(kind) if field.name not in inherited):
+        if option in ("name", "version", *(("media", "suffixes") if base is RowRecipe else ())):
             raise OptionError(
                 f"{title}.{option} has a type, which makes it an option.\n"
                 f"Write it without one: {option} = {getattr(kind, option, ...)!r}"

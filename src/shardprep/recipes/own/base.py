@@ -1,37 +1,32 @@
-"""`shardprep.FileRecipe`: the base of a user's own recipe that makes samples of each file."""
+"""What a user's own recipes share: planning, turning samples into records, and batches."""
 
-import inspect
 import math
 import pickle
 import traceback
-from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import Field, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar, Self, dataclass_transform
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
-from shardprep.errors import BadInputError, JobError, OptionError, ShardprepError, SourceError
+from shardprep.errors import BadInputError, JobError, OptionError, ShardprepError
 from shardprep.fields.base import FieldCollator, make_record
 from shardprep.interface import (
     Collator,
-    Encoder,
     Facts,
     Input,
+    InputRun,
     Recipe,
     Record,
     Sample,
     StoredSamples,
     Survey,
 )
-from shardprep.interface.limits import USUAL, Limits
-from shardprep.interface.options import parse_size, whole_number
+from shardprep.interface.options import whole_number
 from shardprep.interface.recipe import option_fields, pack_for_workers
 from shardprep.isolation import Guarded
-from shardprep.recipes.files import forms
-from shardprep.recipes.files.forms import FORM, ID, VALUES, Form, SampleError
-from shardprep.sources.model import FileKind, Schema, Source, SourceOptions
-from shardprep.storage import redact
+from shardprep.recipes.own import forms
+from shardprep.recipes.own.forms import FORM, ID, VALUES, Form, SampleError
+from shardprep.sources.model import FileKind, Row, Source
 
 if TYPE_CHECKING:
     from shardprep.sources.reading import OpenRow
@@ -39,20 +34,10 @@ if TYPE_CHECKING:
 _RECORD_OVERHEAD = 2048
 
 
-@dataclass_transform(kw_only_default=True, frozen_default=True, field_specifiers=(field, Field))
-class FileRecipe(Recipe):
-    """Subclass it with a `name`, `suffixes`, options as annotated fields, and `encode`."""
+class OwnRecipe(Recipe):
+    """A recipe whose `encode` gives dicts of arrays and JSON values, all of one form."""
 
     takes_patterns: ClassVar[bool] = True
-    suffixes: ClassVar[str | Sequence[str]]
-    """How the names of the inputs end, in any case. The empty string takes every file."""
-
-    @abstractmethod
-    def encode(self, data: bytes, path: str) -> Sample | Iterable[Sample]:
-        """Return a file's sample, or yield several, as dicts of NumPy arrays and JSON values.
-
-        `path` is relative to the source, and may be left out. Raise BadInputError to reject a file.
-        """
 
     def collate(self, samples: Sequence[Sample]) -> Any:
         """Stack tensors, padded with zeros along their first axis, and list other values.
@@ -66,34 +51,11 @@ class FileRecipe(Recipe):
         return next((len(value) for value in sample.values() if getattr(value, "ndim", 0)), 1)
 
     def weight_of(self, size: int) -> int:
-        """Return about how many bytes a file of this size will take. Shards are cut by that."""
+        """Return about how many bytes an input of this size will take. Shards are cut by that."""
         return size
 
-    def scan(self, source: str, survey: Survey) -> Iterator[Input]:
-        """List the files, and encode the first good one, whose form all samples must have."""
-        opened = _open_source(self, source)
-        if opened.kind == "manifest" or (opened.kind == "archive" and _takes(opened, source)):
-            raise SourceError(f"{redact(source)} is one file.\nGive a folder.")
-        with Guarded(_FormFinder(self, source), survey) as form_in:
-            for row in opened.rows(survey):
-                item = row.as_input(0)
-                if item.problem is None:
-                    if FORM not in survey.facts:
-                        with suppress(BadInputError):  # A worker rejects it.
-                            survey.facts[FORM] = form_in(item.source, item)
-                    weight = max(0, math.ceil(self.weight_of(item.files[0].size)))
-                    item = item._replace(weight=weight + _RECORD_OVERHEAD)
-                yield item
-
-    def encoder(self, source: str, survey: Survey) -> Encoder:
-        from shardprep.sources.reading import RowEncoder
-
-        return RowEncoder(
-            _open_source(self, source), _FileEncoder(self, survey.facts.get(FORM, {}))
-        )
-
     def collator(self) -> Callable[..., Collator]:
-        return FileCollator
+        return OwnCollator
 
     @classmethod
     def restore(cls, options: Mapping[str, Any], facts: Facts) -> Self:
@@ -105,12 +67,11 @@ class FileRecipe(Recipe):
 
     @property
     def collates_by_default(self) -> bool:
-        return type(self).collate is FileRecipe.collate
+        return type(self).collate is OwnRecipe.collate
 
 
-def _open_source(recipe: FileRecipe, path: str) -> Source:
-    from shardprep.sources.detect import open_source
-
+def files_ending_in(recipe: OwnRecipe) -> FileKind:
+    """Return the kind of files that a recipe's `suffixes` name."""
     given = getattr(recipe, "suffixes", None)
     listed = list(given) if isinstance(given, list | tuple | set | frozenset) else [given]
     if not listed or not all(isinstance(each, str) and "*" not in each for each in listed):
@@ -119,51 +80,74 @@ def _open_source(recipe: FileRecipe, path: str) -> Source:
             "Write in the class, for example: suffixes = ('.txt', '.md')"
         )
     suffixes = tuple(str(each).lower() for each in listed)
-    kind = FileKind("file", lambda name: f"/{name}".lower().endswith(suffixes))
-    largest = getattr(recipe, "max_member_size", None) or USUAL.max_member_size
-    options = SourceOptions(limits=Limits(max_member_size=parse_size("max_member_size", largest)))
-    return open_source(path, Schema(kind, archives_beside_files=False), options)
+    return FileKind("file", lambda name: f"/{name}".lower().endswith(suffixes))
 
 
-def _takes(source: Source, name: str) -> bool:
-    """Return whether a file of this name is an input itself, and not just any file."""
-    wanted = source.schema.files.by_name
-    return bool(wanted(name) and not wanted(""))
+def plan_rows(
+    recipe: OwnRecipe,
+    rows: Iterable[tuple[Row, int]],
+    open_encoder: Callable[[Form], "SampleEncoder"],
+    survey: Survey,
+) -> Iterator[Input | InputRun]:
+    """Plan rows of these sizes, and encode the first good one, whose form all samples must have."""
+    with Guarded(_FormFinder(recipe, open_encoder), survey) as form_in:
+        for row, size in rows:
+            if row.problem:
+                yield row.as_input(0)
+                continue
+            for at in range(row.run.rows if row.run else 1):
+                if FORM in survey.facts:
+                    break
+                item = row.run.input(at) if row.run else row.as_input(0)
+                with suppress(BadInputError):  # A worker rejects it.
+                    survey.facts[FORM] = form_in(item.source, item)
+            yield row.planned(max(0, math.ceil(recipe.weight_of(size))) + _RECORD_OVERHEAD)
 
 
 class _FormFinder:
-    """Gives the form of a file's first sample. It travels as code, as a notebook's recipe must."""
+    """Gives the form of an input's samples. It travels as code, as a notebook's recipe must."""
 
-    def __init__(self, recipe: FileRecipe, source: str) -> None:
-        self._packed, self._source = pack_for_workers(recipe, recipe), source
+    def __init__(self, recipe: OwnRecipe, open_encoder: Callable[[Form], "SampleEncoder"]) -> None:
+        self._packed = pack_for_workers(recipe, open_encoder)
 
     @cached_property
-    def _recipe(self) -> FileRecipe:
-        recipe: FileRecipe = pickle.loads(self._packed)
-        return recipe
+    def _encoder(self) -> "SampleEncoder":
+        encoder: SampleEncoder = pickle.loads(self._packed)({})
+        return encoder
 
     def __call__(self, item: Input) -> Form:
-        from shardprep.sources.reading import RowEncoder
-
-        encoder = _FileEncoder(self._recipe, {})
-        row = RowEncoder(_open_source(self._recipe, self._source), encoder).open(item)
-        return encoder.form_in(row)
+        return self._encoder.form_in(item)
 
 
-class _FileEncoder:
-    """Gives a file to the user's `encode`, and turns its samples into records."""
+class SampleEncoder:
+    """An `Encoder` that gives each input to the user's `encode`, and makes records of its samples.
 
-    def __init__(self, recipe: FileRecipe, form: Form) -> None:
-        self._recipe = recipe
+    `encode` calls the user's with a row. `noun` is what messages call an input.
+    """
+
+    def __init__(
+        self,
+        recipe: OwnRecipe,
+        source: Source,
+        encode: Callable[["OpenRow"], object],
+        form: Form,
+        noun: str,
+    ) -> None:
+        from shardprep.sources.reading import RowReader
+
+        self._recipe, self._encode, self._noun = recipe, encode, noun
         self._form, self._fields = form, forms.fields_of(form)
-        self._takes_path = len(inspect.signature(recipe.encode).parameters) > 1
+        self._rows = RowReader(source)
+        self.prefetch = self._rows.prefetch
 
-    def __call__(self, row: "OpenRow") -> list[Record]:
-        """Return all of a file's samples or none, as an append that retries it would repeat ids."""
+    def __call__(self, item: Input) -> list[Record]:
+        """Return all of its samples or none, as an append that retries it would repeat ids."""
+        row = self._rows.open(item)
         with self._blaming(row):
             return [self._record(*each) for each in self._samples(row)]
 
-    def form_in(self, row: "OpenRow") -> Form:
+    def form_in(self, item: Input) -> Form:
+        row = self._rows.open(item)
         with self._blaming(row):
             first, *_ = [forms.form_of(sample) for _, sample in self._samples(row)]
             if self._recipe.collates_by_default:
@@ -171,8 +155,7 @@ class _FileEncoder:
             return first
 
     def _samples(self, row: "OpenRow") -> Iterator[tuple[str, Sample]]:
-        arguments = (row.read(), row.id)
-        result = self._recipe.encode(*arguments[: 1 + self._takes_path])  # type: ignore[arg-type]
+        result = self._encode(row)
         if isinstance(result, Mapping) or not isinstance(result, Iterator | list | tuple):
             yield row.id, forms.checked(result)
             return
@@ -203,16 +186,16 @@ class _FileEncoder:
         except Exception as error:
             fault = JobError(
                 f"{place} failed with {type(error).__name__}: {error}\n"
-                "If the file is to blame, raise shardprep.BadInputError to reject it."
+                f"If the {self._noun} is to blame, raise shardprep.BadInputError to reject it."
             )
             fault.add_note("".join(traceback.format_exception(error)))  # A note crosses a pipe.
             raise fault from None
 
 
-class FileCollator(FieldCollator):
+class OwnCollator(FieldCollator):
     """Reads batches straight from storage, unless the recipe has a `collate` of its own."""
 
-    def __init__(self, recipe: FileRecipe, facts: Facts) -> None:
+    def __init__(self, recipe: OwnRecipe, facts: Facts) -> None:
         self._recipe = recipe
         self._form: Form = facts[FORM]
         super().__init__(forms.fields_of(self._form))

@@ -1,0 +1,244 @@
+"""`RowRecipe` over each kind of source, with no declaration unless a test is about one."""
+
+import csv
+import json
+import tarfile
+import zipfile
+
+import datasets
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import shardprep
+from tests.commands import contents, prep, rejections
+
+
+def spelled(value):
+    if isinstance(value, list):
+        return list(map(spelled, value))
+    return f"<{value.decode()}>" if isinstance(value, bytes) else value
+
+
+def echo(**members):
+    """Returns a class whose samples show their rows, with a file's bytes as `<bytes>`."""
+
+    def encode(self, row):
+        return {"row": {name: spelled(value) for name, value in row.items()}}
+
+    return type("Echo", (shardprep.RowRecipe,), {"name": "echo", "encode": encode, **members})
+
+
+@pytest.fixture
+def rows_of(tmp_path):
+    def prepare(source, kind=None, **options):
+        out = tmp_path / "out"
+        shardprep.prepare(kind or echo(), source, out, workers=1, overwrite=True, **options)
+        return [sample["row"] for sample in shardprep.open(out)]
+
+    return prepare
+
+
+def write(folder, files):
+    for name, content in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(content)
+    return folder
+
+
+def write_table(path, rows):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if path.suffix == ".parquet":
+        pq.write_table(pa.Table.from_pylist(rows), path, row_group_size=2)
+    elif path.suffix == ".json":
+        path.write_text(json.dumps(rows, indent=1))
+    elif path.suffix == ".jsonl":
+        path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    else:
+        with path.open("w", newline="") as file:
+            writer = csv.DictWriter(file, rows[0], delimiter="," if path.suffix == ".csv" else "\t")
+            writer.writeheader()
+            writer.writerows(rows)
+    return path
+
+
+def numbered(rows, first=0):
+    return [{"id": str(number), **row} for number, row in enumerate(rows, first)]
+
+
+FORMATS = ["csv", "tsv", "jsonl", "json", "parquet"]
+
+
+@pytest.mark.parametrize("form", FORMATS)
+def test_a_table_without_media_gives_every_row_as_it_is(tmp_path, rows_of, form):
+    # Cells that are empty, or are the names of columns, are values like any other.
+    rows = [{"text": "a, b", "n": "1"}, {"text": "text", "n": "id"}, {"text": "", "n": "3"}]
+    assert rows_of(write_table(tmp_path / f"t.{form}", rows)) == numbered(rows)
+
+
+@pytest.mark.parametrize("form", FORMATS)
+def test_columns_that_name_files_give_their_bytes_under_their_own_names(tmp_path, rows_of, form):
+    write(tmp_path, {"a.jpg": "A", "a.wav": "sound"})
+    others = {"was": "old.jpg", "url": "https://example.invalid/a.jpg", "note": "hi"}
+    rows = [{"id": "x", "image_path": "a.jpg", "Voice": "a.wav", **others}]
+    rows += [{**rows[0], "id": "y", "Voice": ""}, {**rows[0], "id": "z", "image_path": "gone.jpg"}]
+    assert rows_of(write_table(tmp_path / f"t.{form}", rows)) == [
+        {"id": "x", "image_path": "<A>", "Voice": "<sound>", **others},
+        {"id": "y", "image_path": "<A>", "Voice": None, **others},
+    ]
+    [rejection] = rejections(tmp_path / "out")
+    assert rejection["reason"] == "gone.jpg: the file does not exist"
+
+
+def test_the_header_of_a_plain_table_is_its_first_line(tmp_path, rows_of):
+    write(tmp_path, {"pandas.csv": ",a,b\n0,1,2\n", "words.csv": "word\nid\nword\n"})
+    assert rows_of(tmp_path / "pandas.csv") == [{"id": "0", "column 1": "0", "a": "1", "b": "2"}]
+    assert rows_of(tmp_path / "words.csv") == numbered([{"word": "id"}, {"word": "word"}])
+
+
+@pytest.mark.parametrize(("content", "said"), [("", "is empty"), ("a,b\n", "has no rows")])
+def test_a_table_without_rows_is_refused(tmp_path, rows_of, content, said):
+    with pytest.raises(shardprep.SourceError, match=rf"{said}\. Add .* for each input\.$"):
+        rows_of(write(tmp_path, {"t.csv": content}) / "t.csv")
+
+
+@pytest.mark.parametrize("form", ["jsonl", "parquet"])
+def test_a_list_of_paths_is_a_list_of_bytes(tmp_path, rows_of, form):
+    write(tmp_path, {"root/a.png": "A", "root/b.png": "B"})
+    cells = [["a.png", "b.png"], ["b.png"], [], None]
+    table = write_table(tmp_path / f"t.{form}", [{"pages": cell, "n": 1.5} for cell in cells])
+    found = rows_of(table, data_root=tmp_path / "root")
+    assert found == numbered({"pages": cell, "n": 1.5} for cell in (["<A>", "<B>"], ["<B>"], []))
+    assert rejections(tmp_path / "out")[0]["reason"] == "no value for pages"
+
+
+def test_embedded_and_referenced_files_are_bytes_in_parquet_and_arrow(tmp_path, rows_of):
+    write(tmp_path, {"beside.png": "beside"})
+    held, named = {"bytes": b"held", "path": "x.png"}, {"bytes": None, "path": "beside.png"}
+    columns = {"photo": [held, named], "views": [[held, held], None], "path": ["x.png", "y.png"]}
+    expected = [
+        {"id": "0", "photo": "<held>", "views": ["<held>", "<held>"], "path": "x.png"},
+        {"id": "1", "photo": "<beside>", "views": None, "path": "y.png"},
+    ]
+    pq.write_table(pa.table(columns), tmp_path / "t.parquet")
+    assert rows_of(tmp_path / "t.parquet") == expected
+    data = datasets.Dataset.from_dict({name: cells[:1] for name, cells in columns.items()})
+    data.cast_column("photo", datasets.Image(decode=False)).save_to_disk(tmp_path / "saved")
+    assert rows_of(tmp_path / "saved") == expected[:1]
+
+
+@pytest.mark.parametrize("form", ["parquet", "jsonl"])
+def test_a_repository_of_plain_tables_gives_one_split(tmp_path, rows_of, form):
+    rows = [{"text": f"t{n}", "score": n / 2, "tags": [n]} for n in range(6)]
+    parts = {"train-00000-of-00002": rows[:3], "train-00001-of-00002": rows[3:5], "test": rows[5:]}
+    for name, part in parts.items():
+        write_table(tmp_path / f"repo/data/{name}.{form}", part)
+    assert rows_of(tmp_path / "repo") == numbered(rows[:5])
+    assert rows_of(tmp_path / "repo", split="test") == numbered(rows[5:])
+
+
+def test_plain_parquet_is_planned_from_its_footer(tmp_path):
+    table = write_table(tmp_path / "t.parquet", [{"n": n} for n in range(5)])
+    assert [run.rows for run in echo()().scan(str(table), shardprep.Survey())] == [2, 2, 1]
+
+
+def test_declared_media_and_suffixes_decide(tmp_path, rows_of):
+    write(tmp_path, {"f/a.npy": "N", "f/a.jpg": "A"})
+    table = write_table(tmp_path / "f/t.jsonl", [{"array": "a.npy", "picture": "a.jpg"}])
+    as_text, as_array = {"array": "a.npy", "picture": "a.jpg"}, {"array": "<N>", "picture": "a.jpg"}
+    assert rows_of(table, echo(media=())) == numbered([as_text])
+    assert rows_of(table, echo(media="array")) == numbered([as_array])
+    assert rows_of(table, echo(suffixes=".npy")) == numbered([as_array])
+    assert rows_of(table, echo(media="image")) == numbered([{"array": "a.npy", "image": "<A>"}])
+    table.unlink()
+    assert rows_of(tmp_path / "f", echo(suffixes=".npy"))[0]["file"] == "<N>"
+    assert rows_of(tmp_path / "f", echo(media="photo"))[0]["photo"] == "<A>"
+
+
+def test_a_folder_of_other_files_asks_for_suffixes(texts, rows_of):
+    with pytest.raises(shardprep.SourceError, match=r"no image, audio file or table.\n.*suffixes"):
+        rows_of(texts)
+
+
+@pytest.mark.parametrize("members", [{"media": 3}, {"media": ("id",)}, {"suffixes": "*.jpg"}])
+def test_a_bad_declaration_is_refused(texts, rows_of, members):
+    with pytest.raises(shardprep.OptionError, match=f"for example: {next(iter(members))} = "):
+        rows_of(texts, echo(**members))
+
+
+@pytest.mark.parametrize("form", ["csv", "parquet"])
+def test_the_command_renames_columns(tmp_path, form):
+    kind = echo(__post_init__=lambda self: None)  # It does not call the inherited one.
+    table = write_table(tmp_path / f"t.{form}", [{"key": "k", "body": "b", "text": "t"}])
+    flags = ["--columns", "id=key,text=body", "--max-member-size", "2GB", "--workers", "1"]
+    with pytest.raises(SystemExit, match="0"):
+        shardprep.command(kind, [str(table), "-o", str(tmp_path / "out"), *flags])
+    data = shardprep.open(tmp_path / "out")
+    assert data[0]["row"] == {"id": "k", "text": "b", "text_original": "t"}
+    assert data.recipe.max_member_size == 2 * 10**9
+
+
+def test_a_shard_gives_its_sidecars_as_columns(tmp_path, rows_of):
+    files = {"k.cls": "7", "k.flac": "F", "k.json": '{"id": 5, "age": 3}', "k.txt": "hello\n"}
+    with tarfile.open(tmp_path / "s.tar", "w") as tar:
+        for name in files:
+            tar.add(write(tmp_path / "f", files) / name, name)
+    [row] = rows_of(tmp_path / "s.tar")
+    row.pop("folder", None)
+    assert row == {
+        "id": "s.tar/k",
+        "audio": "<F>",
+        "path": "s.tar/k.flac",
+        "text": "hello",
+        "label": 7,
+        "id_original": 5,
+        "age": 3,
+    }
+
+
+def test_loose_and_zipped_files_are_images_or_audio(tmp_path, rows_of):
+    files = {"cats/a.JPG": "A", "dogs/b.wav": "B"}
+    with zipfile.ZipFile(tmp_path / "f.zip", "w") as packed:
+        for name, content in files.items():
+            packed.writestr(name, content)
+    for source in write(tmp_path / "f", files), tmp_path / "f.zip":
+        one, other = rows_of(source)
+        assert (one["id"], one["path"], one["image"]) == ("cats/a.JPG", "cats/a.JPG", "<A>")
+        assert other["audio"] == "<B>"
+
+
+@pytest.mark.parametrize("form", ["parquet", "jsonl"])
+def test_parts_appends_and_batches_work_with_rows_that_yield_or_reject(tmp_path, form):
+    class Words(shardprep.RowRecipe):
+        name = "words"
+
+        def encode(self, row):
+            if not row["text"]:
+                raise shardprep.BadInputError("it is blank")
+            for word in row.pop("text").split():
+                yield {"letters": np.frombuffer(word.encode(), np.uint8), "of": row["id"]}
+
+    rows = [{"text": text} for text in ("", "a bc", "def", "g", "h")]
+    source, out = write_table(tmp_path / f"in/a.{form}", rows).parent, tmp_path / "out"
+    small = {"shard_size": "5kB", "workers": 1}
+    shardprep.prepare(Words, source, tmp_path / "whole", **small)
+    for part in range(2):
+        shardprep.prepare(Words, source, out, part=(part, 2), **small)
+    shardprep.merge(out)
+    assert contents(out) == contents(tmp_path / "whole")
+    write_table(source / f"b.{form}", [{"text": "new"}])
+    shardprep.prepare(Words, source, out, append=True, **small)
+    ids = [sample["__id__"] for sample in shardprep.open(out)]
+    assert ids[:5] == ["1#0", "1#1", "2#0", "3#0", "4#0"]
+    [batch] = shardprep.loader(out, batch_size=8)
+    assert batch["letters_lengths"].tolist() == [1, 2, 3, 1, 1, 3]
+    assert batch["of"] == [each.partition("#")[0] for each in ids]
+    prep("show", out, "-o", tmp_path / "page.html")
+    assert "letters" in (tmp_path / "page.html").read_text()
+
+
+def test_a_fault_in_encode_names_the_row(tmp_path, rows_of):
+    kind = echo(encode=lambda self, row: {"text": row["txet"]})
+    with pytest.raises(shardprep.JobError, match=r"t.csv line 2: Echo failed with KeyError: 'txet"):
+        rows_of(write_table(tmp_path / "t.csv", [{"text": "a"}]), kind)
