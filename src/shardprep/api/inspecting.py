@@ -12,6 +12,7 @@ from shardprep.format.members import encode_id
 from shardprep.format.shard_table import ShardTable
 from shardprep.interface.recipe import Statistic, Totals
 from shardprep.read.catalog import open_for_reading
+from shardprep.read.columns import count_columns
 from shardprep.read.inspect import (
     count_values,
     find_faults,
@@ -21,6 +22,7 @@ from shardprep.read.inspect import (
     shapes_of,
 )
 from shardprep.recipes import BUILT_IN
+from shardprep.recipes.columns import columns_in
 from shardprep.storage import WORK, Folder, LocalFolder, Location, RemoteOptions, disk_path
 from shardprep.write.output import mark_damaged
 
@@ -28,7 +30,7 @@ from shardprep.write.output import mark_damaged
 def info(
     path: Location, *, storage_options: Mapping[str, Any] | None = None, follow_links: bool = False
 ) -> dict[str, Any]:
-    """Return a dataset's recipe, options, counts, size, lengths and rejections, as JSON values."""
+    """Return a dataset's recipe, options, counts, size, columns, lengths and rejections as JSON."""
     folder = open_for_reading(path, RemoteOptions(storage_options), follow_links=follow_links)
     return describe(folder)[0]
 
@@ -45,6 +47,8 @@ def describe(folder: Folder) -> tuple[dict[str, Any], list[Statistic]]:
     statistics_of = getattr(BUILT_IN.get(manifest.recipe), "statistics", None)
     statistics = statistics_of(totals) if statistics_of else []
     described.update((each.key, each.value) for each in statistics)
+    columns = count_columns(table, partial(columns_in, manifest.recipe, manifest.facts))
+    described["columns"], described["columns_counted_in"] = columns
     described["rejections"] = group_rejections(folder, table)
     return described, statistics
 

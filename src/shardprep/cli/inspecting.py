@@ -16,6 +16,7 @@ from shardprep.interface.recipe import Statistic
 
 _WIDEST_BAR = 24
 _MOST_ROWS = 8
+_MOST_COLUMNS = 50
 
 Out = Annotated[str, Argument(help="A dataset's folder or URL.")]
 FollowLinks = Annotated[
@@ -63,6 +64,7 @@ def _rows(described: dict[str, Any], statistics: list[Statistic]) -> list[tuple[
         ("recipe", described["recipe"]),
         *((name, f"{described[name]:,}") for name in ("samples", "rejected", "shards")),
         ("size", readable_size(described["bytes"])),
+        *_column_rows(described["columns"], described["columns_counted_in"], described["samples"]),
         ("--compress", described["compress"]),
         *((title, f"{value:,.2f}") for title, value in titled.items() if title not in bars),
         *(
@@ -80,6 +82,14 @@ def _rows(described: dict[str, Any], statistics: list[Statistic]) -> list[tuple[
         *(row for title, counts in bars.items() for row in _commonest_rows(title, counts)),
         *_rejection_rows(described["rejections"]),
     ]
+
+
+def _column_rows(counts: dict[str, int], seen: int, samples: int) -> Iterator[tuple[str, str]]:
+    named = [name if n == seen else f"{name} ({n:,} of {seen:,})" for name, n in counts.items()]
+    more = f" and {len(named) - _MOST_COLUMNS:,} more" if len(named) > _MOST_COLUMNS else ""
+    yield "columns", ", ".join(named[:_MOST_COLUMNS]) + more or "none"
+    if seen < samples:
+        yield "", f"counted in {seen:,} of the {samples:,} samples"
 
 
 def _histogram_rows(edges: list[int], counts: list[int]) -> Iterator[tuple[str, str]]:
