@@ -42,7 +42,15 @@ from shardprep.interface.options import (
 )
 from shardprep.interface.preview import Previewer
 from shardprep.interface.records import note_source_version, reads_as_released
-from shardprep.sources.model import FileKind, Role, Schema, Source, SourceOptions, counted_content
+from shardprep.sources.model import (
+    FileKind,
+    Role,
+    Row,
+    Schema,
+    Source,
+    SourceOptions,
+    counted_content,
+)
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -58,6 +66,7 @@ PerChannel = float | str | Sequence[float]
 
 DOUBLY_ENCODED = "hold doubly encoded UTF-8, such as Ã© for é. The text was kept as it is."
 """A warning that follows "N of the samples"."""
+FOLDERS = "folders"
 
 _NAMED_COLORS = {"white": (255, 255, 255), "black": (0, 0, 0), "none": None}
 
@@ -305,6 +314,23 @@ class ImageRecipe(MediaRecipe):
         from shardprep.codecs.image.libraries import library_versions
 
         return library_versions(self.resize)
+
+
+def note_folders(source: Source, survey: Survey) -> Iterator[Row]:
+    """List a source's rows, and note as the fact `FOLDERS` whether its files have any column.
+
+    Those at the top then have the `FOLDER` "". A dataset that is appended to stays as it is.
+    """
+    if reads_as_released(survey):
+        yield from source.rows(survey)
+        return
+    earlier = survey.dataset_facts
+    survey.facts[FOLDERS] = bool(earlier and earlier.get(FOLDERS))
+    undecided = earlier is None and source.kind != "manifest"
+    for row in source.rows(survey):
+        if undecided and (row.values or row.sidecars):
+            survey.facts[FOLDERS], undecided = True, False
+        yield row
 
 
 def image_roles(text_column: str, *more: Role) -> tuple[Role, ...]:

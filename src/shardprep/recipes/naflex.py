@@ -8,23 +8,26 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, get_args
 
-from shardprep.errors import OptionError
+from shardprep.errors import JobError, OptionError
 from shardprep.fields.base import Field, FieldCollator, load_values
 from shardprep.interface import Collator, Facts, Input, InputRun, Sample, Survey
 from shardprep.interface.options import among, between, one_of, option, some_of, whole_number
 from shardprep.interface.recipe import Statistic, Totals
+from shardprep.interface.records import reads_as_released
 from shardprep.recipes.base import (
+    FOLDERS,
     FieldRecipe,
     ImageRecipe,
     PerChannel,
     image_files,
     image_roles,
     mean_option,
+    note_folders,
     open_image,
     per_channel,
     std_option,
 )
-from shardprep.sources.model import Role, Schema, Source
+from shardprep.sources.model import FOLDER, Role, Row, Schema, Source
 
 if TYPE_CHECKING:
     from shardprep.codecs.image.reader import LazyImage
@@ -50,7 +53,7 @@ class Naflex(ImageRecipe, FieldRecipe):
     name: ClassVar[str] = "naflex"
     source_help = "A folder or archive of images, WebDataset shards, Parquet files or a manifest."
     reuses_plan = True
-    incidental = ("metadata",)
+    incidental = ("metadata", FOLDERS)
 
     patch_size: int = option(16, between(1, 4096), help="Patch width and height, in pixels.")
     max_patches: int = option(256, help="The most patches of an image.")
@@ -78,18 +81,24 @@ class Naflex(ImageRecipe, FieldRecipe):
 
     def plan(self, source: Source, survey: Survey) -> Iterator[Input | InputRun]:
         facts, weight = survey.facts, self.max_patches * self.patch_values + _RECORD_OVERHEAD
-        facts.update(scores=False, metadata=False)
-        for row in source.rows(survey):
+        earlier = None if reads_as_released(survey) else survey.dataset_facts
+        facts.update(scores=False, metadata=bool(earlier and earlier.get("metadata")))
+        # A dataset without metadata can do without the names of folders, but not without text.
+        spared = {"score", FOLDER} if earlier and source.kind != "manifest" else {"score"}
+        for row in note_folders(source, survey):
             if row.values or row.sidecars:
                 facts["scores"] |= "score" in (row.values or ())
-                facts["metadata"] |= bool(row.sidecars or set(row.values or ()) - {"score"})
+                if not facts["metadata"] and (row.sidecars or set(row.values or ()) - spared):
+                    if earlier and survey.earlier:
+                        raise _text_would_be_lost(row)
+                    facts["metadata"] = True
             yield row.planned(weight)
 
     def row_encoder(self, survey: Survey) -> Callable[[OpenRow], list[Sample]]:
-        images = self.image_reader()
+        images, at_top = self.image_reader(), {FOLDER: ""} if survey.facts.get(FOLDERS) else {}
 
         def encode(row: OpenRow) -> list[Sample]:
-            metadata = dict(row.values)
+            metadata = at_top | row.values
             score = metadata.pop("score", None)
             with row.naming_the_file():
                 metadata |= _columns_of(row.sidecars() or {})
@@ -120,6 +129,14 @@ class Naflex(ImageRecipe, FieldRecipe):
         pixels = self._fit_to_grid(open_image(self.image_reader(), image))
         collator = self.collator()(self, {}, normalize=normalize)
         return load_values(self.fields({}), {"pixels": pixels}, collator)
+
+
+def _text_would_be_lost(row: Row) -> JobError:
+    return JobError(
+        f"{row.where} has a caption or other columns, which would be lost: the dataset was made "
+        "without any, and stores no metadata.\nPrepare everything anew with --overwrite, or the "
+        "new inputs in another folder, and read both with shardprep.mix."
+    )
 
 
 def _columns_of(sidecars: dict[str, Any]) -> dict[str, Any]:

@@ -74,6 +74,7 @@ class BlobReader:
         self._source = source
         self._withheld_url = withheld_url or source.withheld_url
         self._kind, self.limits = source.schema.files, source.options.limits
+        self.as_released = source.options.as_released
         self._check_once = functools.lru_cache(64)(_check_url)
         self.prefetch(())
 

@@ -17,11 +17,14 @@ from shardprep.sources.archives import is_archive
 from shardprep.sources.cells import CellTable
 from shardprep.sources.files import FileSource
 from shardprep.sources.folders import is_folder, is_wanted, split_pattern
+from shardprep.sources.layouts.metadata import metadata_folder
 from shardprep.sources.manifests import TableSource
 from shardprep.sources.model import Blob, FileKind, Schema, Source, SourceOptions
+from shardprep.sources.sidecars import TABLE_NAME
 from shardprep.sources.splits import files_of_split, refuse_split
 from shardprep.sources.stamps import stamp_file
 from shardprep.sources.tables import TableFile
+from shardprep.sources.tables.text import codec_of
 from shardprep.storage import base_name, is_url, join_path, local_path, parent_path, redact
 
 FolderLayout = Callable[[FileSource, Sequence[str], Survey], Source | None]
@@ -30,15 +33,12 @@ FileLayout = Callable[[TableSource, Survey], Source | None]
 """The same for one file."""
 
 _FILES_GLANCED_AT = 2000
-_TABLE_NAME = re.compile(
-    r"\.(parquet|arrow|([ct]sv|jsonl?|ndjson)(\.(gz|zstd?|xz|bz2))?)$", re.IGNORECASE
-)
 _COLUMNAR = (".parquet", ".arrow")
 # What `datasets` writes beside its tables.
 _NO_TABLE = re.compile(r"(dataset_infos?|dataset_dict|state)\.json|cache-\w+\.arrow")
 _TABLES = FileKind(
     "table",
-    lambda name: bool(_TABLE_NAME.search(name)) and not _NO_TABLE.fullmatch(base_name(name)),
+    lambda name: bool(TABLE_NAME.search(name)) and not _NO_TABLE.fullmatch(base_name(name)),
 )
 
 
@@ -78,13 +78,17 @@ def _find_layout(source: Source, survey: Survey) -> Source | None:
 
 def _check_plain(source: Source) -> None:
     shown, options = redact(source.path), source.options
-    refuse_split(shown, options.split)
+    gives_columns = isinstance(source, FileSource) and source.gives_columns
+    if not gives_columns or source.kind == "pattern":  # Else it chooses a folder at the top.
+        refuse_split(shown, options.split)
     if source.kind != "manifest":
         kind = f"{'an' if source.kind == 'archive' else 'a'} {source.kind}"
-        if options.data_root or options.encoding:
+        if options.data_root or (options.encoding and not gives_columns):
             raise OptionError(
                 f"--data-root and --encoding are for a manifest, and {shown} is {kind}."
             )
+        if options.encoding:
+            codec_of(shown, b"", options.encoding)  # It refuses an unknown name.
         if options.columns:
             raise OptionError(f"--columns is for tables, and {shown} is {kind} without any.")
     is_file = source.kind == "manifest" and (is_url(source.path) or os.path.isfile(source.path))
@@ -133,7 +137,10 @@ def _choose_tables(
     return files_of_split(redact(source.path), tables, split, survey)
 
 
-_FOLDER_LAYOUTS: Sequence[FolderLayout] = (_tables_alone,)
+_FOLDER_LAYOUTS: Sequence[FolderLayout] = (
+    metadata_folder,
+    _tables_alone,
+)
 _FILE_LAYOUTS: Sequence[FileLayout] = ()
 
 

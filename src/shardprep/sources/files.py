@@ -1,17 +1,14 @@
 """Sources that list themselves: a folder, a pattern, an archive, or WebDataset shards."""
 
 import itertools
-import json
-import math
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
-from shardprep.errors import BadInputError
+from shardprep.errors import BadInputError, OptionError
 from shardprep.interface import FileStamp, Survey
-from shardprep.interface.limits import Limits
 from shardprep.sources.archives import (
     Archive,
     ArchiveEntry,
@@ -20,19 +17,37 @@ from shardprep.sources.archives import (
     list_whole_archive,
 )
 from shardprep.sources.blobs import measure_blob
-from shardprep.sources.folders import Listed, is_wanted, list_files, list_matches, stamp_of
+from shardprep.sources.folders import (
+    Listed,
+    is_folder,
+    is_wanted,
+    list_around,
+    list_files,
+    list_matches,
+    searched_folder,
+    stamp_of,
+)
 from shardprep.sources.manifests import TableSource
-from shardprep.sources.model import Blob, Row, Schema, Source, sidecar_path
+from shardprep.sources.model import FOLDER, Blob, Row, Source, sidecar_path
+from shardprep.sources.sidecars import (
+    KINDS,
+    TABLE_NAME,
+    Paired,
+    SidecarFinder,
+    UnusedText,
+    is_sidecar,
+    pair_sidecars,
+)
 from shardprep.sources.stamps import exists
-from shardprep.sources.tables.jsonl import check_depth
-from shardprep.storage import is_url, join_path
+from shardprep.storage import FileStat, is_url, join_path, redact
 from shardprep.storage.threads import in_order
+from shardprep.storage.urls import is_web
 
 Tables = TypeVar("Tables", bound=TableSource)
+_Loose = Paired[FileStat | None]
 
-_SIDECARS = ("txt", "cls", "json")
+_RELEASED_KINDS = {kind: kind for kind in ("txt", "cls", "json")}
 _REQUESTS_OF_AN_ARCHIVE = 4  # An archive counts as several requests, as it reads far ahead.
-_MOST_WARNINGS = 3
 _REPLACED = "a later member of the archive has the same name"
 _INCOMPLETE = "the tar breaks off here, so members of its sample may be missing"
 _IMG2DATASET_SHARD = re.compile(r"([0-9]{5})\.tar")
@@ -43,7 +58,9 @@ class _Examined(NamedTuple):
 
     rows: list[Row]
     passed_over: int = 0
-    warning: str | None = None
+    unused: Sequence[str] = ()
+    """The loose files that gave no row of their own."""
+    unused_members: Sequence[str] = ()
 
 
 @dataclass
@@ -52,11 +69,20 @@ class FileSource(Source):
 
     pattern: str = ""
 
+    @property
+    def gives_columns(self) -> bool:
+        """Whether a file has more than its bytes: its sidecars, and the name of its folder."""
+        return self.schema.sidecars and not self.options.as_released
+
     def rows(self, survey: Survey) -> Iterator[Row]:
-        for rows, passed_over, warning in self._examine_all(survey):
+        unused = UnusedText(self, survey)
+        for rows, passed_over, files, members in self._examine_all(survey, unused):
             survey.passed_over += passed_over
-            if warning and len(survey.warnings) < _MOST_WARNINGS:
-                survey.warnings.append(warning)
+            if (files or members) and self.schema.sidecars:
+                for path in files:
+                    unused.note(path)
+                for path in members:
+                    unused.note(path, packed=True)
             yield from rows
 
     def listed(self, survey: Survey) -> Iterator[Listed]:
@@ -92,114 +118,231 @@ class FileSource(Source):
             found = found or is_archive(path)
         return found
 
-    def _examine_all(self, survey: Survey) -> Iterator[_Examined]:
+    def _examine_all(self, survey: Survey, unused: UnusedText) -> Iterator[_Examined]:
         if self.kind == "archive":
-            return (_archive_rows(each, self.schema) for each in self.archives(survey))
-        kind, remote = self.schema.files, is_url(self.home)
+            return (self._archive_rows(self._of_split(each)) for each in self.archives(survey))
+        kind, remote, gives_columns = self.schema.files, is_url(self.home), self.gives_columns
         opens_archives = (
             self.schema.archives_beside_files
             or self.kind == "pattern"
             or self.has_only_archives(survey)
         )
 
-        def examine(listed: Listed) -> _Examined:
+        def examine(loose: _Loose) -> _Examined:
+            listed, beside = loose
             path = listed[0]
             named = kind.by_name(path)
             packed = not named and opens_archives and is_archive(path)
+            left = [name for name, _ in beside.values()] if beside else ()
             if not named and not packed:
                 full = join_path(self.home, path)
                 if not is_wanted(kind, full) and (listed[1] or exists(full)):
-                    return _Examined([], 1)
+                    return _Examined([], 1 + len(left), [path, *left])
             try:
                 blob = Blob(stamp_of(self.home, listed))
+                sidecars = self._loose_sidecars(beside) if beside and gives_columns else None
             except BadInputError as error:
                 return _Examined([Row(path, path, problem=str(error))])
             if packed:
-                return _archive_rows(self._list_archive(blob.stamp), self.schema)
+                examined = self._archive_rows(self._list_archive(blob.stamp))
+                return examined._replace(unused=[path, *left])
             measure = measure_blob(self.home, blob, kind) if remote and kind.measure else None
-            return _Examined([Row(path, path, (blob,), measure=measure)])
+            values = _folder_column(path) if gives_columns else None
+            row = Row(path, path, (blob,), values, sidecars, measure=measure)
+            if sidecars:
+                return _Examined([row._replace(encoding=self.options.encoding)])
+            return _Examined([row], len(left) * (self.kind == "folder"), left)
 
-        def requests(listed: Listed) -> int:
-            if is_archive(listed[0]):
+        def requests(loose: _Loose) -> int:
+            path, stat = loose.file
+            if is_archive(path):
                 return _REQUESTS_OF_AN_ARCHIVE
-            wanted = kind.by_name(listed[0])
-            return wanted is None or not listed[1] or bool(wanted and kind.measure)
+            wanted = kind.by_name(path)
+            return wanted is None or not stat or bool(wanted and kind.measure)
 
-        listing = self.listed(survey)
+        listing = self._with_sidecars(survey, unused)
         return in_order(examine, listing, requests) if remote else map(examine, listing)
 
     def _list_archive(self, stamp: FileStamp) -> Archive:
         path = join_path(self.home, stamp.path)
         return list_archive(path, stamp, self.schema.files, self.options.limits)
 
+    # Loose files
 
-def _archive_rows(archive: Archive, schema: Schema) -> _Examined:
-    """Read an archive by key if it is a WebDataset shard, and else by path, as a folder."""
-    if archive.is_own:
-        return _Examined([], 1)
-    entries, noun, warning = archive.entries, schema.files.noun, None
-    groups = [list(group) for _, group in itertools.groupby(entries, _key)]
-    keys = {_key(entry) for entry in entries if entry.wanted and schema.sidecars}
-    # For each sidecar of a wanted file, whether it is stored next to that.
-    beside = [
-        any(other.wanted for other in group)
-        for group in groups
-        if _key(group[0]) in keys and any(map(_is_sidecar, group))
-    ]
-    unused = sum(not entry.wanted for entry in entries) + len(archive.hidden)
-    # A tar that breaks off in its first key may have been a shard, too.
-    cut_in_first = schema.sidecars and archive.damage and len(groups) == 1
-    if archive.is_tar and all(beside) and (beside or cut_in_first):
-        if archive.damage:
-            groups[-1] = [each._replace(problem=each.problem or _INCOMPLETE) for each in groups[-1]]
-        rows = [row for group in groups for row in _rows_of_key(archive, group, noun)]
-        unused -= sum(map(_is_sidecar, entries))
-    else:
-        rows = list(_rows_by_path(archive))
-        if beside:
-            warning = (
-                f"the .txt, .cls and .json files beside the {noun}s in {archive.name} are not "
-                "read.\nTo keep them, make it a WebDataset shard, as with: tar --sort=name"
-            )
-    if archive.damage:
-        rows.append(Row(archive.name, archive.name, problem=archive.damage))
-    return _Examined(rows, unused, warning)
+    def _with_sidecars(self, survey: Survey, unused: UnusedText) -> Iterator[_Loose]:
+        if not self.schema.sidecars or is_web(self.home):
+            return map(Paired, self.listed(survey))
+        if self.kind == "pattern":
+            return self._matches_with_sidecars(survey, unused)
+        if not (split := self.options.split):
+            return pair_sidecars(self.listed(survey), self.schema.files)
+        if not is_folder(folder := join_path(self.home, split)) or not _is_one_name(split):
+            raise self._no_split()
+        listing = ((f"{split}/{path}", stat) for path, stat in list_files(folder, survey))
+        return pair_sidecars(listing, self.schema.files)
 
+    def _matches_with_sidecars(self, survey: Survey, unused: UnusedText) -> Iterator[_Loose]:
+        """A pattern such as `*.jpg` matches no sidecar, so its folders are listed beside it."""
+        kind, finders = self.schema.files, dict[str, SidecarFinder[FileStat | None]]()
 
-def _rows_by_path(archive: Archive) -> Iterator[Row]:
-    entries = sorted((each for each in archive.entries if each.wanted), key=lambda each: each.name)
-    for entry, following in itertools.zip_longest(entries, entries[1:]):
-        path = os.path.join(archive.stamp.path, entry.name)
-        if problem := _REPLACED if following and following.name == entry.name else entry.problem:
-            yield Row(path, path, problem=problem)
+        def pairs_in(folder: str) -> Callable[[], Iterator[_Loose]]:
+            return lambda: pair_sidecars(list_around(self.home, folder, survey), kind)
+
+        for listed in self.listed(survey):
+            path = listed[0]
+            if is_archive(path):
+                yield Paired(listed)
+                continue
+            if (folder := searched_folder(self.home, self.pattern, path)) not in finders:
+                for passed in [each for each in finders if not folder.startswith(each)]:
+                    finders.pop(passed).finish()
+                finders[folder] = SidecarFinder(pairs_in(folder), unused)
+            if kind.by_name(path) or not (is_sidecar(path) or TABLE_NAME.search(path)):
+                yield Paired(listed, finders[folder].sidecars_of(path))
+            else:  # The finder pairs it, or takes note of it.
+                survey.passed_over += not (self.gives_columns and is_sidecar(path))
+        for finder in finders.values():
+            finder.finish()
+
+    def _loose_sidecars(self, beside: Mapping[str, Listed]) -> dict[str, Blob]:
+        sidecars, most = {}, self.options.limits.max_member_size
+        for kind, listed in beside.items():
+            try:
+                sidecars[kind] = Blob(stamp := stamp_of(self.home, listed))
+            except BadInputError as error:
+                raise BadInputError(f"{listed[0]}: {error}") from None
+            if stamp.size > most:
+                raise BadInputError(
+                    f"{listed[0]}: it has {stamp.size:,} bytes, and --max-member-size is {most:,}"
+                )
+        return sidecars
+
+    def _no_split(self) -> OptionError:
+        split = self.options.split
+        return OptionError(
+            f"{redact(self.path)} has no folder {split} at its top, and names no splits in another "
+            f"way.\nName one of its folders, or leave out --split {split}."
+        )
+
+    # Members of archives
+
+    def _of_split(self, archive: Archive) -> Archive:
+        if split := self.options.split:
+            archive.entries = [
+                each for each in archive.entries if each.name.startswith(f"{split}/")
+            ]
+            if not archive.entries:
+                raise self._no_split()
+        return archive
+
+    def _archive_rows(self, archive: Archive) -> _Examined:
+        """Read an archive by key if it is a WebDataset shard, and else by path, as a folder."""
+        if archive.is_own:
+            return _Examined([], 1)
+        entries, kinds = archive.entries, KINDS if self.gives_columns else _RELEASED_KINDS
+        groups = [list(group) for _, group in itertools.groupby(entries, _key)]
+        keys = {_key(entry) for entry in entries if entry.wanted and self.schema.sidecars}
+        # For each sidecar of a wanted file, whether it is stored next to that.
+        beside = [
+            any(other.wanted for other in group)
+            for group in groups
+            if _key(group[0]) in keys and any(_is_member(each, kinds) for each in group)
+        ]
+        unused = {entry.name for entry in entries if not entry.wanted}
+        passed_over = sum(not entry.wanted for entry in entries) + len(archive.hidden)
+        # A tar that breaks off in its first key may have been a shard, too.
+        cut_in_first = self.schema.sidecars and archive.damage and len(groups) == 1
+        if archive.is_tar and all(beside) and (beside or cut_in_first):
+            if archive.damage:
+                groups[-1] = [
+                    each._replace(problem=each.problem or _INCOMPLETE) for each in groups[-1]
+                ]
+            rows = [row for group in groups for row in self._by_key(archive, group, kinds, unused)]
+            passed_over -= sum(_is_member(entry, kinds) for entry in entries)
         else:
-            yield Row(path, path, (archive.blob_of(entry, path),), measure=entry.measure)
+            before = len(unused)
+            rows = list(self._by_path(archive, unused))
+            passed_over -= before - len(unused)
+        if archive.damage:
+            rows.append(Row(archive.name, archive.name, problem=archive.damage))
+        members = [os.path.join(archive.stamp.path, name) for name in sorted(unused)]
+        return _Examined(rows, passed_over, unused_members=members)
 
+    def _by_path(self, archive: Archive, unused: set[str]) -> Iterator[Row]:
+        """Yield a row for each wanted member, and take its sidecars out of `unused`."""
+        beside = {}
+        if self.gives_columns and unused:
+            latest = sorted({entry.name: entry for entry in archive.entries}.items())
+            for (name, _), sidecars in pair_sidecars(latest, self.schema.files):
+                beside[name] = {kind: entry for kind, (_, entry) in sidecars.items()}
+        entries = sorted((each for each in archive.entries if each.wanted), key=lambda e: e.name)
+        for entry, following in itertools.zip_longest(entries, entries[1:]):
+            path, own = os.path.join(archive.stamp.path, entry.name), beside.get(entry.name, {})
+            unused.difference_update(each.name for each in own.values())
+            if following and following.name == entry.name:
+                yield Row(path, path, problem=_REPLACED)
+            else:
+                yield self._member_row(archive, entry, Row(path, path), own or None)
 
-def _rows_of_key(archive: Archive, group: list[ArchiveEntry], noun: str) -> Iterator[Row]:
-    key, by_name = _key(group[0]), {entry.name: entry for entry in group}
-    wanted = [entry for entry in group if entry.wanted]
-    if not wanted and any(map(_is_sidecar, group)):
-        yield Row(_id(archive.name, key), f"{archive.name}/{key}", problem=f"its key has no {noun}")
-    for entry in wanted:
-        row_id = _id(archive.name, key if len(wanted) == 1 else entry.name)
-        path = f"{archive.name}/{entry.name}"
-        stems = (key, os.path.splitext(entry.name)[0])  # Its own stem wins.
-        beside = {
-            kind: sidecar
-            for stem in stems
-            for kind in _SIDECARS
-            if (sidecar := by_name.get(f"{stem}.{kind}"))
-        }
-        faults = (f"{each.name}: {each.problem}" for each in beside.values() if each.problem)
+    def _by_key(
+        self,
+        archive: Archive,
+        group: list[ArchiveEntry],
+        kinds: Mapping[str, str],
+        unused: set[str],
+    ) -> Iterator[Row]:
+        """Yield a row for each wanted member of one key, and take its sidecars out of `unused`."""
+        key, by_name = _key(group[0]), {entry.name: entry for entry in group}
+        wanted = [entry for entry in group if entry.wanted]
+        if not wanted and (orphans := [each.name for each in group if _is_member(each, kinds)]):
+            unused.difference_update(orphans)
+            problem = f"its key has no {self.schema.files.noun}"
+            yield Row(_id(archive.name, key), f"{archive.name}/{key}", problem=problem)
+        for entry in wanted:
+            row_id = _id(archive.name, key if len(wanted) == 1 else entry.name)
+            stems = [key, os.path.splitext(entry.name)[0]]  # The longest wins.
+            stems += [entry.name] * self.gives_columns
+            beside = {
+                kind: sidecar
+                for stem in stems
+                for extension, kind in kinds.items()
+                if (sidecar := by_name.get(f"{stem}.{extension}"))
+            }
+            unused.difference_update(each.name for each in beside.values())
+            row = Row(row_id, f"{archive.name}/{entry.name}")
+            yield self._member_row(archive, entry, row, beside)
+
+    def _member_row(
+        self,
+        archive: Archive,
+        entry: ArchiveEntry,
+        row: Row,
+        beside: dict[str, ArchiveEntry] | None,
+    ) -> Row:
+        members = (beside or {}).items()
+        faults = (f"{each.name}: {each.problem}" for _, each in members if each.problem)
         if problem := entry.problem or next(faults, None):
-            yield Row(row_id, path, problem=problem)
-            continue
-        sidecars = {
-            kind: archive.blob_of(each, sidecar_path(kind)) for kind, each in beside.items()
-        }
-        blobs = (archive.blob_of(entry, path),)
-        yield Row(row_id, path, blobs, sidecars=sidecars, measure=entry.measure)
+            return row._replace(problem=problem)
+        sidecars = {kind: archive.blob_of(each, sidecar_path(kind)) for kind, each in members}
+        unpacked = os.path.join(os.path.dirname(archive.stamp.path), entry.name)
+        return Row(
+            row.id,
+            row.where,
+            (archive.blob_of(entry, row.where),),
+            _folder_column(unpacked) if self.gives_columns else None,
+            None if beside is None else sidecars,
+            measure=entry.measure,
+            encoding=self.options.encoding if sidecars else None,
+        )
+
+
+def _folder_column(path: str) -> dict[str, str] | None:
+    """A file at the top has none in the plan, so its row is the same once subfolders are added."""
+    return {FOLDER: path.rsplit("/", 2)[-2]} if "/" in path else None
+
+
+def _is_one_name(name: str) -> bool:
+    return "/" not in name and not name.startswith(".")
 
 
 def _id(shard: str, key: str) -> str:
@@ -220,27 +363,6 @@ def _key(entry: ArchiveEntry) -> str:
     return entry.name if dot < 0 else entry.name[:dot]
 
 
-def _is_sidecar(entry: ArchiveEntry) -> bool:
-    return not entry.wanted and entry.name.rpartition(".")[2] in _SIDECARS
-
-
-def parse_sidecar(kind: str, data: bytes, limits: Limits) -> Any:
-    """Return a caption, a label that is a number if it looks like one, or any JSON value."""
-    try:
-        text = data.decode("utf-8-sig")
-        if kind == "json":
-            check_depth(text, limits)
-            return json.loads(text, parse_float=_finite, parse_constant=_finite)
-    except UnicodeDecodeError as error:
-        raise BadInputError(f"its .{kind} member is not UTF-8 at byte {error.start}") from None
-    except ValueError as error:
-        raise BadInputError(f"its .json member is not JSON: {error}") from None
-    if kind == "txt":
-        return text.rstrip("\r\n")
-    label = text.strip()
-    return int(label) if re.fullmatch(r"-?[0-9]{1,18}", label) else label
-
-
-def _finite(text: str) -> float | None:
-    """NaN and Infinity become None, as they do in a manifest."""
-    return number if math.isfinite(number := float(text)) else None
+def _is_member(entry: ArchiveEntry, kinds: Mapping[str, str]) -> bool:
+    """Return whether an entry is a sidecar by WebDataset's rule, in which case counts."""
+    return not entry.wanted and entry.name.rpartition(".")[2] in kinds

@@ -172,6 +172,27 @@ def list_matches(root: str, pattern: str, survey: Survey) -> Iterator[Listed]:
                 yield path, stat
 
 
+def searched_folder(root: str, pattern: str, path: str) -> str:
+    """Return the folder, as a prefix, whose `list_around` has the neighbours of a match.
+
+    In a bucket that is the folder which the pattern lists anyway, as each listing is a request.
+    """
+    folders = path.split("/")[:-1]
+    if is_url(root):
+        steps = enumerate(pattern.split("/"))
+        folders = folders[: next((at for at, step in steps if _WILDCARD.search(step)), None)]
+    return "".join(f"{name}/" for name in folders)
+
+
+def list_around(root: str, prefix: str, survey: Survey) -> Iterator[Listed]:
+    """List a folder's files in order: on a disk only its own, and in a bucket all below it."""
+    if is_url(root):
+        return _files_in(root, prefix.rstrip("/"), Survey(output=survey.output))
+    folder = os.path.join(root, prefix)
+    names = _sorted_names(folder) if os.path.isdir(folder) else ()
+    return ((prefix + name, None) for name in names if name[0] != "." and name[-1] != "/")
+
+
 def _matches(root: str, pattern: str, survey: Survey) -> Iterator[Listed]:
     steps = pattern.rstrip("/").split("/")
     wild = [] if is_web(root) else [at for at, step in enumerate(steps) if _WILDCARD.search(step)]

@@ -25,6 +25,8 @@ PLACE = "image_path"
 
 Released plans have this spelling. No row keeps a column of this name, so none can clash with it.
 """
+FOLDER = "folder"
+"""The column that names the folder which holds a file. A row at the top of its source lacks it."""
 
 
 class Extent(NamedTuple):
@@ -67,7 +69,7 @@ class Row(NamedTuple):
     values: dict[str, Any] | None = None
     """A table's other columns, as JSON values."""
     sidecars: Mapping[str, Blob] | None = None
-    """The members that share its key in a WebDataset shard, by extension."""
+    """The files that lie beside it under its name, by kind: `txt`, `cls` or `json`."""
     problem: str | None = None
     """The reason to reject it, if the scan can already tell."""
     number: int | None = None
@@ -81,6 +83,8 @@ class Row(NamedTuple):
     """
     index: int | None = None
     """In a worker, the place of one such row in its table, which is its only blob."""
+    encoding: str | None = None
+    """`--encoding`, if it has sidecars. The plan has it, since it decides what they say."""
 
     def planned(self, weight: int) -> Input | InputRun:
         """Return the row, or the run that it stands for, as the plan keeps it."""
@@ -97,6 +101,8 @@ class Row(NamedTuple):
         if place := self._place():
             payload = {**(payload or {}), PLACE: place}
         stamps = tuple([blob.stamp for blob in self.blobs])
+        if "beside" in place and self.sidecars:
+            stamps += tuple([blob.stamp for blob in self.sidecars.values()])
         return Input(self.id, self.where, weight, stamps, payload, None, self.number)
 
     def _place(self) -> dict[str, Any]:
@@ -107,7 +113,11 @@ class Row(NamedTuple):
             elif member:
                 spans = [list(blob.member.extent) if blob.member else None for blob in self.blobs]
                 place.update(archive=member.archive, size=member.archive_size, spans=spans)
-        if self.sidecars is not None:
+        if self.encoding:
+            place["encoding"] = self.encoding
+        if self.sidecars and "archive" not in place:
+            place["beside"] = list(self.sidecars)  # Their stamps follow those of the blobs.
+        elif self.sidecars is not None:
             members = ((kind, blob.member) for kind, blob in self.sidecars.items())
             place["sidecars"] = {kind: list(member.extent) for kind, member in members if member}
         return place
@@ -120,6 +130,11 @@ class Row(NamedTuple):
             return cls(item.id, item.source, tuple(map(Blob, item.files)), values)
         if "table" in place:
             return cls(item.id, item.source, (Blob(item.files[0]),), index=values["index"])
+        encoding = place.get("encoding")
+        if kinds := place.get("beside"):
+            files, count = tuple(map(Blob, item.files)), len(item.files) - len(kinds)
+            beside = dict(zip(kinds, files[count:], strict=True))
+            return cls(item.id, item.source, files[:count], values, beside, encoding=encoding)
 
         def member(span: list[Any]) -> Member:
             return Member(place["archive"], place["size"], Extent(*span))
@@ -139,7 +154,7 @@ class Row(NamedTuple):
                 kind: Blob(FileStamp(sidecar_path(kind), span[2], time), member(span))
                 for kind, span in place["sidecars"].items()
             }
-        return cls(item.id, item.source, tuple(blobs), values, sidecars)
+        return cls(item.id, item.source, tuple(blobs), values, sidecars, encoding=encoding)
 
 
 def sidecar_path(kind: str) -> str:
@@ -234,7 +249,7 @@ class Schema:
     free: tuple[str, ...] = ()
     """Columns of text, in which an empty string is a value."""
     sidecars: bool = False
-    """Whether a tar may be a WebDataset shard, whose samples have further members."""
+    """Whether a file has columns: its sidecars, as in a WebDataset shard, and its `FOLDER`."""
     archives_beside_files: bool = True
     """If not, a folder's archives are opened only when it has no loose file of the kind."""
     whole_rows: bool = False

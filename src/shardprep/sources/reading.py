@@ -11,8 +11,8 @@ from shardprep.interface import FileStamp, Input, Record, Rejection, Survey, Tal
 from shardprep.sources.blobs import BlobReader
 from shardprep.sources.cells import Cell, CellTable
 from shardprep.sources.detect import recognize
-from shardprep.sources.files import parse_sidecar
 from shardprep.sources.model import Blob, Row, Source
+from shardprep.sources.sidecars import parse_sidecar
 from shardprep.sources.stamps import explain_fault, stamp_listed_file
 from shardprep.sources.tables import TableFile
 from shardprep.storage import base_name, join_path
@@ -30,7 +30,7 @@ class OpenRow:
         self.unplanned = contents is not None
         """Whether the scan only counted it. Its values are then the table's, not the plan's."""
         self._contents = contents
-        self._sidecars = row.sidecars
+        self._sidecars, self._encoding = row.sidecars, row.encoding
         self._reader = reader
 
     def read(self, number: int = 0) -> bytes:
@@ -45,7 +45,13 @@ class OpenRow:
             return None
         reader = self._reader
         return {
-            kind: parse_sidecar(kind, reader.read(blob, any_kind=True), reader.limits)
+            kind: parse_sidecar(
+                kind,
+                reader.read(blob, any_kind=True),
+                reader.limits,
+                self._encoding,
+                as_released=reader.as_released,
+            )
             for kind, blob in self._sidecars.items()
         }
 

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from shardprep.errors import BadInputError, SourceError
 from shardprep.interface.limits import Limits
-from shardprep.sources.files import parse_sidecar
+from shardprep.sources.sidecars import parse_sidecar
 from shardprep.sources.tables import read_lines, read_rows
 from shardprep.sources.tables.jsonl import JsonArray
 from shardprep.sources.tables.ranges import LineRanges, TableFile, TextFile

@@ -11,7 +11,7 @@ from shardprep.fields.base import Field, FieldCollator, load_values
 from shardprep.interface import Collator, Facts, Input, InputRun, Sample, Survey
 from shardprep.interface.options import one_of, some_of, whole_number
 from shardprep.interface.recipe import Statistic, Totals
-from shardprep.recipes.base import DOUBLY_ENCODED, image_files, image_roles, per_channel
+from shardprep.recipes.base import DOUBLY_ENCODED, FOLDERS, image_files, image_roles, per_channel
 from shardprep.recipes.docs.options import IMAGE_TOKEN, DocsOptions
 from shardprep.recipes.docs.tiling import tile_titles
 from shardprep.sources.model import Schema, Source
@@ -38,6 +38,7 @@ class Docs(DocsOptions):
     name: ClassVar[str] = "docs"
     source_help = "A manifest, Parquet files, a folder or archive of pages, or WebDataset shards."
     reuses_plan = True
+    incidental = (FOLDERS,)
 
     def schema(self) -> Schema:
         return Schema(

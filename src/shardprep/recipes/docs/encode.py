@@ -20,11 +20,11 @@ from shardprep.interface import Facts, Input, InputRun, Sample, Survey
 from shardprep.interface.buffers import BufferPool
 from shardprep.interface.records import reads_as_released
 from shardprep.isolation import Guarded
-from shardprep.recipes.base import open_image
+from shardprep.recipes.base import FOLDERS, note_folders, open_image
 from shardprep.recipes.docs.options import IMAGE_TOKEN, DocsOptions
 from shardprep.recipes.docs.prompts import Prompter
 from shardprep.recipes.docs.tiling import TileLayout
-from shardprep.sources.model import Blob, Row, Source
+from shardprep.sources.model import FOLDER, Blob, Row, Source
 from shardprep.sources.reading import OpenRow, naming_the_file
 from shardprep.sources.stamps import explain_fault, with_faults_explained
 from shardprep.sources.tables.text import count_doubly_encoded
@@ -35,6 +35,7 @@ if TYPE_CHECKING:
 
 _KNOWN_COLUMNS = ("text", "page", "labels", "metadata")
 _RECORD_OVERHEAD = 8192
+_ROWS_SEARCHED_FOR_ANSWERS = 100_000
 
 _pool = BufferPool()
 
@@ -67,8 +68,10 @@ def plan_pages(recipe: DocsOptions, source: Source, survey: Survey) -> Iterator[
                 continue
             try:
                 values = row.values or {}
-                # A shard's texts are left to the workers, so that the plan stays small.
-                texts = _texts_of(recipe, values, keeps_columns) if row.sidecars is None else None
+                # Sidecars are left to the workers, so that the plan stays small.
+                texts = (
+                    _texts_of(recipe, values, keeps_columns) if row.sidecars is None else row.values
+                )
                 with naming_the_file(row.where, row.blobs[0]):
                     if isinstance(row.measure, BadInputError):
                         raise BadInputError(str(row.measure))
@@ -86,15 +89,18 @@ def plan_pages(recipe: DocsOptions, source: Source, survey: Survey) -> Iterator[
 def _checked_rows(recipe: DocsOptions, source: Source, survey: Survey) -> Iterator[Row]:
     """Pass the rows on, but refuse --answer for plain files, and warn of columns that are lost."""
     answerable = not recipe.answer or source.kind == "manifest"
-    settled = set(_KNOWN_COLUMNS)
-    for row in source.rows(survey):
-        answerable = answerable or row.sidecars is not None
-        if not answerable and not row.problem:
-            raise OptionError(
-                "--answer names a column of a manifest or of WebDataset shards, and "
-                f"{redact(source.path)} is a plain {source.kind}."
-            )
+    settled, plain = set(_KNOWN_COLUMNS), 0
+    most_plain = 1 if reads_as_released(survey) else _ROWS_SEARCHED_FOR_ANSWERS
+    no_answers = OptionError(
+        "--answer names a column of a table, of sidecars or of WebDataset shards, and "
+        f"{redact(source.path)} is a plain {source.kind}."
+    )
+    for row in note_folders(source, survey):
         values, answer = row.values or {}, recipe.answer or ""
+        answerable = answerable or row.sidecars is not None or answer in values
+        plain += not row.problem
+        if not answerable and plain >= most_plain:
+            raise no_answers
         answer_column = answer if answer in values else answer.split(".")[0]
         lost = (
             values.keys() - settled - {answer_column or None} if reads_as_released(survey) else ()
@@ -103,6 +109,8 @@ def _checked_rows(recipe: DocsOptions, source: Source, survey: Survey) -> Iterat
             settled.add(column)
             survey.warnings.append(f"the column {column!r} is not kept; put it in metadata.")
         yield row
+    if plain and not answerable:
+        raise no_answers
 
 
 def _texts_of(recipe: DocsOptions, columns: dict[str, Any], keeps: bool = False) -> dict[str, Any]:
@@ -132,7 +140,7 @@ def _answer(name: str, columns: dict[str, Any]) -> str:
 
 
 def _columns_of(sidecars: dict[str, Any]) -> dict[str, Any]:
-    """Return the row that a manifest would have for these members of a shard."""
+    """Return the row that a manifest would have for these sidecars."""
     row = {"text": sidecars.get("txt"), "metadata": sidecars.get("json")}
     if "cls" in sidecars:
         row["labels"] = {"label": sidecars["cls"]}
@@ -190,6 +198,7 @@ class PageEncoder:
         self._last_read: tuple[Blob | None, bytes] = (None, b"")
         self._keys = np.sort(np.frombuffer(planned.keys, np.uint64))
         self._scratch = survey.scratch
+        self._at_top = {FOLDER: ""} if survey.facts.get(FOLDERS) else {}
 
     def __call__(self, row: OpenRow) -> list[Sample]:
         if row.unplanned:
@@ -197,7 +206,10 @@ class PageEncoder:
         values = row.values
         with row.naming_the_file():
             if (sidecars := row.sidecars()) is not None:
-                values = values | _texts_of(self._recipe, _columns_of(sidecars))
+                columns = self._at_top | values | _columns_of(sidecars)
+                values = values | _texts_of(self._recipe, columns, keeps=True)
+            elif isinstance(values["metadata"], dict):
+                values = values | {"metadata": self._at_top | values["metadata"]}
             tiles = self._tiles(row)
         return [self._with_prompt(values, tiles)]
 

@@ -23,7 +23,6 @@ from shardprep.recipes.speech.collate import METADATA
 from shardprep.recipes.speech.decoding import AudioDecoder, AudioPlace, AudioProber, converted
 from shardprep.recipes.speech.options import SpeechOptions
 from shardprep.sources.blobs import BlobReader, location_of, read_blob
-from shardprep.sources.files import parse_sidecar
 from shardprep.sources.folders import list_matches
 from shardprep.sources.kaldi.model import Excerpt, Probe, parse_excerpt
 from shardprep.sources.model import (
@@ -36,6 +35,7 @@ from shardprep.sources.model import (
     withheld_suffix,
 )
 from shardprep.sources.reading import OpenRow, RowEncoder
+from shardprep.sources.sidecars import parse_sidecar
 from shardprep.sources.stamps import exists
 from shardprep.storage import base_name, join_path, parent_path, redact
 from shardprep.storage.urls import is_web
