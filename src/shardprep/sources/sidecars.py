@@ -50,6 +50,11 @@ def is_sidecar(path: str) -> bool:
     return path.rpartition(".")[2].lower() in KINDS and "." in path
 
 
+def _may_hold_text(path: str) -> bool:
+    is_text = is_sidecar(path) or TABLE_NAME.search(path)
+    return bool(is_text) and not _NO_CAPTION.fullmatch(path.rpartition("/")[2])
+
+
 def pair_sidecars(listing: Iterable[tuple[str, Item]], kind: FileKind) -> Iterator[Paired[Item]]:
     """Give each file of a sorted listing its sidecars. One that no file takes comes by itself.
 
@@ -145,11 +150,10 @@ class UnusedText:
                 self._first = [each for each in self._first if each[0] != self._last]
                 self._last = ""
                 self._rewrite()
-        elif is_sidecar(path) or TABLE_NAME.search(path):
-            if not _NO_CAPTION.fullmatch(path.rpartition("/")[2]):
-                self._count, self._last = self._count + 1, path
-                self._keep(path, packed)
-                self._rewrite()
+        elif _may_hold_text(path):
+            self._count, self._last = self._count + 1, path
+            self._keep(path, packed)
+            self._rewrite()
 
     def _keep(self, path: str, packed: bool) -> None:
         """Keep the first few names, and the first table's however late it comes."""
@@ -181,7 +185,7 @@ class UnusedText:
         tables = [each for each in self._first if TABLE_NAME.search(each[0])]
         path, packed = min(tables, key=lambda each: is_sidecar(each[0]), default=("", False))
         if packed:
-            yield "To use a table in an archive, unpack the archive and give the table as the source."
+            yield "To use a table in an archive, unpack that, and give the table as the source."
         elif path:
             yield (
                 f"To use a table, give it as the source: {redact(join_path(source.home, path))}. "

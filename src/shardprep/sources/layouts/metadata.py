@@ -1,5 +1,6 @@
 """Hugging Face's `imagefolder` and `audiofolder`: loose files, named by `metadata` tables."""
 
+import functools
 import itertools
 import os
 import posixpath
@@ -35,29 +36,25 @@ def metadata_folder(source: FileSource, first: Sequence[str], survey: Survey) ->
     schema, options = source.schema, source.options
     if source.kind != "folder" or len(schema.media) != 1 or not schema.roles:
         return None
-    if not options.data_root and any(map(is_archive, first)):
-        if not any(map(schema.files.by_name, first)):
-            return None
+    is_packed = any(map(is_archive, first)) and not any(map(schema.files.by_name, first))
+    if is_packed and not options.data_root:
+        return None
     table = next(_tables_in_reach(source, first), None)
     if not table or not (options.columns or _names_files(source, table)):
         return None
     tables, media_splits = [], set[str | None]()
-    for folder, paths in itertools.groupby(
-        walk(source.home, Survey(survey.output)), os.path.dirname
-    ):
-        for path in paths:
-            if os.path.basename(path) in _NAMES:
-                tables.append(path)
-            elif schema.files.by_name(path):
-                media_splits.add(_split_of_folder(folder, options.split))
-    split = _choose(source, tables, media_splits, survey)
-    tables = [
-        path for path in tables if _split_of(path, options.split) in (split, None) or not split
-    ]
-    for one, other in itertools.combinations(tables, 2) if _share_a_folder(tables) else ():
-        if os.path.dirname(one) == os.path.dirname(other):
+    for path in walk(source.home, Survey(output=survey.output)):
+        if os.path.basename(path) in _NAMES:
+            tables.append(path)
+        elif schema.files.by_name(path):
+            media_splits.add(_split_of(path, options.split))
+    if split := _choose(source, tables, media_splits, survey):
+        tables = [path for path in tables if _split_of(path, options.split) in (split, None)]
+    by_folder: dict[str, str] = {}
+    for path in tables:
+        if (other := by_folder.setdefault(os.path.dirname(path), path)) != path:
             raise SourceError(
-                f"{redact(source.path)} has both {one} and {other}.\n"
+                f"{redact(source.path)} has both {other} and {path}.\n"
                 "Give one of them as the source, or remove the other."
             )
     if not tables:
@@ -89,16 +86,13 @@ def _names_files(source: FileSource, table: str) -> bool:
     return False
 
 
-def _share_a_folder(paths: Sequence[str]) -> bool:
-    return len(set(map(os.path.dirname, paths))) < len(paths)
-
-
+@functools.lru_cache(64)
 def _split_of_folder(folder: str, asked: str | None) -> str | None:
     return split_of(f"{folder}/", asked) if folder else None
 
 
 def _split_of(path: str, asked: str | None) -> str | None:
-    return _split_of_folder(os.path.dirname(path), asked)
+    return _split_of_folder(path.rpartition("/")[0], asked)
 
 
 def _choose(
