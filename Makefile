@@ -16,10 +16,12 @@ export RECIPE SRC OUT
 
 env: $(READY)
 
-$(READY): pyproject.toml scripts/requirements-dev.txt $(wildcard src/shardprep/kernels/*.[ch])
+$(READY): pyproject.toml scripts/requirements-dev.txt scripts/requirements-upstream.txt \
+		$(wildcard src/shardprep/kernels/*.[ch])
 	$(PYTHON) -m venv $(VENV)
 	rm -f src/shardprep/kernels/*.so  # Or it would stand in for C that no longer compiles.
 	$(BIN)/pip install --quiet -r scripts/requirements-dev.txt -e '.[all]'
+	$(BIN)/pip install --quiet --no-deps -r scripts/requirements-upstream.txt
 	touch $@
 
 demo: $(READY)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 _MODULES = {
     "texts": ("lines", "rows", "triples"),
     "speech": ("scp", "rttm", "ark", "wav"),
+    "speech_layouts": ("common_voice", "lhotse"),
     "images": ("png", "jpeg"),
     "kernels": ("kernels",),
     "datasets": ("index", "dataset"),

@@ -17,6 +17,8 @@ from shardprep.sources.archives import is_archive
 from shardprep.sources.cells import CellTable
 from shardprep.sources.files import FileSource
 from shardprep.sources.folders import is_folder, is_wanted, split_pattern
+from shardprep.sources.layouts.common_voice import common_voice_file, common_voice_folder
+from shardprep.sources.layouts.lhotse import lhotse_file, lhotse_folder
 from shardprep.sources.layouts.metadata import metadata_folder
 from shardprep.sources.manifests import TableSource
 from shardprep.sources.model import Blob, FileKind, Schema, Source, SourceOptions
@@ -58,13 +60,16 @@ def open_source(path: str, schema: Schema, options: SourceOptions) -> Source:
 
 def recognize(source: Source, survey: Survey) -> Source:
     """Return the source that lists this one's rows, and refuse options that it has no use for."""
-    found = None if source.options.as_released else _find_layout(source, survey)
+    found = find_layout(source, survey)
     if not found:
         _check_plain(source)
     return found or source
 
 
-def _find_layout(source: Source, survey: Survey) -> Source | None:
+def find_layout(source: Source, survey: Survey) -> Source | None:
+    """Return the source that reads this one as a published layout, if it has one."""
+    if source.options.as_released:
+        return None
     if isinstance(source, TableSource):
         found = (layout(source, survey) for layout in _FILE_LAYOUTS)
     elif isinstance(source, FileSource) and source.kind != "archive":
@@ -89,7 +94,7 @@ def _check_plain(source: Source) -> None:
             )
         if options.encoding:
             codec_of(shown, b"", options.encoding)  # It refuses an unknown name.
-        if options.columns:
+        if options.columns and not source.schema.roles_in_sidecars:
             raise OptionError(f"--columns is for tables, and {shown} is {kind} without any.")
     is_file = source.kind == "manifest" and (is_url(source.path) or os.path.isfile(source.path))
     if is_file and is_wanted(source.schema.files, source.path):
@@ -138,10 +143,12 @@ def _choose_tables(
 
 
 _FOLDER_LAYOUTS: Sequence[FolderLayout] = (
+    common_voice_folder,
+    lhotse_folder,
     metadata_folder,
     _tables_alone,
 )
-_FILE_LAYOUTS: Sequence[FileLayout] = ()
+_FILE_LAYOUTS: Sequence[FileLayout] = (common_voice_file, lhotse_file)
 
 
 def list_tables(path: str, survey: Survey, split: str | None = None) -> tuple[str, list[Blob]]:

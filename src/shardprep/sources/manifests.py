@@ -70,6 +70,8 @@ class TableSource(Source):
 
         def columns_of(samples: Mapping[str, Sequence[Any]]) -> Columns:
             media_like = [name for name, values in samples.items() if self._names_files(values)]
+            # A list of files has no header, and its first row must not be lost as one.
+            media_like = [name for name in media_like if not self._names_files([name])]
             casting = cast_columns(
                 redact(path), list(samples), media_like, schema, dict(options.columns)
             )
@@ -91,6 +93,16 @@ class TableSource(Source):
         hints += dict(options.columns).values()
         rows = read_table(path, columns_of, options.encoding, options.limits, hints)
         return (_with_copies(row, copied) if copied else row for row in rows)
+
+    def as_kind(self, kind: type["TableSource"]) -> "TableSource":
+        """Return the source of this kind that reads the same tables."""
+        given = self.path, self.home, self.root, self.schema, self.options
+        return kind(self.kind, *given, self.tables)
+
+    def first_table(self) -> TableFile | None:
+        """Return the first table, to look at ahead. A pipe gives None, as it is read only once."""
+        path = self._paths()[0][1]
+        return TableFile.at(path) if is_url(path) or os.path.isfile(path) else None
 
     def columns_among(self, names: Sequence[str]) -> list[str]:
         """Return those of these columns in which any of the first rows has a value."""
@@ -198,7 +210,7 @@ class TableSource(Source):
                 return [self._with_files(tree, numbered, row, files)]
         except BadInputError as error:
             return [row._replace(problem=str(error))]
-        for name in (*self.schema.media, PLACE):
+        for name in self.schema.media if self.schema.nests_values else (*self.schema.media, PLACE):
             values.pop(name, None)
         media = self.schema.media
         several = len(cells) == 1 and type(cells[0]) is list and not self.options.as_released
@@ -237,10 +249,9 @@ class TableSource(Source):
     # Rows that hold their files
 
     def _first_cell_table(self) -> CellTable | None:
-        path = self._paths()[0][1]
-        if self.options.as_released or not (is_url(path) or os.path.isfile(path)):
-            return None  # A pipe can be read only once.
-        table = CellTable.open(self, TableFile.at(path))
+        if self.options.as_released or not (stored := self.first_table()):
+            return None
+        table = CellTable.open(self, stored)
         return table if table and table.has_files else None
 
     def _runs(self, survey: Survey) -> Iterator[Row]:

@@ -23,7 +23,7 @@ LARGE_FILE = 16 * 2**20
 PLACE = "image_path"
 """The key in a payload for where blobs lie that a path alone does not reach.
 
-Released plans have this spelling. No row keeps a column of this name, so none can clash with it.
+Released plans have this spelling. A row keeps no column of this name, unless its recipe nests them.
 """
 FOLDER = "folder"
 """The column that names the folder which holds a file. A row at the top of its source lacks it."""
@@ -250,6 +250,10 @@ class Schema:
     """Columns of text, in which an empty string is a value."""
     sidecars: bool = False
     """Whether a file has columns: its sidecars, as in a WebDataset shard, and its `FOLDER`."""
+    roles_in_sidecars: bool = False
+    """Whether the recipe looks for its roles in a `.json` sidecar too, by `--columns`."""
+    nests_values: bool = False
+    """Whether the recipe plans a row's values under a key of its own, so that `PLACE` is free."""
     archives_beside_files: bool = True
     """If not, a folder's archives are opened only when it has no loose file of the kind."""
     whole_rows: bool = False

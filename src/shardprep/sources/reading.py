@@ -39,6 +39,10 @@ class OpenRow:
             return content
         return self._reader.read(self.blobs[number])
 
+    def is_embedded(self, number: int = 0) -> bool:
+        """Return whether one of its blobs lies in the table itself, and so has no path to open."""
+        return self._contents is not None and self._contents[number] is not None
+
     def sidecars(self) -> dict[str, Any] | None:
         """Return what lies beside its file under the same name, by extension."""
         if self._sidecars is None:

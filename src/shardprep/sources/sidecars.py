@@ -35,6 +35,7 @@ _NO_CAPTION = re.compile(
     r"|(dataset_infos?|dataset_dict|dataset-metadata|state|sizes)\.json|.*(md5|sha\d*)sums?\.txt",
     re.IGNORECASE,
 )
+_TRANSCRIPT = re.compile(r"(^|/)text$|\.lab$", re.IGNORECASE)
 _IMG2DATASET = re.compile(r"((?:.*/)?[0-9]{5,})(\.tar|_stats\.json)")
 _UTF16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 
@@ -50,8 +51,8 @@ def is_sidecar(path: str) -> bool:
     return path.rpartition(".")[2].lower() in KINDS and "." in path
 
 
-def _may_hold_text(path: str) -> bool:
-    is_text = is_sidecar(path) or TABLE_NAME.search(path)
+def may_hold_text(path: str) -> bool:
+    is_text = is_sidecar(path) or TABLE_NAME.search(path) or _TRANSCRIPT.search(path)
     return bool(is_text) and not _NO_CAPTION.fullmatch(path.rpartition("/")[2])
 
 
@@ -150,7 +151,7 @@ class UnusedText:
                 self._first = [each for each in self._first if each[0] != self._last]
                 self._last = ""
                 self._rewrite()
-        elif _may_hold_text(path):
+        elif may_hold_text(path):
             self._count, self._last = self._count + 1, path
             self._keep(path, packed)
             self._rewrite()
@@ -191,7 +192,7 @@ class UnusedText:
                 f"To use a table, give it as the source: {redact(join_path(source.home, path))}. "
                 "If its paths start elsewhere, add --data-root."
             )
-        if any(is_sidecar(name) for name, _ in self._first):
+        if any(is_sidecar(name) or _TRANSCRIPT.search(name) for name, _ in self._first):
             yield (
                 "Sidecars are not read where a table names the files; put their text in the table."
                 if source.kind == "manifest"

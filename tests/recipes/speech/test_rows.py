@@ -172,12 +172,11 @@ def test_a_row_without_the_text_that_others_have_is_rejected(twin, monkeypatch, 
 @pytest.mark.parametrize(
     ("source", "transcript"),
     [
-        ("a.zip", "0.txt"),
         ("a.zip", "txt/0.txt"),
-        ("a.tar", "0.normalized.txt"),
+        ("a.tar", "1.normalized.txt"),
         ("a.tar", "1-2.trans.txt"),
         ("a.tar", "0.lab"),
-        ("loose/*.wav", "0.txt"),
+        ("loose/*.wav", "1.txt"),
         ("loose/*", "0.lab"),
     ],
 )

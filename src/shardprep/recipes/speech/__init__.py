@@ -1,7 +1,8 @@
 """`prep speech`: utterances with any of ESPnet's data types, decoded once.
 
-`kaldi` plans and loads Kaldi's and ESPnet's tables, and `rows` any other source. Both go through
-`decoding`, and `encode` turns what they load into records.
+`kaldi` plans and loads Kaldi's and ESPnet's tables, and `rows` any other source, whose
+`columns` give the same fields. Both go through `decoding`, and `encode` turns what they load into
+records.
 """
 
 from __future__ import annotations
@@ -12,12 +13,12 @@ from functools import partial
 from typing import Any, ClassVar
 
 from shardprep.fields.base import draw_fields
-from shardprep.interface import Collator, Encoder, Facts, Input, Sample, Survey
+from shardprep.interface import Collator, Encoder, Facts, Input, InputRun, Sample, Survey
 from shardprep.interface.preview import Previewer
 from shardprep.interface.recipe import Statistic, Totals
 from shardprep.recipes.base import DOUBLY_ENCODED
 from shardprep.recipes.speech.options import SpeechOptions
-from shardprep.sources.model import Schema
+from shardprep.sources.model import Schema, counted_content
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,16 +27,16 @@ class Speech(SpeechOptions):
 
     name: ClassVar[str] = "speech"
     needs_source: ClassVar[bool] = False
-    source_help = "A Kaldi folder, a folder or archive of audio, or a manifest with audio_path."
+    source_help = "A Kaldi folder, audio files or archives, a manifest, Parquet or Common Voice."
     incidental = ("sources", "preprocess", "preprocess_module", "metadata")
     recorded_if_set = ("max_json_depth", "max_member_size")
 
     def schema(self) -> Schema:
-        from shardprep.recipes.speech.rows import SCHEMA
+        from shardprep.recipes.speech.columns import SCHEMA
 
         return SCHEMA
 
-    def scan(self, source: str, survey: Survey) -> Iterator[Input]:
+    def scan(self, source: str, survey: Survey) -> Iterator[Input | InputRun]:
         from shardprep.recipes.speech.encode import scan
 
         return scan(self, source, survey)
@@ -49,7 +50,9 @@ class Speech(SpeechOptions):
         from shardprep.recipes.speech.rows import row_content
         from shardprep.sources.kaldi.model import content_of
 
-        return row_content(item) if isinstance(item.payload, dict) else content_of(item)
+        if isinstance(item.payload, dict):
+            return counted_content(item) or row_content(item)
+        return content_of(item)
 
     def collator(self) -> Callable[..., Collator]:
         from shardprep.recipes.speech.collate import SpeechCollator

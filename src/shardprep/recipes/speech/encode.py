@@ -26,18 +26,23 @@ from shardprep.codecs.views import ByteView
 from shardprep.errors import BadInputError, JobError, OptionError, ShardprepError, SourceError
 from shardprep.fields.audio import dense_turns, holds_floats, narrowed, pack_turns, turns_in
 from shardprep.fields.base import load_values, make_record
-from shardprep.interface import Facts, Input, Record, Sample, Survey, Tally
+from shardprep.interface import Facts, Input, InputRun, Record, Sample, Survey, Tally
 from shardprep.interface.limits import Limits
+from shardprep.interface.records import note_source_version, reads_as_released
 from shardprep.isolation import Guarded
 from shardprep.recipes.speech.collate import METADATA, StoredKind, as_value, declare_fields
 from shardprep.recipes.speech.decoding import AudioProber, ScanResults, converted
 from shardprep.recipes.speech.kaldi import KaldiLoader, plan_tables
 from shardprep.recipes.speech.options import SpeechOptions, UserFunction
 from shardprep.recipes.speech.rows import RowLoader, RowPlanner
-from shardprep.sources.detect import recognize
+from shardprep.sources.detect import find_layout, recognize
 from shardprep.sources.files import FileSource
+from shardprep.sources.kaldi.audio_folder import has_json_sidecars
 from shardprep.sources.kaldi.listing import is_kaldi_folder
 from shardprep.sources.kaldi.rttm import Turns
+from shardprep.sources.manifests import TableSource
+from shardprep.sources.model import Source
+from shardprep.sources.splits import refuse_split
 from shardprep.sources.stamps import exists, explain_fault
 from shardprep.sources.tables.text import count_doubly_encoded
 from shardprep.storage import base_name, redact
@@ -50,14 +55,15 @@ _REJECTED_WEIGHT = 2048  # It cuts no shard, but released plans have it.
 _CACHE_BYTES = 32_000_000
 _ALL_TOKENS = 2**31 - 2
 _PLAIN_NAME = re.compile(r"(?!json$|field_[0-9]+$)[a-z][a-z0-9_]{0,40}")
-_MANIFEST_NAME = re.compile(r"\.([ct]sv|json|ndjson|parquet)", re.IGNORECASE)
+_MANIFEST_NAME = re.compile(r"\.([ct]sv|json|ndjson|parquet|arrow)", re.IGNORECASE)
 _ONE_AT_A_TIME = threading.Lock()  # Servers call from many threads, and a tokenizer has state.
 
 
-def scan(recipe: SpeechOptions, source: str, survey: Survey) -> Iterator[Input]:
+def scan(recipe: SpeechOptions, source: str, survey: Survey) -> Iterator[Input | InputRun]:
     """List the utterances, and note in the facts what each field is stored as."""
     if not source and not recipe.data:
         raise OptionError("give a Kaldi folder, a folder of audio files, or --data PATH,NAME,TYPE.")
+    note_source_version(survey)
     tokenizer = _tokenizer_of(recipe)
     if tokenizer:
         survey.facts["tokenizer_fingerprint"] = tokenizer.fingerprint
@@ -71,13 +77,15 @@ def scan(recipe: SpeechOptions, source: str, survey: Survey) -> Iterator[Input]:
     survey.for_workers = ScanResults(prober.rates, tokenizer)
     with prober.guarded, Guarded(_try_function, survey) as try_function:
         for item in _plan(recipe, source, prober, survey):
-            if item.problem is not None:
+            if isinstance(item, Input) and item.problem is not None:
                 yield item._replace(weight=_REJECTED_WEIGHT)
                 continue
-            if "fields" not in survey.facts:
+            for each in map(item.input, range(item.rows)) if isinstance(item, InputRun) else [item]:
+                if "fields" in survey.facts:
+                    break
                 with suppress(BadInputError):
                     survey.facts.update(
-                        try_function(item.source, recipe, source, item, survey)
+                        try_function(each.source, recipe, source, each, survey)
                         if recipe.preprocess_function
                         else _facts_of_sources(recipe, finisher, survey)
                     )
@@ -95,13 +103,12 @@ def _refuse_field_named_metadata(facts: Facts) -> None:
         )
 
 
-def _plan(recipe: SpeechOptions, path: str, prober: AudioProber, survey: Survey) -> Iterator[Input]:
-    if not path or not _gives_rows(recipe, path, survey):
-        if recipe.data_root:
-            raise OptionError(
-                "--data-root is for a manifest.\nThe paths in a table start at the working folder "
-                "or beside the table."
-            )
+def _plan(
+    recipe: SpeechOptions, path: str, prober: AudioProber, survey: Survey
+) -> Iterator[Input | InputRun]:
+    source = _source_of_rows(recipe, path, survey) if path else None
+    if not source:
+        _refuse_options_of_rows(recipe, path)
         yield from plan_tables(recipe, path or None, prober, survey)
         return
     if recipe.data:
@@ -109,24 +116,45 @@ def _plan(recipe: SpeechOptions, path: str, prober: AudioProber, survey: Survey)
             f"--data adds tables to a Kaldi folder or a folder of audio files, and {redact(path)} "
             "is neither.\nGive such a folder, or every table with --data."
         )
-    source = recognize(recipe.open_source(path, as_released=True), survey)
-    inputs = RowPlanner(recipe, path, prober, survey).inputs()
+    inputs = RowPlanner(recipe, source, prober, survey).inputs()
     try:
         yield from itertools.islice(inputs, 1)
     except SourceError as error:
-        if source.kind != "manifest" or _MANIFEST_NAME.search(base_name(path)):
+        is_one_table = isinstance(source, TableSource) and not source.tables
+        if not is_one_table or _MANIFEST_NAME.search(base_name(path)):
             raise
         hint = f"If it is a Kaldi table, name its type, as in --data {redact(path)},speech,sound."
         raise SourceError(f"{error}\n{hint}") from None
     yield from inputs
 
 
-def _gives_rows(recipe: SpeechOptions, path: str, survey: Survey) -> bool:
-    """Return whether a source is anything but a Kaldi folder or a folder of loose audio."""
-    source = recipe.open_source(path)
-    if source.kind == "folder" and isinstance(source, FileSource):
-        return not is_kaldi_folder(path) and source.has_only_archives(survey)
-    return source.kind != "manifest" or exists(path)
+def _source_of_rows(recipe: SpeechOptions, path: str, survey: Survey) -> Source | None:
+    """Return None for a Kaldi folder or a folder of loose audio, which are read as tables."""
+    source = recipe.open_source(path, as_released=reads_as_released(survey))
+    if not isinstance(source, FileSource) or source.kind != "folder":
+        return recognize(source, survey) if source.kind != "manifest" or exists(path) else None
+    if is_kaldi_folder(path):
+        return None
+    if not recipe.data and (layout := find_layout(source, survey)):
+        return layout
+    may_change = not (recipe.data or source.options.as_released)
+    if source.has_only_archives(survey) or (may_change and has_json_sidecars(source, survey)):
+        return recognize(source, survey)
+    return None
+
+
+def _refuse_options_of_rows(recipe: SpeechOptions, path: str) -> None:
+    if path and not exists(path):
+        return  # That is the fault to name.
+    shown = redact(path) or "--data"
+    refuse_split(shown, recipe.split)
+    if recipe.columns:
+        raise OptionError(f"--columns is for tables with a header, and {shown} has none.")
+    if recipe.data_root:
+        raise OptionError(
+            "--data-root is for a manifest.\nThe paths in a table start at the working folder "
+            "or beside the table."
+        )
 
 
 def _try_function(recipe: SpeechOptions, source: str, item: Input, survey: Survey) -> Facts:

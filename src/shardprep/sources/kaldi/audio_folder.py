@@ -1,14 +1,17 @@
 """A folder of audio files, with their transcripts beside them."""
 
+import itertools
 import os
 from collections.abc import Callable
 from functools import partial
 
 from shardprep.errors import SourceError
 from shardprep.interface import Survey
+from shardprep.sources.files import FileSource
 from shardprep.sources.folders import walk
 from shardprep.sources.kaldi.model import FieldSource, as_root, read_table
 from shardprep.sources.model import SourceOptions
+from shardprep.sources.sidecars import TABLE_NAME, may_hold_text, pair_sidecars
 from shardprep.sources.tables.join import Database, KeyedRow, Table
 from shardprep.sources.tables.text import read_lines
 from shardprep.storage.prefetch import Fetch, Prefetcher
@@ -16,6 +19,7 @@ from shardprep.storage.urls import hide_secrets, is_url, join_path
 
 TRANSCRIPT_SUFFIXES = (".txt", ".lab", ".normalized.txt")
 _CHAPTER_SUFFIX = ".trans.txt"  # LibriSpeech has one such table for each folder.
+_FILES_GLANCED_AT = 2000
 
 
 def list_audio_folder(
@@ -24,13 +28,21 @@ def list_audio_folder(
     options: SourceOptions,
     database: Database,
     survey: Survey,
+    *,
+    has_data: bool,
 ) -> list[tuple[FieldSource, Table]]:
-    """List `speech`; then `text` if a file has a transcript, and `speaker` if one has a chapter."""
+    """List `speech`; then `text` if a file has a transcript, and `speaker` if one has a chapter.
+
+    Unless `--data` adds fields, a warning names a file that may hold texts and is not read.
+    """
     audio, notes, chapters, lines, speech, text, speaker = (
         Table(database, folder) for _ in range(7)
     )
+    table = words = None  # The first file of each kind, which may hold transcripts.
     for path in walk(folder, survey):
         full = join_path(folder, path)
+        if not table and may_hold_text(path):
+            table, words = path if TABLE_NAME.search(path) else None, words or path
         if path.endswith(_CHAPTER_SUFFIX):
             parent = os.path.dirname(path)
             if not chapters.get(parent):
@@ -82,6 +94,13 @@ def list_audio_folder(
             f"{unused:,} of the ids in the *{_CHAPTER_SUFFIX} files of {folder} have no audio "
             "file, and are left out."
         )
+    if not has_data and (unread := table or (not text and words)):
+        survey.warnings.append(
+            f"{folder} has files such as {unread} that are not read"
+            f"{'' if text else ', so the dataset has no text'}.\n"
+            "To use a table that names the audio files, give it as the source. For lines of a "
+            "file's path and its text, add --data FILE,text,text."
+        )
 
     roots = (as_root(folder),)
     found = [("speech", "sound", speech), ("text", "text", text), ("speaker", "text", speaker)]
@@ -90,6 +109,19 @@ def list_audio_folder(
         for name, kind, table in found
         if table
     ]
+
+
+def has_json_sidecars(source: FileSource, survey: Survey) -> bool:
+    """Return whether the first audio files have `.json` beside them, which only rows can keep.
+
+    Transcripts of a kind that only this module reads count for more.
+    """
+    listed = list(itertools.islice(source.listed(Survey(output=survey.output)), _FILES_GLANCED_AT))
+    if any(
+        path.lower().endswith((*TRANSCRIPT_SUFFIXES[1:], _CHAPTER_SUFFIX)) for path, _ in listed
+    ):
+        return False
+    return any("json" in each.sidecars for each in pair_sidecars(listed, source.schema.files))
 
 
 def _refuse_repeat(folder: str, earlier: KeyedRow | None, path: str) -> None:

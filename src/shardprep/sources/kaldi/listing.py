@@ -127,7 +127,9 @@ def _list_all(
         _check_folder(folder := local_path(source.folder))
         if not (fields := _folder_fields(folder, inspector)):
             is_audio = inspector.is_audio_file
-            found = list_audio_folder(folder, is_audio, source.options, database, survey)
+            found = list_audio_folder(
+                folder, is_audio, source.options, database, survey, has_data=bool(source.data)
+            )
             listings = [Listing(field, table) for field, table in found]
         _check_data(source.data, fields or [listing.field for listing in listings])
     fields += [_field(*given, inspector) for given in source.data]

@@ -66,3 +66,14 @@ def test_a_folder_without_speech_is_refused(scan, write):
     write("c/text", "a HI")
     with pytest.raises(SourceError, match=r"no wav\.scp"):
         scan("c")
+
+
+@pytest.mark.parametrize("name", ["manifest.jsonl", "labels.csv", "transcripts.txt", "text"])
+def test_a_table_beside_loose_audio_is_named_unless_it_is_given(read, write, sound, name):
+    sound("c/a.wav"), write("c/README.txt", "notes")
+    assert not read("c").survey.warnings
+    write(f"c/{name}", "a.wav hello")
+    [warning] = read("c").survey.warnings
+    assert f"such as {name} that are not read, so the dataset has no text" in warning
+    given = read("c", f"c/{name},text,text")
+    assert (given.values["a.wav"]["text"], given.survey.warnings) == ("hello", [])
