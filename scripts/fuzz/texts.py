@@ -4,12 +4,14 @@ import gzip
 import json
 import shutil
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from scripts.fuzz.target import Target
 from shardprep.errors import OptionError, SourceError
 from shardprep.interface import Survey
 from shardprep.interface.limits import USUAL
+from shardprep.recipes.triples.collection import TextsOfIds
 from shardprep.recipes.triples.roles import RowOptions
 from shardprep.recipes.triples.rows import SpanRows, examine
 from shardprep.sources.tables import TableFile, read_lines, read_rows
@@ -36,6 +38,12 @@ _TRIPLES = [
     b'{"query": "who", "positive": "she", "negatives": ["a", "b"], "scores": [1, 2.5, 3]}\n' * 2,
     b'["who", "she is", "it is"]\n["what", "a", "b"]\n',
     b'[\n {"query": "who", "pos": "she", "neg": "it"},\n ["what", "a", "b"]\n]\n',
+    b"sentence1,sentence2,score\nwho,she is,0.5\nwhat,it is,[1]\n",
+    b"who\tshe is\tit is\t3.5\nwhat\ta\tb\t-1\n",
+    b'{"query": "who", "pos": [{"docid": 7, "title": "T", "text": "a"}], "neg": "b", "label": [2]}',
+    b"query-id\tcorpus-id\tscore\n1\t7\t1\n2\t8\t0\n" + _TEXTS_BY_ID,
+    b"1 0 7 1\n2 Q0 8 0\n" + _TEXTS_BY_ID,
+    b"1\t7\n\n====\n1\twho\n\n====\n7\ta/b\tT\tshe is\n8\tc/d\tU\tit is\n",
     b"1\t7\t8\n2\t8\t9\n" + _TEXTS_BY_ID,
     b"[1, [7, 0.5], [8, 1]]\n[2, [8, 2], [9, -1]]\n" + _TEXTS_BY_ID,
     NEXT_FILE.join([b"q\td1\td2\n", b'{"_id": "q", "text": "who"}\n', b"d1\ta\tT\nd2\tb\tU\n"]),
@@ -90,13 +98,16 @@ def triples(scratch: Path) -> Target:
         paths = [scratch / name for name in ("triples", "queries", "collection")]
         for path, content in zip(paths, contents, strict=False):
             path.write_bytes(content)
-        queries, collection = map(str, paths[1:]) if contents[2:] else (None, None)
+        texts = [TableFile.at(str(path)) for path in paths[1:]] if contents[2:] else []
         shutil.rmtree(work, ignore_errors=True)
         with suppress(SourceError, OptionError):
             encoding = _ENCODINGS[choice % len(_ENCODINGS)]
-            nway, unquote = 2 if choice & 8 else None, bool(choice & 16)
-            options = RowOptions(queries, collection, None, nway, unquote, encoding, USUAL)
-            examined = examine(TableFile.at(str(paths[0])), options, work, None)
+            nway, unquote = 2 if choice & 8 else 1 if choice & 64 else None, bool(choice & 16)
+            options = RowOptions(
+                bool(texts), None, nway, unquote, encoding, USUAL, bool(choice & 32)
+            )
+            index_texts = partial(TextsOfIds, texts[:1], texts[1:], options, work)
+            examined = examine(TableFile.at(str(paths[0])), options, index_texts, None)
             table, reader = examined.table, examined.table.reader()
             start, stop, _ = Watermarks(Survey(), several_tables=False).take(
                 table, examined.opening
@@ -104,6 +115,7 @@ def triples(scratch: Path) -> Target:
             for span in cut_spans(start, stop, 50, table.row_size, None):
                 reader.read(span, part := SpanRows(examined.shape))
                 assert len(part.passages) == examined.shape.nway * len(part.queries)
+                assert len(part.labels) == examined.shape.labels * len(part.queries)
                 for text in (*part.queries, *part.passages):
                     text.decode()
 

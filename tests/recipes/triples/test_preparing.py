@@ -172,7 +172,7 @@ def test_truncations_are_counted_and_doubtful_text_is_warned_of(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "wrong", [{"query_maxlen": 3}, {"doc_marker": 30522}, {"query_marker": "[Q]"}, {"nway": 1}]
+    "wrong", [{"query_maxlen": 3}, {"doc_marker": 30522}, {"query_marker": "[Q]"}, {"nway": 0}]
 )
 def test_a_wrong_option_is_named(tmp_path, wrong):
     source = plain.write_rows(tmp_path / "rows.tsv", ROWS)
@@ -196,3 +196,10 @@ def test_a_label_is_taken_for_scores_only_if_it_has_one_for_each_passage(tmp_pat
     (tmp_path / "rows.jsonl").write_text(json.dumps(row))
     [sample] = run(tmp_path / "rows.jsonl", tmp_path / "out")[0]
     assert (sample["scores"].tolist() if "scores" in sample else None) == scores
+
+
+def test_unknown_tokens_are_kept_and_their_share_is_given(tmp_path):
+    source = plain.write_rows(tmp_path / "rows.tsv", [["ฉันชอบแมว", "a b c d", "e f g"]])
+    dataset, warnings = run(source, tmp_path / "out")
+    assert dataset[0]["query"].tolist() == [101, 1, 100, 102]
+    assert "12.5% of the tokens are the unknown token, such as [UNK], and 1 of the" in warnings

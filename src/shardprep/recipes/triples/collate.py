@@ -25,7 +25,7 @@ class TriplesCollator(Collator):
 
     Args:
         layout: "colbert", the default for two passages a row; "colbertv2", the default for more;
-            or "flat", a dict.
+            or "flat", a dict, which is the only one for pairs and the only one with labels.
         accumsteps: The sub-batches that a ColBERT batch is cut into.
         attend_to_mask_tokens: Make the queries' attention masks all ones.
     """
@@ -39,10 +39,15 @@ class TriplesCollator(Collator):
         accumsteps: int = 1,
         attend_to_mask_tokens: bool = False,
     ) -> None:
-        self.nway = whole_number("nway", facts["nway"], 2)
-        self._layout = layout or ("colbert" if self.nway == 2 else "colbertv2")
+        self.nway = whole_number("nway", facts["nway"], 1)
+        self._layout = layout or {1: "flat", 2: "colbert"}.get(self.nway, "colbertv2")
         self.accumsteps = whole_number("accumsteps", accumsteps, 1)
         one_of("layout", self._layout, get_args(Layout))
+        if self._layout != "flat" and self.nway == 1:
+            raise OptionError(
+                f'layout="{self._layout}" needs a negative in each row, and this dataset has '
+                'pairs.\nUse layout="flat".'
+            )
         if self._layout == "colbert" and self.nway != 2:
             raise OptionError(
                 f'layout="colbert" takes 2 passages a row, and this dataset has {self.nway}.\n'
@@ -51,6 +56,7 @@ class TriplesCollator(Collator):
         if self._layout == "flat" and self.accumsteps != 1:
             raise OptionError('layout="flat" has no sub-batches, so it takes no accumsteps.')
         self._scored = bool(facts.get("scores")) and self._layout != "colbert"
+        self._labels = whole_number("labels", facts.get("labels", 0), 0)
         self.query_width = recipe.query_maxlen
         self.query_filler = whole_number("query_filler_id", facts["query_filler_id"], 0, 2**32)
         self.pad_id = whole_number("pad_id", facts["pad_id"], 0, 2**32)
@@ -66,20 +72,19 @@ class TriplesCollator(Collator):
         return unpack_sample(members, slot)
 
     def __call__(self, samples: Sequence[Sample]) -> Any:
-        texts = ["query", "positive", "negative", *(["negatives"] if self.nway > 2 else [])]
-        self.require_fields(samples, texts, unless_inference=["scores"] if self._scored else [])
-        rows = [
-            [sample["query"], sample["positive"], *sample.get("negatives", [sample["negative"]])]
-            for sample in samples
-        ]
+        texts = ["query", "positive", "negative", "negatives"][: 1 + self.nway]
+        numbers = {"scores": self._scored, "label": self._labels and self._layout == "flat"}
+        self.require_fields(samples, texts, unless_inference=filter(numbers.get, numbers))
+        rows = [[sample["query"], sample["positive"], *_negatives(sample)] for sample in samples]
         if {len(row) - 1 for row in rows} != {self.nway}:
             raise OptionError(f"a batch needs samples, each with {self.nway} passages.")
         block = {
             "tokens": np.concatenate([text for row in rows for text in row]).astype(np.uint32),
             "lengths": np.array([list(map(len, row)) for row in rows]),
         }
-        if all("scores" in sample for sample in samples):
-            block["scores"] = np.stack([sample["scores"] for sample in samples])
+        for name in numbers:
+            if all(name in sample for sample in samples):
+                block[name] = np.stack([sample[name] for sample in samples]).astype(np.float32)
         return self._gatherer(block)(np.arange(len(samples)))
 
     @blames_data
@@ -98,6 +103,9 @@ class TriplesCollator(Collator):
         require(fits and len(lengths), "it has not a length for each text")
         if "scores" in block:
             require(block["scores"].shape == (len(lengths), self.nway), "its scores do not fit")
+        if self._labels or "label" in block:
+            shape = (len(lengths), self._labels)[: 1 if self._labels == 1 else 2]
+            require(block["label"].shape == shape, "its labels do not fit")
 
     def _gatherer(self, blocks: Members) -> Callable[[Numbers], Any]:
         gatherer = _Gatherer(self, blocks)
@@ -113,12 +121,21 @@ def unpack_sample(block: Members, slot: int) -> Sample:
     start, lengths = int(block["lengths"][:slot].sum()), block["lengths"][slot].tolist()
     tokens = torch.from_numpy(block["tokens"][start : start + sum(lengths)].astype(np.int64))
     query, positive, *negatives = tokens.split(lengths)  # type: ignore[no-untyped-call]
-    sample = {"query": query, "positive": positive, "negative": negatives[0]}
+    sample = {"query": query, "positive": positive}
+    if negatives:
+        sample["negative"] = negatives[0]
     if len(negatives) > 1:
         sample["negatives"] = negatives
-    if "scores" in block:
-        sample["scores"] = torch.tensor(block["scores"][slot])
+    for name in ("scores", "label"):
+        if name in block:
+            sample[name] = torch.tensor(block[name][slot])
     return sample
+
+
+def _negatives(sample: Sample) -> Sequence[torch.Tensor]:
+    only = [sample["negative"]] if "negative" in sample else []
+    negatives: Sequence[torch.Tensor] = sample.get("negatives", only)
+    return negatives
 
 
 def pad_texts(
@@ -136,7 +153,7 @@ class _Gatherer:
         self._options = options
         self._texts = TokenTexts(block["tokens"], block["lengths"])
         self._longest = _longest_passages(block)
-        self._scores = block.get("scores")
+        self._scores, self._labels = block.get("scores"), block.get("label")
         self._stride = 1 + options.nway
 
     def colbert(self, slots: Numbers) -> list[Any]:
@@ -161,20 +178,20 @@ class _Gatherer:
 
     def flat(self, slots: Numbers) -> dict[str, torch.Tensor]:
         queries, width = slots * self._stride, int(self._longest.take(slots).max())
-        negatives = self._passages((queries[:, None] + np.arange(2, self._stride)).ravel(), width)
-        if self._options.nway > 2:
-            ids, mask = (array.reshape(len(slots), -1, width) for array in negatives)
-            negatives = ids, mask
-        padded = {
-            "query": self._queries(queries),
-            "positive": self._passages(queries + 1, width),
-            "negative": negatives,
-        }
+        padded = {"query": self._queries(queries), "positive": self._passages(queries + 1, width)}
+        if (count := self._options.nway - 1) > 0:
+            ids, mask = self._passages(
+                (queries[:, None] + np.arange(2, self._stride)).ravel(), width
+            )
+            shape = (len(slots), count, width) if count > 1 else ids.shape
+            padded["negative"] = ids.reshape(shape), mask.reshape(shape)
         batch = {}
         for name, (ids, mask) in padded.items():
             batch[f"{name}_ids"], batch[f"{name}_mask"] = map(torch.from_numpy, (ids, mask))
         if self._scores is not None:
             batch["scores"] = torch.from_numpy(self._scores[slots])
+        if self._labels is not None:
+            batch["label"] = torch.from_numpy(self._labels[slots])
         return batch
 
     def _by_query(self, slots: Numbers) -> tuple[Padded, Padded]:

@@ -4,35 +4,31 @@ The same code tokenizes texts in memory, so that inference sees what training sa
 """
 
 import itertools
-import os
 import re
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from shardprep.codecs.text.encoder import TextEncoder
 from shardprep.codecs.text.ragged import gather_ragged
 from shardprep.codecs.text.tokenizer import TokenizerSpec, tokenizer_assets
-from shardprep.errors import BadInputError, OptionError, SourceError
+from shardprep.errors import BadInputError, OptionError
 from shardprep.fields.tokens import token_dtype
 from shardprep.interface import Facts, Input, Record, Rejection, Survey, Tally
+from shardprep.interface.records import note_source_version, reads_as_released
 from shardprep.recipes.triples.options import TriplesOptions
 from shardprep.recipes.triples.roles import RowOptions
-from shardprep.recipes.triples.rows import ExaminedTable, RowShape, SpanRows, examine
-from shardprep.sources.detect import list_tables, open_source
-from shardprep.sources.model import FileKind, Schema, SourceOptions
+from shardprep.recipes.triples.rows import ExaminedTable, RowShape, SpanRows
+from shardprep.recipes.triples.tables import may_be_several, take_one, take_several
 from shardprep.sources.stamps import check_stamp, explain_fault
-from shardprep.sources.tables import EmptyTableError, TableFile
-from shardprep.sources.tables.ranges import TextFile
 from shardprep.sources.tables.spans import RowSpan, SpanReader, SpanTable, cut_spans
-from shardprep.sources.tables.watermark import Remainder, Watermarks
-from shardprep.storage import local_path
+from shardprep.sources.tables.watermark import Watermarks
 from shardprep.storage.prefetch import Fetch, Prefetcher
 from shardprep.storage.urls import base_name, hide_secrets, hiding_secrets, is_url
 
@@ -40,9 +36,6 @@ from shardprep.storage.urls import base_name, hide_secrets, hiding_secrets, is_u
 _BLOCK_BYTES = 48_000
 _BLOCKS_IN_A_SPAN = 8
 _BYTES_PER_TOKEN = 4.4
-_ROWS_OF_A_COPY = 16
-_MOST_WARNINGS = 10
-_ANY_FILES = Schema(FileKind("table", lambda _: True))
 _SPARE_TOKEN = re.compile(r"[\[<]\|?(unused|extra_id|reserved).*[\]>]|\[[QD]\] ?", re.IGNORECASE)
 _INFERENCE_CACHE_BYTES = 16_000_000
 _ONE_AT_A_TIME = threading.Lock()  # Servers call from many threads, and an encoder has state.
@@ -58,24 +51,19 @@ class _ForWorkers(NamedTuple):
     writer_counts_lines: bool
 
 
-class _Taken(NamedTuple):
-    name: str  # What the plan calls the table.
-    examined: ExaminedTable
-    remainder: Remainder
-
-
 def scan(recipe: TriplesOptions, source: str, survey: Survey) -> Iterator[Input]:
     """Yield an input for each span of about a thousand rows that no earlier job took.
 
     Its payload is the span, followed by the table's number if the source may have several.
     """
-    framing, options = _make_framing(recipe), RowOptions.of(recipe)
+    note_source_version(survey)
+    framing, options = _make_framing(recipe), RowOptions.of(recipe, reads_as_released(survey))
     given = source, recipe.queries, recipe.collection
     with _reading(source, given):
-        several = _may_be_several(source, options)
+        several = may_be_several(source, options)
         watermarks = Watermarks(survey, several)
-        take = _take_several if several else _take_one
-        taken, warnings = take(source, options, watermarks, survey)
+        take = take_several if several else take_one
+        taken, warnings = take(recipe, source, options, watermarks, survey)
     survey.warnings += framing.warnings + [hide_secrets(each, given) for each in warnings]
     shape, tables = taken[0].examined.shape, [each.examined.table for each in taken]
     row_bytes = _row_bytes(recipe, taken[0].examined, framing)
@@ -84,6 +72,13 @@ def scan(recipe: TriplesOptions, source: str, survey: Survey) -> Iterator[Input]
     if survey.shard_size:
         span_rows = max(1, min(span_rows, survey.shard_size // row_bytes // 4))
     survey.facts.update(framing.facts, nway=shape.nway, scores=shape.scored)
+    if shape.labels:
+        survey.facts["labels"] = shape.labels
+        if shape.nway > 1:
+            survey.warnings.append(
+                "the rows have a label, for which ColBERT's batches have no place.\n"
+                'To get it, read them with layout="flat".'
+            )
     survey.assets.update(tokenizer_assets(framing.spec))
     survey.for_workers = _ForWorkers(
         framing, shape, tables, block_rows, watermarks.writer_counts_lines
@@ -97,63 +92,6 @@ def scan(recipe: TriplesOptions, source: str, survey: Survey) -> Iterator[Input]
             key = f"{number}:{span.start}" if several else str(span.start)
             payload = (*span, number) if several else span
             yield Input(key, name, span.rows * row_bytes, stamps, payload)
-
-
-def _may_be_several(source: str, options: RowOptions) -> bool:
-    kind = open_source(source, _ANY_FILES, SourceOptions()).kind
-    if kind == "archive":  # That is told by name, but text is a table under any name.
-        with suppress(SourceError):
-            TextFile(TableFile.at(source), options.encoding)
-            return False
-    return kind != "manifest"
-
-
-def _take_one(
-    source: str, options: RowOptions, watermarks: Watermarks, survey: Survey
-) -> tuple[list[_Taken], list[str]]:
-    examined = examine(TableFile.at(source), options, survey.scratch, None)
-    remainder = watermarks.take(examined.table, examined.opening)
-    return [_Taken(base_name(source), examined, remainder)], examined.warnings
-
-
-def _take_several(
-    source: str, options: RowOptions, watermarks: Watermarks, survey: Survey
-) -> tuple[list[_Taken], list[str]]:
-    """Each table has its own format and header, but the first settles the shape of all rows."""
-    root, blobs = list_tables(source, survey)
-    texts = {_identity(path) for path in (options.queries, options.collection) if path}
-    taken: list[_Taken] = []
-    warnings: list[str] = []
-    by_opening: dict[tuple[str, ...], str] = {}
-    for blob in blobs:
-        file = TableFile.of(root, blob)
-        if _identity(file.stamp.path) in texts:
-            continue
-        try:
-            examined = examine(
-                file, options, survey.scratch, taken[0].examined.shape if taken else None
-            )
-        except EmptyTableError:
-            warnings.append(f"{file.name} has no rows.")
-            continue
-        warnings += examined.warnings
-        remainder = watermarks.take(examined.table, examined.opening)
-        if remainder.start == 0:
-            opening = tuple(digest for _, digest in examined.opening[:_ROWS_OF_A_COPY])
-            if (twin := by_opening.setdefault(opening, file.name)) != file.name:
-                warnings.append(f"{file.name} begins with the rows of {twin}. Both were taken.")
-        taken.append(_Taken(blob.stamp.path, examined._replace(opening=()), remainder))
-        if watermarks.limit_reached:
-            break
-    if not taken:
-        raise SourceError(f"{source} has no rows. Add a query, a positive and a negative for each.")
-    if (more := len(warnings) - _MOST_WARNINGS) > 1:
-        warnings[_MOST_WARNINGS:] = [f"{source} has {more:,} more such warnings."]
-    return taken, warnings
-
-
-def _identity(path: str) -> str:
-    return path if is_url(path) else os.path.realpath(local_path(path))
 
 
 def _row_bytes(recipe: TriplesOptions, examined: ExaminedTable, framing: "Framing") -> int:
@@ -230,7 +168,8 @@ class TriplesEncoder:
         return rows, reader.read(span, rows)
 
     def _records(self, rows: SpanRows) -> Iterator[Record]:
-        framing, (nway, scored, _) = self._scanned.framing, self._scanned.shape
+        framing, shape = self._scanned.framing, self._scanned.shape
+        nway = shape.nway
         queries = framing.queries(self._texts, rows.queries)
         passages = framing.passages(self._texts, rows.passages)
         rows.counts.update(
@@ -239,7 +178,11 @@ class TriplesEncoder:
         )
         lost = np.column_stack([queries.truncated, passages.truncated.reshape(-1, nway)])
         arrays = interleave(queries, passages)
-        if scored:
+        if not shape.released:
+            rows.counts.update(framing.count_unknown(arrays))
+        if shape.labels:
+            arrays["label"] = label_array(rows.labels, len(rows.queries))
+        if shape.scored:
             arrays["scores"] = np.array(rows.scores, np.float32).reshape(-1, nway)
         size = self._scanned.block_rows
         return _blocks(np.asarray(rows.numbers), arrays, lost.astype(np.uint32), size)
@@ -258,6 +201,12 @@ def interleave(queries: "Framed", passages: "Framed") -> dict[str, NDArray[Any]]
     both = np.concatenate([queries.tokens, passages.tokens])
     tokens = gather_ragged(both, starts.T.ravel(), sizes.T.ravel())
     return {"tokens": tokens, "lengths": lengths.astype(np.uint16)}
+
+
+def label_array(numbers: ArrayLike, rows: int) -> NDArray[np.float32]:
+    """Give each row's label: one number, or several along a second axis."""
+    labels = np.array(numbers, np.float32).reshape(rows, -1)
+    return labels[:, 0] if labels.shape[1] == 1 else labels
 
 
 def _blocks(
@@ -311,6 +260,22 @@ class Framing:
 
     def passages(self, encoder: TextEncoder, texts: Sequence[bytes]) -> Framed:
         return _framed(self.passage, *encoder.encode(texts, self.passage.room))
+
+    def count_unknown(self, block: dict[str, NDArray[Any]]) -> dict[str, int]:
+        """Count the texts' own tokens, the unknown ones, and the texts that are mostly those."""
+        tokens, lengths, unknown = block["tokens"], block["lengths"], self.spec.unk_id
+        frames = [self.query, *[self.passage] * (lengths.shape[1] - 1)]
+        special = [frame.head + frame.tail for frame in frames]
+        if unknown is None or unknown in (*special[0], *special[1], self.facts["query_filler_id"]):
+            return {}
+        pieces = (lengths - np.array(list(map(len, special)))).ravel()
+        places = np.flatnonzero(tokens == unknown)
+        texts = lengths.ravel().cumsum(dtype=np.int64).searchsorted(places, "right")
+        return {
+            "text_tokens": int(pieces.sum()),
+            "unknown_tokens": len(places),
+            "unknown_texts": int(np.sum(2 * np.bincount(texts, minlength=len(pieces)) > pieces)),
+        }
 
 
 def _framed(frame: _Frame, pieces: NDArray[Any], counts: NDArray[np.int64]) -> Framed:

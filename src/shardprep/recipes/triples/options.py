@@ -1,15 +1,24 @@
 """The options of `prep triples`."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar
 
 from shardprep.errors import OptionError
-from shardprep.interface.options import between, option, parse_size, user_path, whole_number
-from shardprep.recipes.base import TableRecipe, TokenizerRecipe, tokenizer_option
+from shardprep.interface.options import (
+    as_names,
+    between,
+    one_of,
+    option,
+    parse_size,
+    user_path,
+    whole_number,
+)
+from shardprep.recipes.base import TableRecipe, TokenizerRecipe, split_option, tokenizer_option
 
 _LONGEST = 65535  # Lengths are stored as uint16.
+_ROLES = ("query", "positive", "negative", "score")
 _LENGTH = "In tokens, the special ones included."
 
 
@@ -32,30 +41,62 @@ def _texts_option(text: str) -> Any:
     return option(None, user_path, help=text, affects="nothing", metavar="FILE", group="Source")
 
 
-def _column_names(name: str, value: str | Sequence[str]) -> tuple[str, ...]:
-    return tuple(each.strip() for each in (value.split(",") if isinstance(value, str) else value))
+def _column_names(name: str, value: str | Sequence[str] | Mapping[str, Any]) -> tuple[str, ...]:
+    """Give names in the order of their roles, or else `role=name` for each, sorted by role."""
+    if isinstance(value, Mapping):
+        by_role = {role: as_names(names) or [""] for role, names in value.items()}
+    else:
+        names = tuple(
+            each.strip() for each in (value.split(",") if isinstance(value, str) else value)
+        )
+        if not (by_role := columns_by_role(names)):
+            return names
+    for role, chosen in by_role.items():
+        one_of(f"a role in {name}", role, _ROLES)
+        if role in _ROLES[:2] and (len(chosen) > 1 or not chosen[0]):
+            raise OptionError(f"{name} needs one name for the {role}, as in {role}=NAME.")
+    chosen = [each for names in by_role.values() for each in names if each]
+    if len(set(chosen)) < len(chosen) or by_role.get("score", [])[2:]:
+        raise OptionError(f"{name} can name a column only once, and at most two for the score.")
+    return tuple(f"{role}={each}" for role in _ROLES for each in by_role.get(role, ()))
+
+
+def columns_by_role(columns: Sequence[str]) -> dict[str, list[str]]:
+    """Read `role=name` items; a bare name has the role before it. A plain list gives {}."""
+    items = [tuple(map(str.strip, each.partition("="))) for each in columns]
+    by_role: dict[str, list[str]] = {}
+    if items and (items[0][0] in _ROLES or all(item[1] for item in items)) and items[0][1]:
+        for before, sign, after in items:
+            if sign:
+                names = by_role.setdefault(before, [])
+            names.append(after if sign else before)
+    return by_role
 
 
 @dataclass(frozen=True, kw_only=True)
 class TriplesOptions(TokenizerRecipe, TableRecipe):
+    recorded_if_set: ClassVar[tuple[str, ...]] = ("split",)
+
     tokenizer: str = tokenizer_option("google-bert/bert-base-uncased")
     query_maxlen: int = option(32, between(1, _LONGEST), help=_LENGTH)
     doc_maxlen: int = option(180, between(1, _LONGEST), help=_LENGTH, affects="bytes")
     query_marker: int | str | None = _marker_option(1)
     doc_marker: int | str | None = _marker_option(2)
     nway: int | None = option(
-        None, between(2), help="Passages to keep of a row.", unset="as most have"
+        None, between(1), help="Passages to keep of a row; 1 for pairs.", unset="as most have"
     )
     queries: str | None = _texts_option("The queries' texts, if the rows hold ids.")
     collection: str | None = _texts_option("The passages' texts, if the rows hold ids.")
-    columns: str | Sequence[str] | None = option(
+    columns: str | Sequence[str] | Mapping[str, str | Sequence[str] | None] | None = option(
         None,
         _column_names,
-        help="The names of the columns.",
+        help="Which columns are the query, positive, negative and score. Or just their names, "
+        "as QUERY,POSITIVE,NEGATIVE.",
         affects="bytes",
-        metavar="QUERY,POSITIVE,NEGATIVE",
+        metavar="ROLE=NAME,...",
         group="Source",
     )
+    split: str | None = split_option()
     unquote: bool = option(
         False, help="Undo CSV quoting in TSV fields.", affects="bytes", group="Source"
     )

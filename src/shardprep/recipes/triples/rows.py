@@ -1,36 +1,41 @@
 """Checking rows of triples: each gives its texts and scores, or the reason that it is rejected.
 
-The first rows of a source settle how many passages a row has, and whether it has scores.
+The first rows of a source settle how many passages a row has, and whether it has scores or a
+label.
 """
 
 import re
+from collections.abc import Callable
 from statistics import fmean
 from typing import Any, NamedTuple
 
 from xxhash import xxh3_64_hexdigest
 
 from shardprep.errors import BadInputError, SourceError
-from shardprep.recipes.triples.collection import TextsOfIds
+from shardprep.recipes.triples.collection import TextsOfIds, passage_id, passage_text
+from shardprep.recipes.triples.parsing import OpenedTable, RawRow, open_triples
 from shardprep.recipes.triples.roles import (
     ID_OPTIONS,
-    OpenedTable,
-    RawRow,
     RowOptions,
+    are_labels,
     are_numbers,
+    are_pairs,
+    as_label,
+    as_score,
     commonest,
-    open_triples,
+    is_label,
 )
 from shardprep.sources.tables import EmptyTableError, TableFile
-from shardprep.sources.tables.columns import as_id, as_text, parse_number, show
+from shardprep.sources.tables.columns import as_id, as_text, show
 from shardprep.sources.tables.delimited import PlainRun
 from shardprep.sources.tables.spans import ParsedRow, SpanTable
 from shardprep.sources.tables.text import is_doubly_encoded
 from shardprep.sources.tables.watermark import Opening
 
-_FLOAT32_OVERFLOW = 2.0**128 - 2.0**103
 _LIKE_AN_ID = re.compile(rb"(?=.*\d)[\w.:/#-]{1,64}")
 
-_Fitted = tuple[list[bytes], list[float] | None, bool, bool]  # Values, scores, quoted and cut.
+# Values, scores, whether it is quoted, whether it was cut, and a label: empty if it was dropped.
+_Fitted = tuple[list[bytes], list[float] | None, bool, bool, list[float] | None]
 
 
 class RowShape(NamedTuple):
@@ -39,6 +44,9 @@ class RowShape(NamedTuple):
     nway: int  # Passages in each row, the positive first.
     scored: bool
     texts: TextsOfIds | None  # Set if the rows hold ids.
+    labels: int  # Numbers in each row's label: none, one, or a margin for each negative.
+    qrels: bool  # Each label is a grade, which only says whether its passage is a positive.
+    released: bool
 
     @property
     def text_files(self) -> list[TableFile]:
@@ -55,7 +63,10 @@ class ExaminedTable(NamedTuple):
 
 
 def examine(
-    stored: TableFile, options: RowOptions, scratch: str, shape: RowShape | None
+    stored: TableFile,
+    options: RowOptions,
+    index_texts: Callable[[], TextsOfIds],
+    shape: RowShape | None,
 ) -> ExaminedTable:
     """Try a table's first rows, so that a fault in the whole of it is refused before any work.
 
@@ -63,47 +74,109 @@ def examine(
     `shape`: it settles that for the others, and has any queries and collection indexed.
     """
     opened = open_triples(stored, options)
-    table, first_rows, ends, warnings = opened
+    table, first_rows, ends, _, warnings = opened
     if not first_rows:
         raise EmptyTableError(
             f"{stored.name} has no rows. Add a query, a positive and a negative for each."
         )
     place = f"{stored.name} {table.place_word}"
+    raw = [(line, row) for line, row in first_rows if isinstance(row, RawRow)]
+    qrels = _are_qrels(opened, [row for _, row in raw], options)
     if not options.ids:
-        raw = [(line, row) for line, row in first_rows if isinstance(row, RawRow)]
         numeric = [line for line, row in raw if are_numbers(row.values)]
         if 2 * len(numeric) > len(raw):
             raise SourceError(f"{place} {numeric[0]}: the rows hold ids, not text; {ID_OPTIONS}.")
     if shape is None:
-        shape = _settle_shape(opened, options, scratch)
-        warnings += shape.texts.warnings if shape.texts else []
+        shape = _settle_shape(stored.name, [row for _, row in raw], options, qrels)
+        if options.ids:
+            shape = shape._replace(texts=(texts := index_texts()))
+            warnings += texts.warnings
+    elif qrels != shape.qrels:
+        raise SourceError(
+            f"{stored.name}: only some of the files are relevance judgements (qrels). "
+            "Prepare the two kinds apart, and mix them."
+        )
     first = SpanRows(shape)
     first.add(first_rows)
     if not first.queries:
-        line, reason = first.problems[0]
+        line, reason = (first.problems or [(first_rows[0][0], "its score is not above 0")])[0]
         others = " None of the first rows can be used." if len(first_rows) > 1 else ""
         ids = shape.texts.show_first_ids() if shape.texts else ""
         raise SourceError(f"{place} {line}: {reason}.{others}{ids}")
     if not shape.texts:
-        warnings += _doubt_texts(stored.name, first)
+        warnings += _doubt_texts(stored.name, first, shape.nway)
+    warnings += _doubt_labels(stored.name, opened, first)
     sizes = fmean(map(len, first.queries)), fmean(map(len, first.passages))
+    if qrels:
+        ends = [
+            end for end, (_, row) in zip(ends, first_rows, strict=True) if _may_be_positive(row)
+        ]
     opening = [
         (ends[row], digest) for row, digest in zip(first.numbers, first.digests(), strict=True)
     ]
     return ExaminedTable(table, shape, warnings, *sizes, opening)
 
 
-def _settle_shape(opened: OpenedTable, options: RowOptions, scratch: str) -> RowShape:
-    rows = [row for _, row in opened.first_rows if isinstance(row, RawRow)]
-    nway = options.nway or commonest((len(row.values) - 1 for row in rows if row.values[2:]), 2)
+def _are_qrels(opened: OpenedTable, rows: list[RawRow], options: RowOptions) -> bool:
+    """Pairs of ids whose scores are whole numbers are judgements. They need their texts."""
+    if not (roles := opened.roles) or not roles.graded or not (options.ids or roles.are_ids):
+        return False
+    name = opened.table.stored.name
+    if not options.ids:
+        raise SourceError(f"{name}: the rows are relevance judgements (qrels); {ID_OPTIONS}.")
+    if any(as_label(row.label[0]) % 1 for row in rows if row.label and is_label(row.label[0])):
+        return False
+    if (options.nway or 1) > 1:
+        raise SourceError(
+            f"{name}: the rows are relevance judgements (qrels), which give no negatives. Leave "
+            "--nway out, or add a header that names query, positive and negative."
+        )
+    return True
+
+
+def _may_be_positive(judgement: RawRow | str) -> bool:
+    """A bad row may be, so it is rejected and not passed over."""
+    if isinstance(judgement, str) or not (grade := judgement.label):
+        return True
+    return not is_label(grade[0]) or as_label(grade[0]) > 0
+
+
+def _settle_shape(name: str, rows: list[RawRow], options: RowOptions, qrels: bool) -> RowShape:
+    widths = [len(row.values) for row in rows]
+    usual = commonest((width - 1 for width in widths if width > 2), 2)
+    nway = options.nway or (1 if are_pairs(widths) and not options.released else usual)
     with_scores = [row.scores is not None for row in rows]
     # The first row breaks a tie.
     scored = 2 * sum(with_scores) + sum(with_scores[:1]) > len(with_scores)
-    return RowShape(nway, scored, TextsOfIds(options, scratch) if options.ids else None)
+    labels = [_kept_label(row, nway) for row in rows]
+    numeric = [len(label) for label in labels if label and all(map(is_label, label))]
+    if nway == 1 and 2 * len(numeric) < sum(map(bool, labels)):
+        # Leaving such labels out would make positives of pairs that are marked as not alike.
+        word = next(each for label in labels for each in label if not is_label(each))
+        raise SourceError(
+            f"{name}: the pairs have labels such as {show(word)}, which are not numbers. Make them "
+            "numbers, or leave them out with a header and --columns score= (with no name)."
+        )
+    size = commonest(numeric, 0) if 2 * len(numeric) >= len(rows) and not qrels else 0
+    return RowShape(nway, scored, None, size, qrels, options.released)
 
 
-def _doubt_texts(name: str, first: "SpanRows") -> list[str]:
+def _kept_label(row: RawRow, nway: int) -> list[Any]:
+    """Give what stays of a row's label among `nway` passages. A margin goes with its negative."""
+    label, negatives = row.label or [], len(row.values) - 2
+    if len(label) == negatives:
+        return label[: nway - 1]
+    return label if len(label) == 1 and (nway > 1 or not negatives) else []
+
+
+def _doubt_texts(name: str, first: "SpanRows", nway: int) -> list[str]:
     like_ids = list(filter(_LIKE_AN_ID.fullmatch, first.passages))
+    positives, last = first.passages[::nway], first.passages[nway - 1 :: nway]
+    if nway > 1 and are_labels(last) and not are_labels(positives):
+        return [
+            f"{name}: negatives such as {show(last[0])} look like labels, but are read as "
+            "text. If they are labels, name their column with --columns score=NAME."
+        ]
     if len(like_ids) < 0.9 * len(first.passages):
         return []
     return [
@@ -112,20 +185,38 @@ def _doubt_texts(name: str, first: "SpanRows") -> list[str]:
     ]
 
 
+def _doubt_labels(name: str, opened: OpenedTable, first: "SpanRows") -> list[str]:
+    """Say what became of a label, unless its column's name says so."""
+    if not (roles := opened.roles) or not roles.scores:
+        return []
+    if not (roles.scores[0].isdecimal() and roles.query == "0"):
+        unused = not (first.labels or first.scores or first.shape.qrels)
+        return [f"{name}: the column {show(roles.scores[0])} is not used."] * unused
+    if roles.graded and roles.positive == "1":
+        return [f"{name}: the rows are read as qrels. If they are triples, pass --nway 2."]
+    return [f"{name}: the last field is read as a label, not as a negative."] * (not roles.graded)
+
+
 class SpanRows:
     """Checks, numbers and counts the rows of one span, as its `RowSink`. Every text is UTF-8."""
 
     def __init__(self, shape: RowShape) -> None:
-        self._nway, self._scored, self._texts = shape
-        self.plain_width = None if shape.texts or shape.scored else 1 + shape.nway
+        self.shape = shape
+        self._nway, self._scored, self._texts, self._labels, self._qrels, _ = shape
+        self.plain_width = None if shape.texts or shape.scored or shape.labels else 1 + shape.nway
         self.queries: list[bytes] = []
         self.passages: list[bytes] = []  # `nway` for each query, the positive first.
         self.scores: list[float] = []  # If there are any, one for each passage.
-        self.numbers: list[int] = []  # From 0. Bad rows count; blank lines and headers do not.
+        self.labels: list[float] = []
+        # From 0. Bad rows count; blank lines, headers and judgements of 0 do not.
+        self.numbers: list[int] = []
         self.problems: list[tuple[int, str]] = []  # Each bad row's line, and the reason.
         self.counts = {"quoted": 0, "doubly_encoded": 0, "cut_passages": 0}  # Of good rows.
 
     def add(self, rows: list[ParsedRow]) -> None:
+        if self._qrels:
+            judged, rows = len(rows), [each for each in rows if _may_be_positive(each[1])]
+            self._count("not_relevant", judged - len(rows))
         fitted = [(line, row if isinstance(row, str) else self._fit(row)) for line, row in rows]
         if self._texts:
             self._add_by_id(fitted, self._texts)
@@ -154,7 +245,7 @@ class SpanRows:
         ]
 
     def _fit(self, row: RawRow) -> _Fitted | str:
-        values, scores, quoted = row
+        values, scores, quoted, label = row
         nway, count = self._nway, len(values) - 1
         if count < nway:
             return f"expected {nway} passages, found {count}; --nway sets how many are used"
@@ -166,10 +257,22 @@ class SpanRows:
         if not self._texts and are_numbers(values):
             return f"every field is a number; if they are ids, {ID_OPTIONS}"
         try:
-            checked = None if scores is None else list(map(_as_score, scores[:nway]))
-            return self._convert(values), checked, quoted, count > nway
+            checked = None if scores is None else list(map(as_score, scores[:nway]))
+            if label or self._labels or self._qrels:
+                label = self._label(row)
+            return self._convert(values), checked, quoted, count > nway, label
         except BadInputError as error:
             return str(error)
+
+    def _label(self, row: RawRow) -> list[float] | None:
+        if not (wanted := 1 if self._qrels else self._labels):
+            return []
+        if not row.label:
+            raise BadInputError("it has no label, but the first rows do")
+        if len(kept := _kept_label(row, self._nway)) != wanted:
+            raise BadInputError(f"its label {show(row.label)} does not fit its passages")
+        numbers = list(map(as_label, kept))
+        return None if self._qrels else numbers
 
     def _convert(self, values: list[Any]) -> list[bytes]:
         convert = as_id if self._texts else as_text
@@ -178,8 +281,20 @@ class SpanRows:
             for value in values:
                 converted.append(convert(value))
         except BadInputError as error:
+            if converted and type(value) is dict and not self.shape.released:
+                return self._convert_objects(values)
             raise BadInputError(f"{self._role(len(converted))} {error}") from None
         return converted
+
+    def _convert_objects(self, values: list[Any]) -> list[bytes]:
+        """Take passages that are objects, as Tevatron's are, by their ids or their texts."""
+        unwrap, plain = passage_id if self._texts else passage_text, values[:1]
+        try:
+            for value in values[1:]:
+                plain.append(unwrap(value) if type(value) is dict else value)
+        except BadInputError as error:
+            raise BadInputError(f"in {self._role(len(plain))}, {error}") from None
+        return self._convert(plain)
 
     def _role(self, place: int) -> str:
         if place > 1 and self._nway > 2:
@@ -190,16 +305,16 @@ class SpanRows:
         wanted = [row[0] for _, row in fitted if not isinstance(row, str)]
         query_of = texts.queries.look_up({ids[0] for ids in wanted})
         passage_of = texts.passages.look_up({key for ids in wanted for key in ids[1:]})
-        passage_text = passage_of.texts.__getitem__
+        text_of = passage_of.texts.__getitem__
         any_quoted = query_of.quoted or passage_of.quoted
         for line, row in fitted:
             if isinstance(row, str):
                 self.problems.append((line, row))
                 continue
-            ids, scores, quoted, cut = row
+            ids, scores, quoted, cut, label = row
             query, passages = ids[0], ids[1:]
             try:
-                found = [query_of.texts[query], *map(passage_text, passages)]
+                found = [query_of.texts[query], *map(text_of, passages)]
             except KeyError as error:
                 reason = query_of.reasons.get(query) or passage_of.reasons[error.args[0]]
                 self.problems.append(
@@ -208,16 +323,24 @@ class SpanRows:
                 continue
             if any_quoted and not quoted:
                 quoted = query in query_of.quoted or not passage_of.quoted.isdisjoint(passages)
-            self._keep(found, scores, quoted, cut)
+            self._keep(found, scores, quoted, cut, label)
 
     def _keep(
-        self, texts: list[bytes], scores: list[float] | None, quoted: bool, cut: bool
+        self,
+        texts: list[bytes],
+        scores: list[float] | None,
+        quoted: bool,
+        cut: bool,
+        label: list[float] | None,
     ) -> None:
         self.numbers.append(len(self.numbers) + len(self.problems))
         self.queries.append(texts[0])
         self.passages += texts[1:]
         if scores:
             self.scores += scores
+        if label is not None:
+            self.labels += label
+            self._count("dropped_labels", not label)
         if quoted:
             self.counts["quoted"] += 1
         if cut:
@@ -225,12 +348,7 @@ class SpanRows:
         if is_doubly_encoded(b"\t".join(texts)):
             self.counts["doubly_encoded"] += 1
 
-
-def _as_score(value: Any) -> float:
-    try:
-        score = parse_number(value)
-    except ValueError as error:
-        raise BadInputError(f"the score {show(value)} {error}") from None
-    if abs(score) >= _FLOAT32_OVERFLOW:
-        raise BadInputError(f"the score {show(value)} is too large for float32")
-    return score
+    def _count(self, name: str, rows: int) -> None:
+        """A count is stored in its shard's index, so one that the first release lacks has no 0."""
+        if rows:
+            self.counts[name] = self.counts.get(name, 0) + rows

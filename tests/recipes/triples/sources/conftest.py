@@ -11,7 +11,7 @@ from shardprep.interface import Survey
 from tests.commands import rejections
 
 OF_THE_RUN = {"limit", "append", "part", "workers"}
-COUNTS = ("quoted", "doubly_encoded", "cut_passages")
+COUNTS = ("quoted", "doubly_encoded", "cut_passages", "dropped_labels", "not_relevant")
 
 
 @pytest.fixture(scope="module")
@@ -74,13 +74,15 @@ def read(job, folder, spelling_tokenizer):
 
     def held_by(out, warnings=()):
         dataset = shardprep.open(out)
-        found = SimpleNamespace(rows=[], scores=[], numbers=[], out=out)
+        found = SimpleNamespace(rows=[], scores=[], labels=[], numbers=[], out=out)
         found.nway, found.scored = map(dataset.manifest.facts.get, ("nway", "scores"))
         for sample in dataset:
-            negatives = sample.get("negatives", [sample["negative"]])
+            only = [sample["negative"]] if "negative" in sample else []
+            negatives = sample.get("negatives", only)
             texts = [sample["query"], sample["positive"], *negatives]
             found.rows.append([spelling_tokenizer.decode(text.tolist()) for text in texts])
             found.scores += sample["scores"].tolist() if "scores" in sample else []
+            found.labels += [sample["label"].tolist()] if "label" in sample else []
             found.numbers.append(int(sample["__id__"]))
         found.places = {each["source"]: each["reason"] for each in rejections(out)}
         found.problems = {int(place.split()[-1]): why for place, why in found.places.items()}

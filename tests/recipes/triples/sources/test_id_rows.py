@@ -49,7 +49,7 @@ def test_the_plan_stamps_all_three_files(scan):
         gzip.compress(COLLECTION.encode()),
         COLLECTION * 2,
         "Passages\n\nID\tText\n" + COLLECTION,
-        "passage\turl\tpid\n" + "".join(f"{text}\tx\t{key}\n" for key, text in PASSAGES),
+        "passage\t\tpid\n" + "".join(f"{text}\tx\t{key}\n" for key, text in PASSAGES),
         [{"_id": key, "title": "", "text": text} for key, text in PASSAGES],
         json.dumps([{"id": key, "text": text} for key, text in PASSAGES], indent=1),
     ],

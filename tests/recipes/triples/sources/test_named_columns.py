@@ -84,7 +84,7 @@ def test_a_bad_json_row_costs_only_itself(read, line, reason):
     ("content", "message"),
     [
         ([{"a": "x", "b": "y"}], 'line 1: the query is not among "a", "b".*--columns'),
-        (parquet([{"query": "x", "answer": "y"}]), "the positive is not among.*--columns"),
+        (parquet([{"query": "x", "reply": "y"}]), "the positive is not among.*--columns"),
         ([GOOD | {"question": "x"}], 'could be any of "query", "question"'),
         ([[1, [2, 0.5], [3, 0.1]]], "--queries and --collection"),
         (parquet([{"query": 1, "pos": 2, "neg": 3}]), "row 1: .*--queries and --collection"),

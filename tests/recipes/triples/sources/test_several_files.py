@@ -179,9 +179,9 @@ def test_empty_files_and_copies_are_warned_of(read, tmp_path):
 
 
 def test_queries_and_a_collection_in_the_folder_are_not_taken_for_rows(read, tmp_path):
-    files = {"a.tsv": b"1\t2\t3\n", "b.jsonl": b"[1, 3, 2]", "q.tsv": b"1\tq\n"}
+    files = {"a.tsv": b"1\t2\t3\n", "b.jsonl": b"[1, 3, 2]", "q.train.tsv": b"1\tq\n"}
     source = in_folder(tmp_path / "rows", files | {"c.tsv": b"2\tp\n3\tn\n"})
-    found = read(source, queries=source / "q.tsv", collection=source / "c.tsv")
+    found = read(source, queries=source / "q.train.tsv", collection=source / "c.tsv")
     assert found.rows == [[*"qpn"], [*"qnp"]]
 
 

@@ -96,8 +96,8 @@ def test_more_negatives_are_read_when_nway_or_a_header_says_so(read):
 
 def test_columns_choose_among_a_header_and_unused_ones_are_named(read):
     assert read("a\tb\tc\td\nw\tx\ty\tz\n", columns=["D", "a", "b"]).rows == [["z", "w", "x"]]
-    [warning] = read("query\tpos\tneg\tlabel\nq\tp\tn\t1\n").warnings
-    assert '"label"' in warning
+    [warning] = read("query\tpos\tneg\torigin\nq\tp\tn\tweb\n").warnings
+    assert '"origin"' in warning
 
 
 def test_fields_that_only_look_like_ids_get_a_warning(read):
@@ -121,7 +121,7 @@ def test_a_rows_weight_counts_the_bytes_of_its_texts(scan):
         ("qid\tpos_id\tneg_id\nq\ta\tb\n", "--queries and --collection"),
         ("q\tp\tm\tn\n" * 3, "line 1: .*--nway 3"),
         ("q\tp\tn\t\n", "Remove the tabs"),
-        ("query\tpositive\nq\tp\n", "line 1: .*negative.*--columns"),
+        ("query\tnegative\nq\tn\n", "line 1: .*positive.*--columns"),
         ("query\tpos\tneg\tneg\nq\tp\tm\tn\n", 'two columns are named "neg"'),
         ("q,p,n\n", "no tab"),
         ("caf\udce9\tp\tn\n", "line 1: .*--encoding"),
@@ -136,7 +136,7 @@ def test_a_fault_in_the_whole_file_is_refused_with_its_place(read, content, mess
     ("options", "message"),
     [
         ({"queries": "1\tq\n"}, "--queries needs --collection"),
-        ({"columns": ["a", "b"]}, "three or more"),
+        ({"columns": ["a", "a"]}, "two or more"),
         ({"columns": ["a", "b", "c"]}, "needs a header"),
         ({"encoding": "klingon"}, "--encoding"),
     ],
