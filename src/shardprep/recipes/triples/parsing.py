@@ -383,8 +383,8 @@ def _open_parquet(stored: TableFile, file: ColumnarFile, options: RowOptions) ->
     warnings = _check_roles(stored.name, roles, file.names, options)
     parse = partial(_parse_parquet_row, roles, options.released)
     table = ParquetTable(stored, file.count, [*dict.fromkeys(roles.used)], parse)
-    top = file.read(0, FIRST_ROWS, table.columns)
-    warnings += _check_positives(stored.name, roles, top)
+    if roles.positive and file.schema.types[file.names.index(roles.positive)].num_fields:
+        warnings += _check_positives(stored.name, roles, file.read(0, FIRST_ROWS, [roles.positive]))
     first_rows = table.parse_rows(file, 0, FIRST_ROWS)
     return OpenedTable(table, first_rows, range(1, len(first_rows) + 1), roles, warnings)
 

@@ -7,6 +7,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
+from itertools import filterfalse, islice
 from typing import Any, NamedTuple
 
 from shardprep.errors import BadInputError, OptionError, SourceError
@@ -171,9 +172,10 @@ def are_labels(values: Sequence[Any]) -> bool:
 
 
 def _mostly(test: Callable[[str], object], words: Sequence[str]) -> bool:
-    """The first word may be a header that nothing has recognised."""
+    """Tell whether nine in ten pass. The first may be a header that nothing has recognised."""
     body = words[1:] if len(words) > 3 else words
-    return 10 * sum(bool(test(word)) for word in body) >= 9 * len(body)
+    failures = filterfalse(test, body)  # A column of texts is given up after a tenth of it.
+    return next(islice(failures, len(body) // 10, None), None) is None
 
 
 def _as_word(value: Any) -> str:
