@@ -1,4 +1,4 @@
-"""Kaldi's tables and arks, RTTM, and WAV headers."""
+"""Kaldi's tables and arks, RTTM, and the headers of WAV, FLAC, MP3 and Ogg."""
 
 import io
 import struct
@@ -12,7 +12,7 @@ from scripts.fuzz.target import Target
 from scripts.fuzz.texts import NEXT_FILE
 from shardprep import Speech
 from shardprep.codecs.arrays.ark import is_ark, list_ark, probe_ark, read_ark
-from shardprep.codecs.audio import Segment, decode_audio, probe_audio
+from shardprep.codecs.audio import Segment, decode_audio, flac, lengths, mp3, probe_audio
 from shardprep.codecs.views import ByteView
 from shardprep.errors import BadInputError, OptionError, SourceError
 from shardprep.interface import Survey
@@ -105,3 +105,22 @@ def wav(scratch: Path) -> Target:
     seeds = [_sound(subtype) for subtype in ("PCM_16", "PCM_24", "FLOAT", "ULAW")]
     seeds += [_sound(kind="WAVEX"), _sound(kind="RF64"), _sound(endian="BIG")]
     return Target([*seeds, seeds[1][:40] + bytes(4) + seeds[1][44:]], run)
+
+
+def frames(scratch: Path) -> Target:
+    checks = [
+        lambda view: flac.check_frames(view, whole=True),
+        lambda view: mp3.check_mp3(view, 8000, 8000),
+        flac.check_depth,
+        lengths.check_one_ogg_stream,
+    ]
+
+    def run(data: bytes) -> None:
+        for check in checks:
+            with suppress(BadInputError):
+                check(ByteView.of(data))
+
+    forms = [("PCM_16", "FLAC"), ("MPEG_LAYER_III", "MP3"), ("VORBIS", "OGG")]
+    seeds = [_sound(*form, frames=2000) for form in forms]
+    other_rate = seeds[0][:18] + b"\3" + seeds[0][19:]
+    return Target([*seeds, *(seed * 2 for seed in seeds), other_rate], run)

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 _MODULES = {
     "texts": ("lines", "rows", "triples"),
-    "speech": ("scp", "rttm", "ark", "wav"),
     "speech_layouts": ("common_voice", "lhotse"),
+    "speech": ("scp", "rttm", "ark", "wav", "frames"),
     "images": ("png", "jpeg"),
     "kernels": ("kernels",),
     "datasets": ("index", "dataset"),

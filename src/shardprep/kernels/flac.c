@@ -6,6 +6,7 @@
 typedef uint32_t Wrapping __attribute__((vector_size(4 * LANES), aligned(4)));
 
 enum { ROWS = 256 }; /* They are handed over while they are in the nearest cache. */
+enum { LONGEST_TAIL = 128 }; /* An ID3v1 tag. More after the frames may be another stream. */
 
 /* Whether every sample fits its bits. A shift is at most 15, so a sum that wraps around moves its
    sample by 2^17 or more, and fails this too. */
@@ -81,10 +82,12 @@ static int decode(Stream *stream, Lanes *values, int16_t *out, uint64_t samples)
             if (!parse_frame(stream, &group, lane)) return 0;
         if (stream->samples > samples || !restore(&group, stream->channels, first)) return 0;
     }
-    return 1;
+    if (stream->size - stream->at / 8 > LONGEST_TAIL) return 0;
+    return stream->rate ? stream->rate : 1;
 }
 
-/* (frames, 1 or 2 channels, the largest block, int16 out): whether they are sound and fill it. */
+/* (frames, 1 or 2 channels, the largest block, int16 out): 0 unless they are sound and fill it,
+   and then the one rate that they name, or 1 if they name none. */
 PyObject *decode_flac(PyObject *module, PyObject *arguments) {
     Py_buffer frames, out;
     int channels, largest;
@@ -101,5 +104,5 @@ PyObject *decode_flac(PyObject *module, PyObject *arguments) {
     free(room);
     PyBuffer_Release(&frames);
     PyBuffer_Release(&out);
-    return PyBool_FromLong(sound);
+    return PyLong_FromLong(sound);
 }

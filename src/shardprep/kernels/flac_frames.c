@@ -161,7 +161,12 @@ static int take_header(Stream *stream, int *layout) {
     if ((depth != 0 && depth != 8) || take_frame_number(stream) != (int64_t)expected) return 0;
     int size = code == 1 ? 192 : code < 6 ? 144 << code : 1 << code;
     if (code == 6 || code == 7) size = take(stream, code == 6 ? 8 : 16) + 1;
-    stream->at += 8 + (rate == 12 ? 8 : rate > 12 ? 16 : 0);
+    static const int RATES[] = {0, 88200, 176400, 192000, 8000, 16000, 22050, 24000, 32000, 44100, 48000, 96000};
+    int hertz = rate < 12 ? RATES[rate] : (int)take(stream, rate == 12 ? 8 : 16);
+    hertz *= rate == 12 ? 1000 : rate == 14 ? 10 : 1;
+    if (!stream->rate) stream->rate = hertz;
+    if (hertz && hertz != stream->rate) return 0;
+    stream->at += 8;
     return overran(stream) || crc8(start, stream->bytes + stream->at / 8) ? 0 : size;
 }
 

@@ -18,6 +18,7 @@ typedef struct {
     uint64_t size, at; /* In bytes, and in bits. */
     uint64_t frames, samples; /* Of one channel, so far. */
     int channels, largest_block;
+    int rate; /* In Hz, once a frame has named it. */
 } Stream;
 
 int parse_frame(Stream *stream, Group *group, int lane);

@@ -107,9 +107,9 @@ def test_an_entry_splits_into_path_offset_and_ranges(text, expected):
 def test_ranges_include_both_ends_and_must_select_something(tmp_path):
     path, _ = write_ark(tmp_path, MATRIX)
     assert np.array_equal(on_file(read_ark, path, 4, "0:0"), MATRIX[:1])
-    assert np.array_equal(on_file(read_ark, path, 4, "10:99,1:2"), MATRIX[10:, 1:3])
+    assert np.array_equal(on_file(read_ark, path, 4, "10:14,1:2"), MATRIX[10:, 1:3])
     assert np.array_equal(on_file(read_ark, path, 4, ":,3:3"), MATRIX[:, 3:])
-    for ranges in ("3:2", "12:13", "-1:2", "1:2,1:2,1:2"):
+    for ranges in ("3:2", "12:13", "10:15", "0:1,0:4", "-1:2", "1:2,1:2,1:2"):
         with pytest.raises(BadInputError, match="the range"):
             on_file(read_ark, path, 4, ranges)
 

@@ -29,6 +29,7 @@ _KEY = re.compile(rb"(?:\xef\xbb\xbf)?\s*([^\x00-\x20]+)(?:[ \t]|(?=[\r\n]))")
 _BINARY = re.compile(rb"\0B|RIFF.{4}WAVE|fLaC[\0\x80]|(?:NPY|AUDIO)[\1-\x08]|PKL\x80", re.S)
 _NUMBERS = re.compile(rb"(?:\s*+(?:[-+]?+(?:[0-9.]++(?:e[-+]?[0-9]*)?+|nan|inf))(?!\S))*+\s*", re.I)
 _AUDIO_FILES = (b"RIFF", b"RIFX", b"RF64", b"fLaC", b"OggS", b"NIST_1A", b"FORM", b"ID3", b"\xff")
+_SPARE_ROWS = 3  # As in Kaldi: frames are lost at a recording's edges, and to rounding.
 _RANGE = re.compile(r"([0-9]{1,18})(?::([0-9]{1,18})(?::([1-9][0-9]{0,17}))?)?")
 
 
@@ -256,12 +257,12 @@ def _integers(data: bytes) -> np.ndarray:
 
 
 def _apply_ranges(array: np.ndarray, ranges: str) -> np.ndarray:
-    """Select rows, then columns. Both ends are included, and one beyond the array is clipped."""
+    """Select rows, then columns. Both ends are included, and a last row just beyond is clipped."""
     parts = ranges.replace(" ", "").split(",")
     if len(parts) > array.ndim:
         raise BadInputError(f"the range [{ranges}] has more axes than the shape {array.shape}")
     slices = []
-    for part, length in zip(parts, array.shape, strict=False):
+    for axis, (part, length) in enumerate(zip(parts, array.shape, strict=False)):
         if part in ("", ":"):
             slices.append(slice(None))
             continue
@@ -271,5 +272,10 @@ def _apply_ranges(array: np.ndarray, ranges: str) -> np.ndarray:
         first, last = int(found[1]), int(found[2] or found[1])
         if last < first or first >= length:
             raise BadInputError(f"the range [{ranges}] selects nothing of the shape {array.shape}")
+        if last >= length + (0 if axis else _SPARE_ROWS):
+            raise BadInputError(
+                f"the range [{ranges}] ends beyond the shape {array.shape}; correct the entry, "
+                "whose rows and columns count from 0 and include the last"
+            )
         slices.append(slice(first, last + 1, int(found[3] or 1)))
     return array[tuple(slices)].copy()

@@ -1,4 +1,4 @@
-"""Noticing audio that is cut short. libsndfile hides that, or mixes it with guesses."""
+"""Noticing audio that is cut short, or goes on past its first stream. libsndfile hides both."""
 
 import re
 
@@ -8,11 +8,9 @@ from shardprep.errors import BadInputError
 _SPHERE_COUNT = re.compile(rb"\nsample_count -i (\d{1,18})")
 _CORRECTED_SIZE = re.compile(r"^ *(?:SSND|data|Data Size|riff) *: (\d+) \(should be (\d+)\)", re.M)
 _MAX_OGG_PAGE = 27 + 255 + 255 * 255
-_FRAME_COUNT = re.compile(rb"(?:Xing|Info)\0\0\0(.)(....)", re.S)
-_KILOBITS = {  # By the samples in a Layer III frame, and then by the header's index.
-    1152: (0, 32, 40, 48, 56, 64, 80, 96, 112, 128, 160, 192, 224, 256, 320, 0),
-    576: (0, 8, 16, 24, 32, 40, 48, 56, 64, 80, 96, 112, 128, 144, 160, 0),
-}
+# The first page of a stream of sound: its flag, a position of 0, and the start of its one packet.
+_OGG_START = b"OggS\0\2" + bytes(8)
+_OGG_SOUND = (b"\1vorbis", b"OpusHead", b"\x7fFLAC", b"Speex")
 
 
 class CutShortError(BadInputError):
@@ -22,6 +20,13 @@ class CutShortError(BadInputError):
 def cut_short(declared: int, held: int, unit: str = "samples") -> CutShortError:
     return CutShortError(
         f"the audio is cut short: its header declares {declared} {unit}, but it holds {held}"
+    )
+
+
+def several_streams(form: str) -> BadInputError:
+    return BadInputError(
+        f"the {form} file has several streams, as when files are joined with cat, and only the "
+        "first would be read; give each a file of its own, or decode them all into one FLAC or WAV"
     )
 
 
@@ -50,43 +55,18 @@ def check_ogg(view: ByteView) -> None:
             raise cut_short(declared, len(page), "bytes in the last page")
 
 
-def declares_length(view: ByteView) -> bool:
-    found = _FRAME_COUNT.search(view.read(_after_tags(view), 64))
-    return bool(found and found[1][0] & 1 and any(found[2]))
+def check_one_ogg_stream(view: ByteView) -> None:
+    """Reject streams that follow each other or run side by side. libsndfile gives the first."""
+    streams, at = 0, -1
+    while (at := view.find(_OGG_START, at + 1)) >= 0:
+        streams += view.read(at + 28, 8).startswith(_OGG_SOUND)
+        if streams > 1:
+            raise several_streams("Ogg")
 
 
-def check_mp3(view: ByteView, rate: int, expected: int, decoded: int) -> None:
-    """Check the decoded length of an MP3, which libsndfile guesses if no header declares it."""
-    if declares_length(view):
-        if decoded < expected:
-            raise cut_short(expected, decoded)
-        return
-    frame, data = 1152 if rate >= 32000 else 576, view.read(_after_tags(view), view.size)
-    count, last, end = _walk_frames(data, rate, frame)
-    # Decoding stops at the guess, which is far too low if the first frame is a large one.
-    if decoded == expected and frame * count > decoded + 4 * frame:
-        raise BadInputError(
-            f"the MP3 declares no length, so only {decoded} of its {frame * count} samples "
-            "can be decoded; convert it to FLAC or WAV"
-        )
-    if end > len(data):
-        raise cut_short(end - last, len(data) - last, "bytes in the last frame")
-
-
-def _after_tags(view: ByteView) -> int:
+def after_tags(view: ByteView) -> int:
+    """Return where the ID3 tags at a file's start end."""
     at = 0
     while len(tag := view.read(at, 10)) == 10 and tag.startswith(b"ID3"):
         at += 10 + (tag[6] << 21 | tag[7] << 14 | tag[8] << 7 | tag[9])
     return at
-
-
-def _walk_frames(data: bytes, rate: int, frame: int) -> tuple[int, int, int]:
-    """Return how many frames there are, and where the last starts and should end."""
-    at = last = count = 0
-    while at + 3 <= len(data) and data[at] == 0xFF and data[at + 1] & 0xE6 == 0xE2:
-        kilobits = _KILOBITS[frame][data[at + 2] >> 4]
-        if not kilobits:
-            break
-        last, at = at, at + 125 * frame * kilobits // rate + (data[at + 2] >> 1 & 1)
-        count += 1
-    return count, last, at

@@ -7,7 +7,7 @@ import soundfile
 from shardprep.codecs.audio import sndfile
 from shardprep.codecs.audio.flac import decode_plain_flac, flac_info
 from shardprep.codecs.audio.samples import Audio, AudioInfo, Segment, bounds, pick_channel, shape_of
-from shardprep.codecs.audio.wav import parse_wav, with_sizes
+from shardprep.codecs.audio.wav import check_one_wav, parse_wav, with_sizes
 from shardprep.codecs.views import ByteView
 from shardprep.errors import BadInputError
 from shardprep.interface.limits import USUAL, Limits
@@ -46,6 +46,8 @@ def decode_audio(view: ByteView, segment: Segment | None = None, limits: Limits 
     if segment is None and (audio := decode_plain_flac(view, head, limits)):
         return audio
     wav = parse_wav(view, head)
+    if wav:
+        check_one_wav(view, head)
     if wav and wav.is_int16:
         start, stop = bounds(segment, wav.rate, wav.frames)
         limits.check_audio(stop - start, wav.rate, wav.channels)

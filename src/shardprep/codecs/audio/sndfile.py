@@ -8,7 +8,7 @@ from contextlib import contextmanager, nullcontext
 import numpy as np
 import soundfile
 
-from shardprep.codecs.audio import lengths
+from shardprep.codecs.audio import flac, lengths, mp3
 from shardprep.codecs.audio.samples import (
     Audio,
     AudioInfo,
@@ -69,6 +69,8 @@ def decode(view: ByteView, segment: Segment | None, limits: Limits) -> Audio:
     view = view.fetched()
     with _opened(view) as sound:
         info = _describe(sound, view)
+        if sound.format == "OGG":
+            lengths.check_one_ogg_stream(view)
         if segment is not None and info.seekable:
             start, stop = bounds(segment, info.rate, info.frames)
             limits.check_audio(stop - start, info.rate, info.channels)
@@ -77,19 +79,23 @@ def decode(view: ByteView, segment: Segment | None, limits: Limits) -> Audio:
             samples = _read(sound, view, stop - start)
             if len(samples) < stop - start:
                 raise lengths.cut_short(info.frames, start + len(samples))
+            if sound.format == "FLAC":
+                flac.check_frames(view, whole=False)
             return Audio(pick_channel(samples, segment), info.rate)
         if sound.format == "MP3":
             sound.seek(0)  # As soundfile.read does; the last bit of some samples depends on it.
         is_mpeg = sound.subtype.startswith("MPEG")
-        if sound.frames < _UNKNOWN_LENGTH and (not is_mpeg or lengths.declares_length(view)):
+        if sound.frames < _UNKNOWN_LENGTH and (not is_mpeg or mp3.declares_length(view)):
             limits.check_audio(sound.frames, info.rate, info.channels)
         enough_to_tell = limits.most_frames(info.rate, info.channels) + 1
         samples = _read(sound, view, min(sound.frames, enough_to_tell))
         limits.check_audio(len(samples), info.rate, info.channels)
         if is_mpeg:
-            lengths.check_mp3(view, info.rate, sound.frames, len(samples))
+            mp3.check_mp3(view, sound.frames, len(samples))
         elif len(samples) < sound.frames < _UNKNOWN_LENGTH:
             raise lengths.cut_short(sound.frames, len(samples))
+        elif sound.format == "FLAC":
+            flac.check_frames(view, whole=True)
     audio = Audio(samples, info.rate)
     return audio if segment is None else cut(audio, segment)
 
@@ -154,6 +160,7 @@ def _opened(view: ByteView) -> Iterator[_Sound]:
             _raise_any_fault(view.part(0, _ENOUGH_TO_RECOGNISE) if by_start else view)
             if error.code in _UNRECOGNISED:
                 raise BadInputError(_NOT_AUDIO) from None
+            flac.check_depth(view)
             detail = error.error_string.removeprefix("Error : ").rstrip(".")
             raise BadInputError(f"the audio cannot be decoded: {detail}") from None
         except lengths.CutShortError:

@@ -1,16 +1,18 @@
 """Find the samples in a WAV file, which libsndfile gets wrong for pipes and cut files."""
 
+import re
 import struct
 import sys
 from typing import NamedTuple
 
-from shardprep.codecs.audio.lengths import cut_short
+from shardprep.codecs.audio.lengths import cut_short, several_streams
 from shardprep.codecs.views import ByteView
 from shardprep.errors import BadInputError
 from shardprep.interface.limits import Limits
 
 _PCM, _FLOAT, _A_LAW, _MU_LAW, _EXTENSIBLE = 1, 3, 6, 7, 0xFFFE
 _GUID_TAIL = bytes.fromhex("000000001000800000aa00389b71")
+_WAV_START = re.compile(rb"\0?(?:RIFF|RIFX|RF64)....WAVE", re.S)  # Perhaps after a byte of padding.
 _MAX_CHANNELS = 1024
 _MAX_CHUNKS = 1000
 _DECODED_BYTES = {
@@ -83,6 +85,13 @@ def parse_wav(view: ByteView, head: bytes) -> Wav | None:
         raise cut_short(size // block, held // block)
     is_int16 = (encoding, bits, sample_bytes, order) == (_PCM, 16, 2, "<")
     return Wav(rate, channels, size // block, sample_bytes, is_int16, at, unsized, block)
+
+
+def check_one_wav(view: ByteView, head: bytes) -> None:
+    """Reject a WAV file after whose declared end another begins."""
+    end = 8 + int.from_bytes(head[4:8], "big" if head.startswith(b"RIFX") else "little")
+    if _WAV_START.match(view.read(end, 13)):
+        raise several_streams("WAV")
 
 
 def with_sizes(view: ByteView, wav: Wav) -> ByteView:
