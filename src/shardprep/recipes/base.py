@@ -15,7 +15,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, get_args
 
-from shardprep.codecs.image import ResizeMode
+from shardprep.codecs.image import ResizeMode, low_range_warnings
 from shardprep.errors import DatasetError, OptionError, StorageError
 from shardprep.fields.base import Field, draw_fields, make_record
 from shardprep.interface import (
@@ -203,7 +203,7 @@ class FieldRecipe(MediaRecipe):
                 each.check(row.values)
             for values in encode(row):
                 yield make_record(values.get("id", row.id), fields, values)
-                if "counts" in values:
+                if values.get("counts"):
                     yield Tally(values["counts"])
 
         return RowEncoder(self.open_source(source, as_released=reads_as_released(survey)), records)
@@ -314,6 +314,9 @@ class ImageRecipe(MediaRecipe):
         from shardprep.codecs.image.libraries import library_versions
 
         return library_versions(self.resize)
+
+    def remarks(self, counts: Mapping[str, int]) -> list[str]:
+        return low_range_warnings(counts)
 
 
 def note_folders(source: Source, survey: Survey) -> Iterator[Row]:

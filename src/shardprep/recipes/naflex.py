@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, get_args
 
+from shardprep.codecs.image import low_range_counts
 from shardprep.errors import JobError, OptionError
 from shardprep.fields.base import Field, FieldCollator, load_values
 from shardprep.interface import Collator, Facts, Input, InputRun, Sample, Survey
@@ -102,8 +103,9 @@ class Naflex(ImageRecipe, FieldRecipe):
             score = metadata.pop("score", None)
             with row.naming_the_file():
                 metadata |= _columns_of(row.sidecars() or {})
-                pixels = self._fit_to_grid(images.open(row.read()))
-            return [{"pixels": pixels, "score": score, "metadata": metadata}]
+                pixels = self._fit_to_grid(picture := images.open(row.read()))
+            counts = low_range_counts(picture.low_range)
+            return [{"pixels": pixels, "score": score, "metadata": metadata, "counts": counts}]
 
         return encode
 

@@ -10,11 +10,13 @@ from contextlib import ExitStack, contextmanager, nullcontext
 from types import ModuleType
 
 import PIL
-from PIL import Image, ImageFile
+from PIL import Image, ImageFile, PngImagePlugin
 
 from shardprep.codecs.image import ResizeMode
 from shardprep.codecs.stderr import silenced_stderr
 from shardprep.errors import BadInputError, ShardprepError
+
+_MOST_PNG_METADATA = 64 << 20  # Once inflated. Pillow's own limit for a chunk is 1 MiB.
 
 # Pillow's settings are global. The first thread in changes them, and the last out restores them.
 _lock = threading.Lock()
@@ -81,6 +83,11 @@ def strict_pillow(max_pixels: int, reason: str) -> Iterator[None]:
         pixels = re.search(r"\d+", str(error))
         raise _too_large(int(pixels[0]) if pixels else max_pixels + 1, max_pixels) from error
     except Exception as error:
+        if "MAX_TEXT_" in str(error):
+            reason = (
+                f"the PNG has over {_MOST_PNG_METADATA >> 20} MiB of text or colour profile; "
+                "save it without its metadata"
+            )
         raise BadInputError(reason) from error
     finally:
         with _lock:
@@ -101,6 +108,9 @@ def _override_settings() -> None:
     _undo.callback(setattr, Image, "MAX_IMAGE_PIXELS", Image.MAX_IMAGE_PIXELS)
     _undo.callback(setattr, ImageFile, "LOAD_TRUNCATED_IMAGES", ImageFile.LOAD_TRUNCATED_IMAGES)
     ImageFile.LOAD_TRUNCATED_IMAGES = False
+    for name in ("MAX_TEXT_CHUNK", "MAX_TEXT_MEMORY"):
+        _undo.callback(setattr, PngImagePlugin, name, getattr(PngImagePlugin, name))
+        setattr(PngImagePlugin, name, _MOST_PNG_METADATA)
 
     _undo.enter_context(warnings.catch_warnings())
     warnings.filterwarnings("ignore", module=r"PIL\.|pillow_heif|shardprep\.codecs\.image")

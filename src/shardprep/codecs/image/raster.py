@@ -74,6 +74,8 @@ class Raster:
     """One pixel spans this many stored ones, along each side."""
     buffer: Buffer | None = None
     """`memory` was taken from this buffer."""
+    low_range: int = 0
+    """If it is dark because its 16-bit levels were small, a level that none of them is above."""
 
 
 def view(memory: Pixels, mode: str) -> Image.Image:

@@ -6,12 +6,12 @@ import io
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import get_args
+from typing import BinaryIO, get_args
 
-from PIL import Image
+from PIL import Image, UnidentifiedImageError
 
 from shardprep.codecs.image import ResizeMode
-from shardprep.codecs.image.color import Color, flattened
+from shardprep.codecs.image.color import Color, flattened, is_deep_color, low_range
 from shardprep.codecs.image.formats import PILLOW_FORMATS, format_of, is_pdf, why_unreadable
 from shardprep.codecs.image.jpeg import JPEG_DAMAGED, JPEG_START, JpegDecoder, read_jpeg_header
 from shardprep.codecs.image.libraries import check_size, load_quietly, optional, strict_pillow
@@ -19,7 +19,7 @@ from shardprep.codecs.image.pdf import PdfFile
 from shardprep.codecs.image.png import decode_plain_png, has_exif_or_xmp
 from shardprep.codecs.image.raster import Buffer, Pixels, Raster, load_in_place, rgb_array
 from shardprep.codecs.image.resize import Resample, Resizer, Size, reduction_for
-from shardprep.codecs.image.tiff import TiffFile
+from shardprep.codecs.image.tiff import TiffFile, check_depth
 from shardprep.errors import BadInputError, OptionError
 
 UPRIGHT = 1
@@ -153,6 +153,8 @@ class ImageReader:
             with strict_pillow(self._max_pixels, reason):
                 # Afresh, as Pillow hands over half an image when a failed load is repeated.
                 fresh = open_header()
+                if is_deep_color(fresh):
+                    return self._load(fresh)
                 raster = load_in_place(fresh, self._workspace.decoded)
                 if fresh.size != size:
                     raise BadInputError(reason)
@@ -176,7 +178,9 @@ class ImageReader:
 
     def _open_header(self, data: bytes) -> Image.Image:
         image: Image.Image
-        if format_of(data) != "HEIF":
+        if (form := format_of(data)) == "TIFF":
+            image = _open_tiff(io.BytesIO(data))
+        elif form != "HEIF":
             image = Image.open(io.BytesIO(data), formats=PILLOW_FORMATS)
         elif pillow_heif := optional("pillow_heif"):
             image = pillow_heif.HeifImageFile(io.BytesIO(data))
@@ -186,19 +190,25 @@ class ImageReader:
         return image
 
     def _open_tiff_header(self, file: TiffFile, page: int) -> Image.Image:
-        image = Image.open(file.starting_at(page), formats=["TIFF"])
+        image = _open_tiff(file.starting_at(page))
         check_size(image.size, self._max_pixels)
         return image
 
     def _loaded(self, image: Image.Image) -> LazyImage:
         """Decode an image at once, as its orientation is known only afterwards."""
-        load_quietly(image)
+        raster = self._load(image)
         orientation = orientation_of(image) if self._exif_rotate else UPRIGHT
-        raster = self._raster_of(image)
         return LazyImage(image.size, orientation, lambda reduction: raster, self._workspace)
 
-    def _raster_of(self, image: Image.Image) -> Raster:
-        return Raster(flattened(image, self._background, self._scale_16bit))
+    def _load(self, image: Image.Image) -> Raster:
+        deep_color = is_deep_color(image)
+        load_quietly(image)
+        return self._raster_of(image, deep_color=deep_color)
+
+    def _raster_of(self, image: Image.Image, *, deep_color: bool = False) -> Raster:
+        flat = flattened(image, self._background, self._scale_16bit)
+        end = low_range(image, flat, deep_color=deep_color) if self._scale_16bit else 0
+        return Raster(flat, low_range=end)
 
 
 class LazyImage:
@@ -261,6 +271,11 @@ class LazyImage:
                 return pixels
         return rgb_array(self._decoded_upright(), self._workspace.full_size)
 
+    @property
+    def low_range(self) -> int:
+        """Once it is decoded, 0 or the level below which its 16 bits stay, leaving it dark."""
+        return self._raster.low_range if self._raster else 0
+
     def _decoded(self, reduction: int) -> Raster:
         raster = self._raster
         if raster is None or raster.reduction > reduction:
@@ -276,6 +291,14 @@ class LazyImage:
         if self._upright is None:
             self._upright = Raster(turned(self._decoded(1).image, self._orientation))
         return self._upright
+
+
+def _open_tiff(file: BinaryIO) -> Image.Image:
+    try:
+        return Image.open(file, formats=["TIFF"])
+    except UnidentifiedImageError:
+        check_depth(file)
+        raise
 
 
 def _check_page(page: int, count: int) -> None:

@@ -9,7 +9,7 @@ from shardprep.errors import BadInputError
 
 _DAMAGED = "the TIFF page directory is truncated or damaged"
 
-_NEW_KIND, _OLD_KIND, _WIDTH, _HEIGHT = 254, 255, 256, 257
+_NEW_KIND, _OLD_KIND, _WIDTH, _HEIGHT, _BITS = 254, 255, 256, 257, 258
 _REDUCED_OR_MASK_BITS = 0b101
 _OLD_REDUCED = 2
 _INTEGER_TYPES = {1: "B", 3: "H", 4: "I", 16: "Q"}
@@ -44,6 +44,18 @@ def page_offsets(file: BinaryIO) -> list[int]:
         raise BadInputError(_DAMAGED)
     pages = [offset for offset, tags in directories if _is_page(tags)]
     return pages or [offset for offset, _ in directories]
+
+
+def check_depth(file: BinaryIO) -> None:
+    """Given a file whose first image Pillow does not open, reject it if its depth may be why."""
+    try:
+        bits = next(_directories(file))[1].get(_BITS, 8)
+    except (BadInputError, StopIteration):
+        return
+    if 8 < bits <= 64:
+        raise BadInputError(
+            f"this kind of {bits}-bit TIFF is not supported; convert it to a 16-bit PNG"
+        )
 
 
 class _Layout:
@@ -85,8 +97,8 @@ def _directories(file: BinaryIO) -> Iterator[tuple[int, dict[int, int]]]:
         seen.add(offset)
         start, length = offset + layout.count.size, count * layout.entry.size
         tags = {}
-        for tag, kind, _, value in layout.entry.iter_unpack(read(start, length)):
-            if _NEW_KIND <= tag <= _HEIGHT:
+        for tag, kind, values, value in layout.entry.iter_unpack(read(start, length)):
+            if _NEW_KIND <= tag <= _HEIGHT or (tag == _BITS and values == 1):
                 shape = layout.order + _INTEGER_TYPES.get(kind, "I")
                 tags[tag] = struct.unpack_from(shape, value.ljust(8, b"\0"))[0]
         # Without a size these are stray bytes, and their link to the next page means nothing.

@@ -76,7 +76,8 @@ class Docs(DocsOptions):
 
     def remarks(self, counts: Mapping[str, int]) -> list[str]:
         found = ((counts.get(name, 0), remark) for name, remark in _REMARKS.items())
-        return [f"{count:,} of the samples {remark}" for count, remark in found if count]
+        own = [f"{count:,} of the samples {remark}" for count, remark in found if count]
+        return own + super().remarks(counts)
 
     @classmethod
     def statistics(cls, totals: Totals) -> list[Statistic]:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
+from shardprep.codecs.image import low_range_counts
 from shardprep.codecs.image.probe import count_pages, count_pages_read, count_pdf
 from shardprep.codecs.image.reader import LazyImage
 from shardprep.codecs.shared import Spool, Tagged
@@ -211,28 +212,26 @@ class PageEncoder:
             elif isinstance(values["metadata"], dict):
                 values = values | {"metadata": self._at_top | values["metadata"]}
             tiles = self._tiles(row)
-        return [self._with_prompt(values, tiles)]
+        return [self._with_prompt(values, *tiles)]
 
     def _every_page(self, row: OpenRow) -> list[Sample]:
         """Do for a row that holds its file what the scan does for others."""
-        recipe, texts = self._recipe, _texts_of(self._recipe, row.values, keeps=True)
+        texts = _texts_of(self._recipe, row.values, keeps=True)
         with row.naming_the_file():
             data = row.read()
             pages = _page_numbers(row.values.get("page"), count_pages_read(lambda n: data[:n]))
-            tiles = [
-                cut_tiles(recipe, self._reader.open_page(data, page - 1, recipe.dpi))
-                for page in pages
-            ]
+            tiles = [self._cut(data, page) for page in pages]
         ids = [f"{row.id}#page={page}" for page in pages] if len(pages) > 1 else [row.id]
         return [
-            self._with_prompt({**texts, "id": page_id, "page": page}, each)
+            self._with_prompt({**texts, "id": page_id, "page": page}, *each)
             for page_id, page, each in zip(ids, pages, tiles, strict=True)
         ]
 
-    def _with_prompt(self, values: Sample, tiles: Levels) -> Sample:
+    def _with_prompt(self, values: Sample, tiles: Levels, low_range: int) -> Sample:
         # A text that is its own answer must not also be the prompt.
         text = IMAGE_TOKEN if self._recipe.answer == "text" else values["text"]
         prompt, counts = self._prompter(text, len(tiles), values["answer"])
+        counts = counts | low_range_counts(low_range)
         return values | {
             "pixel_values": tiles,
             "prompt": prompt,
@@ -240,21 +239,25 @@ class PageEncoder:
             "counts": counts | count_doubly_encoded(text, values["answer"]),
         }
 
-    def _tiles(self, row: OpenRow) -> Levels:
+    def _cut(self, data: bytes, page: int) -> Tagged:
+        """Return a page's tiles and its `low_range`."""
+        picture = self._reader.open_page(data, page - 1, self._recipe.dpi)
+        return cut_tiles(self._recipe, picture), picture.low_range
+
+    def _tiles(self, row: OpenRow) -> Tagged:
         blob, page = row.blobs[0], row.values["page"]
 
         def decode() -> Tagged:
             if self._last_read[0] != blob:  # The pages of one file come in a row.
                 self._last_read = blob, row.read()
-            picture = self._reader.open_page(self._last_read[1], page - 1, self._recipe.dpi)
-            return cut_tiles(self._recipe, picture), 0
+            return self._cut(self._last_read[1], page)
 
         key = np.uint64(_hash(name := _page_name(blob, page)))
         uses = int(self._keys.searchsorted(key, "right") - self._keys.searchsorted(key))
         if uses < 2:
-            return decode()[0]
+            return decode()
         try:
-            return Spool(self._scratch).use(name, decode, uses)[0]
+            return Spool(self._scratch).use(name, decode, uses)
         except OSError as error:
             raise explain_fault(self._scratch, error) from error
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from shardprep.codecs.image import low_range_counts
 from shardprep.codecs.image.probe import size_by_decoder, size_in_header
 from shardprep.errors import BadInputError
 from shardprep.fields.pixels import Levels, to_planes
@@ -87,7 +88,8 @@ class _FrameCutter:
             self._readers["mask"] = dataclasses.replace(recipe, background="black").image_reader()
 
     def __call__(self, row: OpenRow) -> Iterator[Record | Tally]:
-        recipe, frames = self._recipe, self._decode(row)
+        recipe, (frames, low_ranges) = self._recipe, self._decode(row)
+        yield from (Tally(low_range_counts(each)) for each in low_ranges.values() if each)
         planes = {
             recipe.member_of(field): to_planes(pixels, self._pool)
             for field, pixels in frames.items()
@@ -106,16 +108,30 @@ class _FrameCutter:
         if "mask" in frames:
             yield Tally({"patches_tested": tested, "patches_kept": kept})
         if not kept:
-            raise BadInputError(
-                f"its mask keeps none of its {tested:,} patches at --threshold {recipe.threshold}"
-            )
+            raise BadInputError(self._why_none_kept(tested, frames["mask"], low_ranges["mask"]))
 
-    def _decode(self, row: OpenRow) -> dict[str, Levels]:
+    def _why_none_kept(self, tested: int, mask: Levels, low_range: int) -> str:
+        threshold, top = self._recipe.threshold, int(mask.max())
+        if low_range:
+            values, flags = "are tiny for 16 bits", "--no-scale-16bit --threshold 0"
+        elif 0 < top <= 255 * threshold:
+            values, flags = f"go only from {mask.min()} to {top} of 255", "--threshold 0"
+        else:
+            return f"its mask keeps none of its {tested:,} patches at --threshold {threshold}"
+        return (
+            f"its mask's values {values}, as labels do, so it is nearly black; save it with "
+            f"white for what to keep, or pass {flags} to keep every patch that holds a label"
+        )
+
+    def _decode(self, row: OpenRow) -> tuple[dict[str, Levels], dict[str, int]]:
+        """Return each field's pixels, and its `low_range`."""
         frames: dict[str, Levels] = {}
+        low_ranges = {}
         paths = [blob.stamp.path for blob in row.blobs]
         for number, (field, reader) in enumerate(self._readers.items()):
             try:
-                frames[field] = reader.open(row.read(number)).pixels()
+                image = reader.open(row.read(number))
+                frames[field], low_ranges[field] = image.pixels(), image.low_range
             except BadInputError as error:
                 raise BadInputError(f"{paths[number]}: {error}") from None
         sizes = [f"{pixels.shape[1]}x{pixels.shape[0]}" for pixels in frames.values()]
@@ -127,7 +143,7 @@ class _FrameCutter:
             raise BadInputError(
                 f"it is {sizes[0]}, and a patch with its jitter needs {needed} a side"
             )
-        return frames
+        return frames, low_ranges
 
     def _choose(self, frames: dict[str, Levels], key: int) -> _Cut:
         patch, jitter = self._recipe.patch_size, self._recipe.jitter
