@@ -53,10 +53,16 @@ def describe(folder: Folder) -> tuple[dict[str, Any], list[Statistic]]:
     return described, statistics
 
 
-def write_shape_files(path: Location, out: Location, *, follow_links: bool = False) -> list[str]:
+def write_shape_files(
+    path: Location,
+    out: Location,
+    *,
+    storage_options: Mapping[str, Any] | None = None,
+    follow_links: bool = False,
+) -> list[str]:
     """Write ESPnet's NAME_shape for each array of a speech dataset, and return their paths."""
     target = LocalFolder(disk_path("--shape-files", out))
-    folder = open_for_reading(path, follow_links=follow_links)
+    folder = open_for_reading(path, RemoteOptions(storage_options), follow_links=follow_links)
     table = ShardTable(folder, read_manifest(folder))
     names = shaped_names(table)
     if not names:

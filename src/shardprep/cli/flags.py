@@ -15,6 +15,7 @@ import typer
 from typer.core import TyperCommand
 
 import shardprep
+from shardprep.cli.storage import StoragePairs, storage_options
 from shardprep.cli.terminal import exit_with, progress_for_stderr, say, show_estimate, show_summary
 from shardprep.errors import OptionError, ShardprepError
 from shardprep.interface import Recipe
@@ -89,7 +90,9 @@ def add_command(app: typer.Typer, recipe: type[Recipe], *, own: bool = False) ->
         from shardprep.api.registry import make_recipe
 
         made = make_recipe(recipe, _values(options, given))
-        _run(made, source, out, dry_run, _values(settings, given))
+        with storage_options(given.get("storage_pairs_")) as storage:
+            remote = {"storage_options": storage} if storage else {}
+            _run(made, source, out, dry_run, _values(settings, given) | remote)
 
     argument = typer.Argument(help=getattr(recipe, "source_help", "The inputs' folder or URL."))
     no_source = inspect.Parameter.empty if recipe.needs_source else None
@@ -99,6 +102,8 @@ def add_command(app: typer.Typer, recipe: type[Recipe], *, own: bool = False) ->
         *(each.parameter for each in (options | settings).values()),
         _parameter("dry_run", _DryRun, False),
     ]
+    if "storage_option" not in options:  # A user's recipe keeps a flag of that name.
+        parameters.append(_parameter("storage_pairs_", StoragePairs, None))
     vars(run)["__signature__"] = inspect.Signature(parameters)
     run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     written = recipe.__doc__ and not recipe.__doc__.startswith(f"{recipe.__name__}(")
@@ -123,7 +128,7 @@ def _run(
     if isinstance(result, shardprep.Estimate):
         show_estimate(result)
     else:
-        show_summary(result, out, time.monotonic() - began)
+        show_summary(result, out, settings.get("storage_options"), time.monotonic() - began)
 
 
 class _Flag(NamedTuple):

@@ -10,9 +10,11 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 import shardprep
+from shardprep.cli.storage import StoragePairs, storage_options
 from shardprep.cli.terminal import counted, inert, readable_size, say, show_summary, show_warning
 from shardprep.interface.options import flag
 from shardprep.interface.recipe import Statistic
+from shardprep.storage import RemoteOptions
 
 _WIDEST_BAR = 24
 _MOST_ROWS = 8
@@ -31,15 +33,20 @@ def info(
         str | None, Option(metavar="DIR", help="Also write ESPnet's NAME_shape files there.")
     ] = None,
     follow_links: FollowLinks = False,
+    storage: StoragePairs = None,
 ) -> None:
     """Show a dataset's recipe, options, size, lengths and rejections."""
     from shardprep.api.inspecting import describe
     from shardprep.read.catalog import open_for_reading
 
-    if shape_files:
-        for path in shardprep.write_shape_files(out, shape_files, follow_links=follow_links):
-            say(f"Wrote {path}.")
-    described, statistics = describe(open_for_reading(out, follow_links=follow_links))
+    with storage_options(storage) as options:
+        if shape_files:
+            for path in shardprep.write_shape_files(
+                out, shape_files, storage_options=options, follow_links=follow_links
+            ):
+                say(f"Wrote {path}.")
+        folder = open_for_reading(out, RemoteOptions(options), follow_links=follow_links)
+        described, statistics = describe(folder)
     if as_json:
         print(json.dumps(described, indent=2))
         return
@@ -137,6 +144,7 @@ def verify(
         bool, Option("--repair", help="Mark damaged shards, for the original command to rebuild.")
     ] = False,
     follow_links: FollowLinks = False,
+    storage: StoragePairs = None,
 ) -> None:
     """Check every byte of a dataset against its checksums, and each index against its tar."""
     from tqdm import tqdm
@@ -144,13 +152,20 @@ def verify(
     from shardprep.format.manifest import read_manifest
     from shardprep.read.catalog import open_for_reading
 
-    # Not `info`, which would stop at the first damaged index.
-    folder = open_for_reading(out, follow_links=follow_links)
-    manifest = read_manifest(folder)
-    with tqdm(total=manifest.bytes, unit="B", unit_scale=True, leave=False, disable=None) as bar:
-        marked = shardprep.verify(
-            out, repair=repair, advanced=bar.update, follow_links=follow_links
-        )
+    with storage_options(storage) as options:
+        # Not `info`, which would stop at the first damaged index.
+        folder = open_for_reading(out, RemoteOptions(options), follow_links=follow_links)
+        manifest = read_manifest(folder)
+        with tqdm(
+            total=manifest.bytes, unit="B", unit_scale=True, leave=False, disable=None
+        ) as bar:
+            marked = shardprep.verify(
+                out,
+                repair=repair,
+                advanced=bar.update,
+                storage_options=options,
+                follow_links=follow_links,
+            )
     if marked:
         for line in marked:
             say(line)
@@ -180,11 +195,19 @@ def show(
     ] = None,
     seed: Annotated[int, Option(help="Picks other samples.")] = 0,
     follow_links: FollowLinks = False,
+    storage: StoragePairs = None,
 ) -> None:
     """Write a page of samples as a model will see them, rebuilt from the shards."""
-    written = shardprep.show(
-        out, file, count=count, ids=ids or (), seed=seed, follow_links=follow_links
-    )
+    with storage_options(storage) as options:
+        written = shardprep.show(
+            out,
+            file,
+            count=count,
+            ids=ids or (),
+            seed=seed,
+            storage_options=options,
+            follow_links=follow_links,
+        )
     say(f"Wrote {written} ({readable_size(os.path.getsize(written))}).")
 
 
@@ -193,9 +216,11 @@ def merge(
     max_rejects: Annotated[
         str | None, Option(metavar="N|N%", help="[default: what the parts were given]")
     ] = None,
+    storage: StoragePairs = None,
 ) -> None:
     """Finish a dataset that was prepared in parts. No shard is copied."""
-    summary = shardprep.merge(out, max_rejects=max_rejects)
+    with storage_options(storage) as options:
+        summary = shardprep.merge(out, max_rejects=max_rejects, storage_options=options)
     for warning in summary.warnings:
         show_warning(warning)
-    show_summary(summary, out, merged=True)
+    show_summary(summary, out, options, merged=True)

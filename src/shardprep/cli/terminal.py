@@ -11,8 +11,9 @@ from contextlib import ExitStack
 from typing import Any, NoReturn
 
 import shardprep
+from shardprep.cli.storage import as_flags, as_python
 from shardprep.errors import OptionError, ShardprepError
-from shardprep.storage import open_folder
+from shardprep.storage import is_url, open_folder
 from shardprep.write.progress import Progress
 
 _UNPRINTABLE = {"Cc", "Cs", "Zl", "Zp"}
@@ -147,19 +148,25 @@ def show_estimate(estimate: "shardprep.Estimate") -> None:
 
 
 def show_summary(
-    summary: "shardprep.Summary", out: str, seconds: float = 0, *, merged: bool = False
+    summary: "shardprep.Summary",
+    out: str,
+    storage_options: dict[str, Any] | None,
+    seconds: float = 0,
+    *,
+    merged: bool = False,
 ) -> None:
     content = (
         f"{counted(summary.samples, 'sample')} in {counted(summary.shards, 'shard')} "
         f"({readable_size(summary.bytes)})"
     )
+    needed = storage_options if storage_options and is_url(out) else {}  # Else only the source did.
     folder = open_folder(out)
     out = folder.label()
     if summary.part:
         say(f"Prepared part {summary.part}: {content}, in {readable_time(seconds)}.")
         if summary.rejected:
             say(f"{counted(summary.rejected, 'input')} rejected.")
-        say(f"Once every part is done, run: prep merge {shlex.quote(out)}")
+        say(f"Once every part is done, run: prep merge {shlex.quote(out)}{as_flags(needed)}")
         return
     if merged:
         say(f"Merged {out}: {content}.")
@@ -181,6 +188,7 @@ def show_summary(
         smaller = readable_size(summary.bytes * summary.compressed_share)
         say(f"--compress zstd would make this about {smaller}, and slower to read.")
     batch_size = 64 if summary.bytes < 500_000 * summary.samples else 4
+    remote = f", storage_options={as_python(needed)}" if needed else ""
     say()
     say("    import shardprep")
-    say(f"    loader = shardprep.loader({out!r}, batch_size={batch_size}, shuffle=True)")
+    say(f"    loader = shardprep.loader({out!r}, batch_size={batch_size}, shuffle=True{remote})")
