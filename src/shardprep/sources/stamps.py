@@ -5,7 +5,9 @@ What a file itself is to blame for is a rejection. A fault of the disk, or a cha
 
 import errno
 import os
+import re
 import stat
+import unicodedata
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
@@ -14,6 +16,7 @@ from shardprep.interface import FileStamp
 from shardprep.storage import is_url, join_path, read_range, redact, stat_file
 from shardprep.storage.files import changed, local_copy
 from shardprep.storage.retry import retry_on_disk
+from shardprep.storage.urls import is_web
 
 Result = TypeVar("Result")
 
@@ -53,13 +56,40 @@ def stamp_file(root: str, path: str) -> FileStamp:
 
 
 def stamp_listed_file(root: str, path: str) -> FileStamp:
-    """Stamp a file by a path from a table, which may have been written on Windows."""
+    """Stamp a file by a path from a table, which may have been written on Windows or a Mac."""
     try:
         windows = "\\" in path and not exists(join_path(root, path))
-        return stamp_file(root, path.replace("\\", "/") if windows else path)
+        return _stamp_in_any_form(root, path.replace("\\", "/") if windows else path)
     except BadInputError as error:
         shown = redact(path) if "://" in path else path
         raise BadInputError(f"{shown}: {error}") from None
+
+
+def _stamp_in_any_form(root: str, path: str) -> FileStamp:
+    try:
+        return stamp_file(root, path)
+    except BadInputError as error:
+        if str(error) != ABSENT or (stored := _respelled(root, path)) is None:
+            raise
+    return stamp_file(root, stored)
+
+
+def _respelled(root: str, path: str) -> str | None:
+    """Return the path of a file whose name differs only in Unicode form, as a Mac's often does."""
+    if not _other_forms(path) or is_web(path) or redact(path) != path:
+        return None
+    if is_url(join_path(root, path)):
+        return next((each for each in _other_forms(path) if exists(join_path(root, each))), None)
+    stored = ""
+    for name in re.split("(?<=/)", path):  # A folder and its files may differ in form.
+        forms = (stored + each for each in (name, *_other_forms(name)))
+        there = (each for each in forms if os.path.lexists(join_path(root, each)))
+        stored = next(there, stored + name)
+    return stored if stored != path and os.path.lexists(join_path(root, stored)) else None
+
+
+def _other_forms(name: str) -> list[str]:
+    return sorted({unicodedata.normalize("NFC", name), unicodedata.normalize("NFD", name)} - {name})
 
 
 def find_file(roots: Sequence[str], path: str) -> tuple[str, FileStamp]:
@@ -67,7 +97,12 @@ def find_file(roots: Sequence[str], path: str) -> tuple[str, FileStamp]:
     root = roots[-1]
     if len(roots) > 1 and not os.path.isabs(path):
         root = roots[0] if _has(roots[0], path) else root
-    stamp = stamp_listed_file(root, path)
+    try:
+        stamp = stamp_listed_file(root, path)
+    except BadInputError:
+        if root == roots[0] or not _respelled(roots[0], path.replace("\\", "/")):
+            raise
+        root, stamp = roots[0], stamp_listed_file(roots[0], path)
     return join_path(root, stamp.path), stamp
 
 

@@ -3,6 +3,7 @@
 import functools
 import os
 import posixpath
+import unicodedata
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple
@@ -113,6 +114,18 @@ class _ListedTree(Tree):
     def _folders(self) -> set[str]:
         return {path.rpartition("/")[0] for path in self._paths} - {""}
 
+    @functools.cached_property
+    def _by_composed_form(self) -> dict[str, str]:
+        return {
+            unicodedata.normalize("NFC", each): each for each in self._paths if not each.isascii()
+        }
+
+    def _as_stored(self, path: str) -> str:
+        """Return the path itself, unless the tree has it only in another Unicode form."""
+        if path in self._paths or path.isascii():
+            return path
+        return self._by_composed_form.get(unicodedata.normalize("NFC", path), path)
+
     def has(self, path: str) -> bool:
         return os.path.normpath(path) in self._paths
 
@@ -143,7 +156,7 @@ class BucketTree(_ListedTree):
         self._paths = self._stats = dict(list_files(root, survey))
 
     def find(self, path: str) -> FoundFile:
-        if not self.has(path):
+        if not self.has(path) and not self.has(path := self._as_stored(path)):
             raise BadInputError(f"{path}: {ABSENT}")
         return FoundFile(Blob(stamp_of(self.root, (path, self._stats[os.path.normpath(path)]))))
 
@@ -180,6 +193,8 @@ class ArchiveTree(_ListedTree):
         if is_url(path):
             return self._outside.find(path)
         name = path if path in self._entries else posixpath.normpath(path.replace("\\", "/"))
+        if name.lstrip("/") not in self._entries:
+            name = self._as_stored(name.lstrip("/"))
         if (entry := self._entries.get(name.lstrip("/"))) is None:
             lost = f", or is lost: {': '.join(self.damage)}" if self.damage else ""
             raise BadInputError(f"{path}: {ABSENT}{lost}")

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import itertools
 import json
+import re
+import unicodedata
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -22,11 +24,48 @@ _UNFINISHED = f"Finish that job first, with its own command. {OVERWRITE}"
 _LOOK_AHEAD = 1000
 _NOT_ALWAYS_RECORDED = ("tokenizers",)  # The first release left it out for speech.
 _COMPARABLE = ("recipe", "recipe_version", "limit")  # Only then do the inputs say anything more.
+_OUTDATED_REASONS = re.compile("seems to have thousands separators|unimplemented format")
 
 
 def same_job(old: JobSpec, new: JobSpec) -> bool:
     """Return whether two specs have the same digest, and their inputs the same times."""
     return old.digest == new.digest and old.times_digest == new.times_digest
+
+
+def count_reprieved(old: Plan, new: Plan) -> int:
+    """Count the inputs that the first release's scan could not read, and ours judges otherwise.
+
+    If the plans differ in anything else, or in nothing, the result is 0.
+    """
+    like = replace(
+        new.spec, inputs_digest=old.spec.inputs_digest, times_digest=old.spec.times_digest
+    )
+    if not same_job(old.spec, like) or old.input_count != new.input_count:
+        return 0
+    count = 0
+    for before, after in zip(old.inputs(), new.inputs(), strict=True):
+        if before != after:
+            if before.source != after.source or not _is_reprieved(before, after):
+                return 0
+            count += 1
+    return count
+
+
+def as_first_worded(reason: str | None) -> str | None:
+    """Return a scan's reason as the first release gave it, as an append knows inputs by theirs."""
+    released = "the audio cannot be decoded: File contains data in an unimplemented format"
+    return reason and re.sub(r"\d+-bit FLAC is not supported.*", released, reason)
+
+
+def _is_reprieved(before: Input, after: Input) -> bool:
+    if before.problem is None:
+        return before == after._replace(weight=0)
+    reason = unicodedata.normalize("NFC", before.problem)
+    respelled = (
+        unicodedata.normalize("NFC", stamp.path) in reason and stamp.path not in before.problem
+        for stamp in after.files
+    )
+    return bool(_OUTDATED_REASONS.search(reason)) or any(respelled)
 
 
 def spec_like(recipe: Recipe, own: JobSpec, stored: JobSpec) -> JobSpec:

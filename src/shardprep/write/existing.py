@@ -32,6 +32,7 @@ from shardprep.storage import Folder
 from shardprep.storage.threads import map_requests
 from shardprep.write.build import build
 from shardprep.write.changes import (
+    as_first_worded,
     describe_fact_changes,
     describe_library_changes,
     describe_option_changes,
@@ -212,6 +213,7 @@ class _ContentMatcher:
     def __init__(self, recipe: Recipe, dataset: ExistingDataset) -> None:
         self._recipe = recipe
         self._log = HashLog("position", "content", "times")
+        self._files = HashLog("position", "numbered")
         self._rejected: defaultdict[tuple[bytes, int], list[int]] = defaultdict(list)
         self._next_row = self._next_id = self.retries = 0
         self.taken_ids = IdSet()
@@ -231,7 +233,13 @@ class _ContentMatcher:
             self._rejected[key, content].append(times)  # Once touched, it gets another try.
         else:
             self._log.add(key, IN_THE_DATASET, content, times)
+            self._note_files(item, IN_THE_DATASET)
             self.taken_ids.add(item.id)
+
+    def _note_files(self, item: Input, position: int) -> None:
+        if item.files:
+            key = xxh3_128_digest(repr([tuple(stamp[:2]) for stamp in item.files]).encode())
+            self._files.add(key, position, item.row is not None)
 
     def new_among(self, listed: PagedInputs, survey: Survey) -> Iterator[Input]:
         """Return the inputs that the dataset lacks, and warn of those that have changed."""
@@ -244,6 +252,7 @@ class _ContentMatcher:
                 verdicts.append(_NEW if touched else _SAME)
             else:
                 self._log.add(key, len(verdicts), _UNREADABLE if item.problem else content, times)
+                self._note_files(item, len(verdicts))
                 verdicts.append(_NEW)
         judged = np.frombuffer(verdicts, np.uint8)
         for rows in self._log.batches():
@@ -255,6 +264,14 @@ class _ContentMatcher:
                     f"{listed[verdicts.index(verdict)].source}.\n"
                     "If they are other samples, give them other names or ids."
                 )
+        again = np.concatenate([_added_again(rows, judged) for rows in self._files.batches()])
+        if len(again):
+            survey.warnings.append(
+                f"{len(again):,} of the new inputs name files that are in the dataset already, and "
+                f"are added again; the first is {listed[int(again.min())].source}.\n"
+                "Rows without an id are matched by all their columns. If a column was added or "
+                "changed, pass --overwrite instead of --append."
+            )
         return self._renumbered(itertools.compress(listed, (v == _NEW for v in verdicts)))
 
     def _renumbered(self, inputs: Iterator[Input]) -> Iterator[Input]:
@@ -270,7 +287,8 @@ class _ContentMatcher:
 
     def _describe(self, item: Input) -> tuple[bytes, int, int]:
         """Return hashes of what identifies an input, of its content, and of its files' times."""
-        values = [self._recipe.content_of(item)] if item.files or item.payload else item.problem
+        readable = item.files or item.payload
+        values = [self._recipe.content_of(item)] if readable else as_first_worded(item.problem)
         content = _digest(values)
         name = item.id if item.row is None else [item.id.removeprefix(str(item.row)), values]
         times = _digest([stamp.modified_ns for stamp in item.files])
@@ -306,18 +324,34 @@ def _digest(value: Any) -> int:
 
 
 def _match(rows: NDArray[Any], verdicts: NDArray[np.uint8]) -> None:
-    """Set the verdict of each scanned row whose key the dataset has.
+    """Set the verdict of each scanned row whose key the dataset has."""
+    scanned, olds = _pairs(rows)
+    readable = scanned["content"] != _UNREADABLE
+    differences = [readable & (scanned[name] != olds[name]) for name in ("content", "times")]
+    verdicts[scanned["position"]] = np.select(differences, [_CHANGED, _TOUCHED], _SAME)
 
-    Among rows with one key the dataset's come first, and the kth scanned one matches the kth.
+
+def _added_again(rows: NDArray[Any], verdicts: NDArray[np.uint8]) -> NDArray[np.int64]:
+    """Return the positions of new inputs that have the files of one which nothing else matched.
+
+    Two inputs that both have ids of their own are different samples, whatever their files.
     """
+    is_new = rows["position"] >= 0
+    is_new[is_new] = verdicts[rows["position"][is_new]] == _NEW
+    scanned, olds = _pairs(rows[np.lexsort((is_new, rows["key"]))])
+    doubtful = (verdicts[scanned["position"]] == _NEW) & (
+        scanned["numbered"] | olds["numbered"] > 0
+    )
+    return np.asarray(scanned["position"][doubtful])
+
+
+def _pairs(rows: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
+    """Pair scanned rows with the dataset's: among those with one key, the kth with the kth."""
     olds, scanned = rows[rows["position"] < 0], rows[rows["position"] >= 0]
     keys = scanned["key"]
     twins = olds["key"].searchsorted(keys) + np.arange(len(keys)) - keys.searchsorted(keys)
     known = twins < olds["key"].searchsorted(keys, "right")
-    scanned, olds = scanned[known], olds[twins[known]]
-    readable = scanned["content"] != _UNREADABLE
-    differences = [readable & (scanned[name] != olds[name]) for name in ("content", "times")]
-    verdicts[scanned["position"]] = np.select(differences, [_CHANGED, _TOUCHED], _SAME)
+    return scanned[known], olds[twins[known]]
 
 
 class _LostShards:

@@ -29,7 +29,14 @@ from shardprep.format.manifest import Manifest, read_manifest
 from shardprep.interface import Recipe, Survey
 from shardprep.storage import Folder
 from shardprep.write.build import build
-from shardprep.write.changes import OVERWRITE, describe_changes, refusal, same_job, spec_like
+from shardprep.write.changes import (
+    OVERWRITE,
+    count_reprieved,
+    describe_changes,
+    refusal,
+    same_job,
+    spec_like,
+)
 from shardprep.write.existing import ExistingDataset, plan_append, still_missing
 from shardprep.write.finish import finish
 from shardprep.write.output import (
@@ -235,6 +242,12 @@ def _claim(run: Run, plan: Plan, target: _Target) -> Plan:
     if not same_job(stored.spec, own):
         if target.replaceable:
             return _start(run, plan, target, discard=discard)
+        if count := count_reprieved(stored, replace(plan, spec=own)):
+            run.survey.warnings.append(
+                f"{count:,} of the inputs could not be read when this dataset was begun, and stay "
+                "rejected.\nPass --overwrite to try them again."
+            )
+            return stored
         changes = describe_changes(stored, replace(plan, spec=own))
         raise refusal(f"{folder.label()} holds another job", changes, target.finished)
 

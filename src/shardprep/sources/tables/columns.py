@@ -20,6 +20,12 @@ _NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)?|[.,]\d+)([eE][+-]?\d+)?", re.ASCII)
 _MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}([.,])\d{3}", re.ASCII)
 # Full-width forms, as East Asian keyboards type them, and the typographic minus.
 _TO_ASCII = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)} | {0x2212: ord("-")}
+# Thousands, or India's lakhs, that can be read in no other way. `1,250` is a `_NUMBER`.
+_WELL_GROUPED = re.compile(
+    r"[+-]?[1-9][0-9]{0,2}(?P<group>[.,'\u2019 \xa0\u2009\u202f])"
+    r"(?:(?:[0-9]{3}(?P=group))*|(?:[0-9]{2},)+(?<=(?P=group)))[0-9]{3}"
+    r"(?:(?!(?P=group))(?P<decimal>[.,])[0-9]+)?"
+)
 _GROUPED = re.compile(r"[+-]?\d{1,3}([.,'\u2019\s]\d{2,3})+([.,]\d+)?")
 
 
@@ -181,12 +187,17 @@ def parse_number(value: object, decimal_mark: str = ".") -> float:
 
 def decimal_mark_of(cells: Iterable[str]) -> str:
     """Give a comma if some cells can only have a decimal comma, and none a decimal point."""
-    plain = "".join(
-        text
-        for text in map(_tidy, cells)
-        if _NUMBER.fullmatch(text) and not _MAYBE_THOUSANDS.fullmatch(text)
-    )
-    return "," if "," in plain and "." not in plain else "."
+    marks = {_sure_decimal_mark(_tidy(cell)) for cell in cells}
+    return "," if "," in marks and "." not in marks else "."
+
+
+def _sure_decimal_mark(text: str) -> str | None:
+    """Give the decimal mark of a number's locale, if the number shows it beyond doubt."""
+    if _NUMBER.fullmatch(text):
+        mark = "," if "," in text else "." if "." in text else None
+        return None if _MAYBE_THOUSANDS.fullmatch(text) else mark
+    grouped = _WELL_GROUPED.fullmatch(text)
+    return grouped and (grouped["decimal"] or {".": ",", ",": "."}.get(grouped["group"]))
 
 
 def _tidy(text: str) -> str:
@@ -195,6 +206,8 @@ def _tidy(text: str) -> str:
 
 def _parse_text(text: str, decimal_mark: str) -> float:
     if not _NUMBER.fullmatch(text):
+        if grouped := _WELL_GROUPED.fullmatch(text):
+            return float(text.replace(grouped["group"], "").replace(",", "."))
         if _GROUPED.fullmatch(text):
             raise ValueError("seems to have thousands separators; write it without them")
         raise ValueError("is not a number")
