@@ -18,7 +18,7 @@ from tests.batches import assert_same, ids_of
 from tests.commands import contents, prep
 
 PAGE = (Path(__file__).parents[3] / "docs/own-recipes.md").read_text()
-EXAMPLE, USAGE = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)
+EXAMPLE, USAGE, ROW_EXAMPLE = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)
 FLAGS = ["--window", "16", "--shard-size", "12kB", "--workers", "2"]
 OPTIONS = {"window": 16, "shard_size": "12kB", "workers": 1}
 
