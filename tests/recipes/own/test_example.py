@@ -16,6 +16,7 @@ import torch
 import shardprep
 from tests.batches import assert_same, ids_of
 from tests.commands import contents, prep
+from tests.corpora import write_photos
 
 PAGE = (Path(__file__).parents[3] / "docs/own-recipes.md").read_text()
 EXAMPLE, USAGE, ROW_EXAMPLE = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)
@@ -180,3 +181,15 @@ def test_a_class_in_a_script_reaches_spawned_dataloader_workers(made):
     print(sum(len(batch["label"]) for batch in loader))"""
     (made.root / "train.py").write_text(EXAMPLE.replace("shardprep.command(Sensors)", reading))
     assert int(python(made.root, "train.py").stdout) == len(made.expected)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("engine", ["local", "ray"])
+def test_the_example_of_rows_runs_as_printed(tmp_path, engine):
+    (tmp_path / "thumbnails.py").write_text(ROW_EXAMPLE)
+    names = [*write_photos(tmp_path, 2), "train.csv"]
+    (tmp_path / "train.csv").write_text("photo,caption\n" + "".join(f"{n},hi\n" for n in names))
+    flags = ["--columns", "image=photo,text=caption", "--engine", engine, "--workers", "2"]
+    python(tmp_path, "thumbnails.py", "train.csv", "-o", "out", *flags)
+    described = shardprep.info(tmp_path / "out")
+    assert (described["columns"], described["rejected"]) == ({"text": 2}, 1)

@@ -242,3 +242,56 @@ def test_a_fault_in_encode_names_the_row(tmp_path, rows_of):
     kind = echo(encode=lambda self, row: {"text": row["txet"]})
     with pytest.raises(shardprep.JobError, match=r"t.csv line 2: Echo failed with KeyError: 'txet"):
         rows_of(write_table(tmp_path / "t.csv", [{"text": "a"}]), kind)
+
+
+def test_class_folders_give_their_sidecars_and_folder(tmp_path, rows_of):
+    files = {"cats/a.jpg": "A", "cats/a.txt": "purr", "cats/a.json": '{"image_path": 1}'}
+    source = write(tmp_path / "f", {**files, "dogs/b.png": "B"})
+    cat = {"id": "cats/a.jpg", "path": "cats/a.jpg", "folder": "cats", "image_path": 1}
+    dog = {"id": "dogs/b.png", "path": "dogs/b.png", "folder": "dogs"}
+    assert rows_of(source) == [{**cat, "image": "<A>", "text": "purr"}, {**dog, "image": "<B>"}]
+    assert rows_of(source, columns="caption=text,x=image") == [
+        {**cat, "x": "<A>", "caption": "purr"},
+        {**dog, "x": "<B>"},
+    ]
+    with pytest.raises(shardprep.OptionError, match="a file's id is its path"):
+        rows_of(source, columns="id=text")
+
+
+@pytest.mark.parametrize(("name", "key"), [("a.jpg", "image"), ("a.wav", "audio")])
+@pytest.mark.parametrize("form", ["csv", "jsonl", "parquet"])
+def test_a_folder_with_metadata_gives_its_split(tmp_path, rows_of, name, key, form):
+    for split in ("train", "test"):
+        write_table(tmp_path / f"f/{split}/metadata.{form}", [{"file_name": name, "said": split}])
+        write(tmp_path / "f" / split, {name: split})
+    files = {"file_name": "<test>", key: "<test>", "path": f"test/{name}"}
+    assert rows_of(tmp_path / "f", split="test") == [{"id": "0", "said": "test", **files}]
+
+
+def test_metadata_may_name_several_files(tmp_path, rows_of):
+    write(tmp_path / "f", {"a.jpg": "A", "b.jpg": "B"})
+    row = {"in_file_name": "a.jpg", "file_names": ["a.jpg", "b.jpg"]}
+    write_table(tmp_path / "f/metadata.jsonl", [row])
+    assert rows_of(tmp_path / "f") == numbered([{"in_file_name": "<A>", "file_names": ["<A>", "<B>"]}])
+
+
+def test_a_picture_in_a_repository_does_not_hide_its_tables(tmp_path, rows_of):
+    write_table(write(tmp_path / "repo", {"banner.png": "B"}) / "data/train.parquet", [{"n": 1}])
+    assert rows_of(tmp_path / "repo") == numbered([{"n": 1}])
+
+
+def test_common_voice_gives_its_clips(tmp_path, rows_of):
+    table = 'client_id\tpath\tsentence\nme\ta.mp3\t"Hi\n'
+    write(tmp_path / "en", {"clips/a.mp3": "A", "train.tsv": table})
+    row = {"audio": "<A>", "path": "a.mp3", "client_id": "me", "sentence": '"Hi'}
+    assert rows_of(tmp_path / "en") == rows_of(tmp_path / "en/train.tsv") == numbered([row])
+
+
+def test_a_cut_gives_its_whole_file_and_its_span(tmp_path, rows_of):
+    source = {"type": "file", "channels": [0], "source": "a.wav"}
+    recording = {"id": "a", "sources": [source], "sampling_rate": 10, "num_samples": 50}
+    cut = {"id": "c", "type": "MonoCut", "start": 1, "duration": 2, "channel": 0}
+    table = write(tmp_path, {"a.wav": "A"}) / "cuts.jsonl"
+    assert rows_of(write_table(table, [{**cut, "recording": recording}])) == [
+        {"id": "c", "audio": "<A>", "path": "a.wav", "start": 1, "duration": 2}
+    ]
