@@ -117,6 +117,8 @@ def _holds_files(source: FileSource, first: Sequence[str], tables: Sequence[str]
     columnar = [path for path in tables if path.endswith(_COLUMNAR)]
     if not columnar or not source.schema.roles or any(map(is_archive, first)):
         return False
+    if source.schema.whole_rows:  # Such rows need no files.
+        return True
     table = CellTable.open(source, TableFile.at(join_path(source.home, columnar[0])))
     return bool(table and table.has_files)
 

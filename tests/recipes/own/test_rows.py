@@ -272,7 +272,9 @@ def test_metadata_may_name_several_files(tmp_path, rows_of):
     write(tmp_path / "f", {"a.jpg": "A", "b.jpg": "B"})
     row = {"in_file_name": "a.jpg", "file_names": ["a.jpg", "b.jpg"]}
     write_table(tmp_path / "f/metadata.jsonl", [row])
-    assert rows_of(tmp_path / "f") == numbered([{"in_file_name": "<A>", "file_names": ["<A>", "<B>"]}])
+    assert rows_of(tmp_path / "f") == numbered(
+        [{"in_file_name": "<A>", "file_names": ["<A>", "<B>"]}]
+    )
 
 
 def test_a_picture_in_a_repository_does_not_hide_its_tables(tmp_path, rows_of):

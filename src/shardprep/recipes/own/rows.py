@@ -59,7 +59,8 @@ class RowRecipe(OwnRecipe, MediaRecipe):
         from shardprep.sources.detect import recognize
 
         note_source_version(survey)
-        found = recognize(self.open_source(source, _schema(self, ())), survey)
+        # A published layout needs a column in which to put each row's file.
+        found = recognize(self.open_source(source, _schema(self, (_FILE_NAME,))), survey)
         media = _find_media(self, found)
         rows = replace(found, schema=_schema(self, media.columns)).rows(survey)
         by_name = media.columns == (_FILE_NAME,)
@@ -116,19 +117,32 @@ def _schema(recipe: RowRecipe, media: tuple[str, ...]) -> Schema:
         tuple(Role(name, name) for name in roles),
         nested=media,
         sidecars=True,
+        roles_in_sidecars=True,
         whole_rows=True,
     )
 
 
 def _find_media(recipe: RowRecipe, source: Source) -> _Media:
+    from shardprep.sources.layouts.metadata import MetadataFolder
     from shardprep.sources.manifests import TableSource
 
     declared = _declared_media(recipe)
     if not isinstance(source, TableSource):
+        if "id" in itertools.chain(*recipe._columns):
+            raise OptionError(
+                f"{redact(source.path)} has no table, so a file's id is its path.\n"
+                "Leave id out of --columns."
+            )
         return _Media(are_loose=True)
-    if type(source) is not TableSource:
+    if type(source) not in (TableSource, MetadataFolder):
         return _Media((_FILE_NAME,), in_layout=True)
-    return _Media(source.media_columns() if declared is None else declared)
+    if declared is None:
+        where = source.path, source.home, source.root
+        tables = TableSource(
+            source.kind, *where, _schema(recipe, ()), source.options, source.tables
+        )
+        declared = tables.media_columns()
+    return _Media(declared or ((_FILE_NAME,) if type(source) is MetadataFolder else ()))
 
 
 def _key_by_name(path: str) -> str:
@@ -185,7 +199,8 @@ def _loose_row(recipe: RowRecipe, row: OpenRow) -> dict[str, Any]:
         described if isinstance(described, dict) else {"json": described},
     )
     own = {"id": row.id, _key_for(recipe, path): row.read(), "path": path}
-    return _joined(own | row.values[_PLANNED], columns)
+    given = _joined(own | row.values[_PLANNED], columns)
+    return _joined({new: given.pop(old) for new, old in recipe._columns if old in given}, given)
 
 
 def _joined(first: Mapping[str, Any], second: Mapping[str, Any]) -> dict[str, Any]:
