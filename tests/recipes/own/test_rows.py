@@ -3,7 +3,10 @@
 import csv
 import json
 import tarfile
+import threading
 import zipfile
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import datasets
 import numpy as np
@@ -297,3 +300,24 @@ def test_a_cut_gives_its_whole_file_and_its_span(tmp_path, rows_of):
     assert rows_of(write_table(table, [{**cut, "recording": recording}])) == [
         {"id": "c", "audio": "<A>", "path": "a.wav", "start": 1, "duration": 2}
     ]
+
+
+def test_each_url_of_a_row_keeps_its_query_out_of_the_plan(tmp_path, rows_of):
+    class Handler(SimpleHTTPRequestHandler):
+        def do_GET(self):
+            return super().do_GET() if "token=sesame" in self.path else self.send_error(403)
+
+    root = write(tmp_path / "web", {"a.jpg": "A", "b.jpg": "B", "c.wav": "C"})
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(Handler, directory=root)) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        start = f"http://127.0.0.1:{server.server_port}"
+        a, b, c = (f"{start}/{path.name}?token=sesame" for path in sorted(root.iterdir()))
+        rows = [{"pages": [a, b], "voice": c}, {"pages": None, "voice": c}]
+        found = rows_of(write_table(tmp_path / "t.jsonl", rows))
+        plan = repr(list(echo()().scan(str(tmp_path / "t.jsonl"), shardprep.Survey())))
+        server.shutdown()
+    assert found == numbered(
+        [{"pages": ["<A>", "<B>"], "voice": "<C>"}, {"pages": None, "voice": "<C>"}]
+    )
+    assert "a.jpg" in plan
+    assert "sesame" not in plan
