@@ -38,7 +38,8 @@ def list_audio_folder(
     audio, notes, chapters, lines, speech, text, speaker = (
         Table(database, folder) for _ in range(7)
     )
-    table = words = None  # The first file of each kind, which may hold transcripts.
+    table: str | None = None
+    words: str | None = None  # The first file that may hold transcripts.
     for path in walk(folder, survey):
         full = join_path(folder, path)
         if not table and may_hold_text(path):
