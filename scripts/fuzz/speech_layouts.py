@@ -1,5 +1,6 @@
-"""Common Voice's tables and Lhotse's cuts."""
+"""Common Voice's tables, Lhotse's cuts, and the first frame of an MP3."""
 
+import io
 import json
 from contextlib import suppress
 from pathlib import Path
@@ -9,6 +10,8 @@ import soundfile
 
 from scripts.fuzz.target import Target
 from shardprep import Speech
+from shardprep.codecs.audio.mp3 import mp3_info
+from shardprep.codecs.views import ByteView
 from shardprep.errors import BadInputError, OptionError, SourceError
 from shardprep.interface import Survey
 from shardprep.recipes.speech.encode import open_loader
@@ -51,3 +54,14 @@ def lhotse(scratch: Path) -> Target:
     }
     kinds = [{"type": "MonoCut", "channel": 1}, {"type": "MultiCut", "channel": [0, 1]}]
     return _table(scratch / "cuts.jsonl", [json.dumps(cut | kind).encode() for kind in kinds])
+
+
+def mp3_head(scratch: Path) -> Target:
+    def run(data: bytes) -> None:
+        if info := mp3_info(ByteView.of(data)):
+            assert 8000 <= info.rate <= 48000
+            assert 0 < info.frames <= 1152 * len(data)
+
+    soundfile.write(file := io.BytesIO(), np.zeros(2000), 32000, format="MP3")
+    head = file.getvalue()[:80]
+    return Target([head, b"ID3\4\0\0\0\0\0\2ab" + head], run)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 _MODULES = {
     "texts": ("lines", "rows", "triples"),
-    "speech_layouts": ("common_voice", "lhotse"),
+    "speech_layouts": ("common_voice", "lhotse", "mp3_head"),
     "speech": ("scp", "rttm", "ark", "wav", "frames"),
     "images": ("png", "jpeg"),
     "kernels": ("kernels",),

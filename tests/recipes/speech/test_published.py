@@ -177,8 +177,9 @@ def test_common_voice_keeps_its_quotes_as_text(tmp_path, source, split, table):
         assert sample["metadata"] == row
 
 
-def test_common_voices_mixed_rates_are_found_before_any_work(tmp_path):
+def test_common_voices_mixed_rates_are_found_without_a_decoder(tmp_path, monkeypatch):
     language = write_language(tmp_path / "en", (48000, 48000, 32000, 48000))
+    monkeypatch.delattr("shardprep.recipes.speech.decoding.AudioProber.native")
     with pytest.raises(shardprep.SourceError, match=r"(?s)line 4\) is 32000 Hz.*--resample"):
         prepared(language, tmp_path / "out")
     assert not list(tmp_path.glob("out/*.tar"))

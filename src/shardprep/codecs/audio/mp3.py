@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from shardprep.codecs.audio.lengths import after_tags, cut_short, several_streams
+from shardprep.codecs.audio.samples import AudioInfo
 from shardprep.codecs.views import ByteView
 from shardprep.errors import BadInputError
 
@@ -28,6 +29,17 @@ class _Run(NamedTuple):
     frames: int
     last: int  # Where its last frame starts.
     end: int  # Where that frame should end.
+
+
+def mp3_info(view: ByteView) -> AudioInfo | None:
+    """Return what an MP3's first frame says, if one follows its tags. The length is an estimate."""
+    start = after_tags(view)
+    head = view.read(start, 64)
+    if not _LAYER_III.match(head) or not (run := _run_at(head, 0)).frames:
+        return None
+    size = view.size - start
+    frames = min(_declared(head)[0] or size * run.frames // run.end or 1, size)
+    return AudioInfo(run.rate, 1 if run.is_mono else 2, frames * _frame_samples(run.rate), 4, False)
 
 
 def declares_length(view: ByteView) -> bool:

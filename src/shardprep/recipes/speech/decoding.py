@@ -17,6 +17,7 @@ from shardprep.codecs.audio import (
     sndfile,
     to_mono,
 )
+from shardprep.codecs.audio.mp3 import mp3_info
 from shardprep.codecs.audio.reader import is_cut_by_range
 from shardprep.codecs.shared import Spool
 from shardprep.codecs.views import ByteView
@@ -98,13 +99,15 @@ class AudioProber:
         data = None if view.is_file else view.read(0, view.size)
         return self.guarded(view.name or "audio", view.name, data)
 
-    def probe(self, view: ByteView) -> Probe:
-        info = probe_audio(view, self.native)
+    def probe(self, view: ByteView, *, quick: bool = False) -> Probe:
+        """With `quick`, an MP3 is told by its first frame. Released plans have other weights."""
+        info = (quick and mp3_info(view)) or probe_audio(view, self.native)
         size = info.frames * info.channels * info.sample_bytes
         return Probe(None, size, info.rate, info.frames, info.channels, info.seekable)
 
-    def probe_file(self, path: str, size: int) -> Probe:
-        return with_faults_explained(path, lambda: with_view(self.probe, path, size))
+    def probe_file(self, path: str, size: int, *, quick: bool = False) -> Probe:
+        probe = partial(self.probe, quick=quick)
+        return with_faults_explained(path, lambda: with_view(probe, path, size))
 
     def weigh(self, where: AudioPlace, probe: Probe, excerpt: Excerpt | None) -> int:
         """Check a header's rate and size, and return about how many bytes a shard will hold."""

@@ -15,6 +15,7 @@ from functools import cache, cached_property, lru_cache
 from typing import Any, NamedTuple
 
 from shardprep.codecs.audio import Audio, Segment, cut, decode_audio
+from shardprep.codecs.audio.mp3 import mp3_info
 from shardprep.codecs.views import ByteView
 from shardprep.errors import BadInputError, OptionError, SourceError, StorageError
 from shardprep.interface import Input, InputRun, Survey
@@ -140,7 +141,7 @@ class RowPlanner:
     def _measure(self, read: ReadHead) -> Probe | bytes:
         """Probe a file that would be costly to reach again, or keep its head if that will do."""
         head = read(HEAD_BYTES)
-        if not head.startswith(_TOLD_BY_HEADER):
+        if not head.startswith(_TOLD_BY_HEADER) and not mp3_info(ByteView.of(head)):
             whole = ByteView.of(read(None))
             with suppress(BadInputError):  # An MP3 may need its name, which is not known here.
                 return self._prober.probe(whole)
@@ -149,7 +150,7 @@ class RowPlanner:
     def _probe_blob(self, blob: Blob, measure: Probe | bytes | BadInputError | None) -> Probe:
         if measure is None:
             path = location_of(self._source.root, blob)
-            return self._prober.probe_file(path, blob.stamp.size)
+            return self._prober.probe_file(path, blob.stamp.size, quick=True)
         if isinstance(measure, BadInputError):
             raise measure
         if isinstance(measure, Probe):
@@ -159,7 +160,7 @@ class RowPlanner:
         def read(at: int, count: int) -> bytes:
             return (head if at + count <= len(head) else whole())[at : at + count]
 
-        return self._prober.probe(ByteView(read, 0, blob.stamp.size, _name_of(blob)))
+        return self._prober.probe(ByteView(read, 0, blob.stamp.size, _name_of(blob)), quick=True)
 
     # Rows that hold their audio
 
@@ -194,7 +195,7 @@ class RowPlanner:
     def _weigh(self, row: OpenRow) -> int:
         blob, excerpt = row.blobs[0], pop_excerpt(dict(row.values))
         if row.is_embedded():
-            probe = self._prober.probe(ByteView.of(row.read(), _name_of(blob)))
+            probe = self._prober.probe(ByteView.of(row.read(), _name_of(blob)), quick=True)
             if excerpt and _is_cut_already(Segment(*excerpt[1:]), probe.frames, probe.rate):
                 excerpt = None
         else:
