@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
@@ -44,7 +45,8 @@ class Input(NamedTuple):
 class InputRun(NamedTuple):
     """Consecutive rows of a table, which a scan has counted but not read. Each is an input.
 
-    The plan keeps a run in the room of one input, and cuts it only if it is more than a shard.
+    The plan keeps a run in the room of one input. A shard ends between its groups of rows, and
+    within one only if that is more than a shard.
     """
 
     number: int
@@ -60,6 +62,11 @@ class InputRun(NamedTuple):
     payload: dict[str, Any]
     ids: list[str | None] | None = None
     """Each row's id. One without any goes by its number."""
+    cuts: Sequence[int] = ()
+    """The places in the run, after its start, at which a group of rows begins."""
+
+    def group_sizes(self) -> list[int]:
+        return [stop - start for start, stop in pairwise([0, *self.cuts, self.rows])]
 
     def input(self, at: int) -> Input:
         index, given = self.start + at, self.ids[at] if self.ids else None
@@ -70,7 +77,8 @@ class InputRun(NamedTuple):
     def part(self, start: int, stop: int) -> InputRun:
         rows, ids = min(stop, self.rows) - start, self.ids and self.ids[start:stop]
         number, index = self.number + start, self.start + start
-        return self._replace(number=number, rows=rows, start=index, ids=ids)
+        cuts = [cut - start for cut in self.cuts if start < cut < stop]
+        return self._replace(number=number, rows=rows, start=index, ids=ids, cuts=cuts)
 
 
 @dataclass

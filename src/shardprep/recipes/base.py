@@ -40,6 +40,7 @@ from shardprep.interface.options import (
     portable_name,
     user_path,
 )
+from shardprep.interface.partitions import PartitionedScan, Planner
 from shardprep.interface.preview import Previewer
 from shardprep.interface.records import note_source_version, reads_as_released
 from shardprep.sources.model import (
@@ -188,10 +189,21 @@ class FieldRecipe(MediaRecipe):
 
     def scan(self, source: str, survey: Survey) -> Iterator[Input | InputRun]:
         from shardprep.sources.detect import recognize
+        from shardprep.sources.partitions import partitions_of
 
         note_source_version(survey)
         opened = self.open_source(source, as_released=reads_as_released(survey))
-        return self.plan(recognize(opened, survey), survey)
+        found = recognize(opened, survey)
+        inputs = self.plan(found, survey)
+        # It is not inherited, as a subclass may plan with its eye on the whole source.
+        planner = self._planner(found) if "_planner" in vars(type(self)) else None
+        if planner and (partitions := partitions_of(found, survey)):
+            return PartitionedScan(inputs, partitions, planner)
+        return inputs
+
+    def _planner(self, source: Source) -> Planner | None:
+        """Return how to plan this source's partitions apart, if that gives what `plan` does."""
+        return None
 
     def encoder(self, source: str, survey: Survey) -> Encoder:
         from shardprep.sources.reading import RowEncoder

@@ -13,6 +13,7 @@ from shardprep.errors import JobError, OptionError
 from shardprep.fields.base import Field, FieldCollator, load_values
 from shardprep.interface import Collator, Facts, Input, InputRun, Sample, Survey
 from shardprep.interface.options import among, between, one_of, option, some_of, whole_number
+from shardprep.interface.partitions import Planner
 from shardprep.interface.recipe import Statistic, Totals
 from shardprep.interface.records import reads_as_released
 from shardprep.recipes.base import (
@@ -94,6 +95,9 @@ class Naflex(ImageRecipe, FieldRecipe):
                         raise _text_would_be_lost(row)
                     facts["metadata"] = True
             yield row.planned(weight)
+
+    def _planner(self, source: Source) -> Planner:
+        return Planner(self.plan)
 
     def row_encoder(self, survey: Survey) -> Callable[[OpenRow], list[Sample]]:
         images, at_top = self.image_reader(), {FOLDER: ""} if survey.facts.get(FOLDERS) else {}

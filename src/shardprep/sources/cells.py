@@ -17,6 +17,7 @@ from shardprep.sources.tables.parquet import ColumnarFile, as_members
 
 _ROWS_AT_ONCE = 16  # Each may hold megabytes.
 _IDS_AT_ONCE = 4096
+_ROWS_OF_A_RUN = 2048
 
 
 class Cell(NamedTuple):
@@ -69,14 +70,17 @@ class CellTable:
         return cls(source, stored, file) if holds or plain else None
 
     def runs(self, stamp: FileStamp, first_number: int) -> Iterator[tuple[InputRun, int]]:
-        """Yield a run for each row group, with the mean size of its rows. Only ids are read."""
-        payload = {PLACE: {"table": self.file.digest()}}
-        for group, (start, stop) in enumerate(itertools.pairwise(self.file.group_starts)):
-            if stop > start:
-                ids = self._ids(self._id, start, stop) if self._id else None
-                where, number = f"{stamp.path} row", first_number + start
-                run = InputRun(number, stop - start, where, start, 0, (stamp,), payload, ids)
-                yield run, self.file.group_bytes(group) // (stop - start)
+        """Yield runs of whole row groups, with the mean size of their rows. Only ids are read."""
+        payload, starts = {PLACE: {"table": self.file.digest()}}, self.file.group_starts
+        filled = (group for group in range(len(starts) - 1) if starts[group + 1] > starts[group])
+        for _, batch in itertools.groupby(filled, lambda group: starts[group] // _ROWS_OF_A_RUN):
+            groups = list(batch)
+            start, stop = starts[groups[0]], starts[groups[-1] + 1]
+            ids = self._ids(self._id, start, stop) if self._id else None
+            where, number = f"{stamp.path} row", first_number + start
+            cuts = [starts[group] - start for group in groups[1:]]
+            run = InputRun(number, stop - start, where, start, 0, (stamp,), payload, ids, cuts)
+            yield run, sum(map(self.file.group_bytes, groups)) // (stop - start)
 
     def _ids(self, column: str, start: int, stop: int) -> list[str | None]:
         rows = self.file.read(start, stop, [column], _IDS_AT_ONCE)

@@ -104,6 +104,10 @@ class TableSource(Source):
         path = self._paths()[0][1]
         return TableFile.at(path) if is_url(path) or os.path.isfile(path) else None
 
+    def holds_files(self) -> bool:
+        """Return whether the tables hold their files, and are therefore counted, not listed."""
+        return self._first_cell_table() is not None
+
     def columns_among(self, names: Sequence[str]) -> list[str]:
         """Return those of these columns in which any of the first rows has a value."""
         if table := self._first_cell_table():

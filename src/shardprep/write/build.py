@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Generator, Iterator
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from shardprep.errors import JobError, ShardprepError, StorageError
 from shardprep.format.layout import index_name, shard_name
@@ -15,7 +15,7 @@ from shardprep.write.output import unmark_damaged
 from shardprep.write.plan import Plan, libraries_of
 from shardprep.write.progress import Progress
 from shardprep.write.run import Run
-from shardprep.write.shard import Advanced, Built, RejectedInputError, Report, Task, WorkerConfig
+from shardprep.write.shard import Advanced, Built, Failed, RejectedInputError, Report, Task
 from shardprep.write.tracker import (
     ShardTracker,
     check_rejections,
@@ -110,16 +110,8 @@ class _Scheduler:
 
     def _reports(self) -> Generator[Report, None, None]:
         run, spec = self._run, self._plan.spec
-        config = WorkerConfig(
-            recipe=run.recipe,
-            source=run.source,
-            survey=run.survey,
-            job=spec.digest,
-            folder=self._folder,
-            stop_at_rejection=self._strict,
-            compress=spec.compress,
-            remote=run.settings.remote_options(),
-            seconds_per_input=run.settings.seconds_per_input(run.recipe),
+        config = replace(
+            run.worker_config(), job=spec.digest, folder=self._folder, compress=spec.compress
         )
         return run_tasks(config, self._tasks(), run.settings, run.output.locks)
 
@@ -141,7 +133,8 @@ class _Scheduler:
             self._running[report.shard] = report
             return
         self._running.pop(report.shard, None)
-        if not isinstance(report, Built):
+        assert isinstance(report, Built | Failed)
+        if isinstance(report, Failed):
             self._failures[report.shard] = report.error
         elif self._folder.remote or self._is_visible(report):
             self._tracker.add(report.shard, report.result)

@@ -8,7 +8,7 @@ import tempfile
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -70,14 +70,17 @@ def estimate_job(
     with tempfile.TemporaryDirectory() as scratch:
         survey = Survey(output=out.address("").rstrip("/") if out else None, scratch=scratch)
         output = LockedOutput(out or LocalFolder(scratch), scratch)
-        run = Run(recipe, source, settings, progress, output, survey)
+        # The workers asked for may be a cluster's, and an estimate uses only this machine.
+        workers = min(settings.worker_count(), Settings().worker_count())
+        here = replace(settings, engine="local", ray_address=None, workers=workers)
+        run = Run(recipe, source, here, progress, output, survey)
         refuse_foreign_folder(output.folder)
         if settings.append and output.folder.has(MANIFEST):
             plan = plan_append(run, ExistingDataset(output.folder), repair=False).plan
         else:
             plan = make_plan(recipe, run.scan(), settings, survey)
         run.warn()
-        return _estimate(run, plan)
+        return _estimate(replace(run, settings=settings), plan)
 
 
 def _estimate(run: Run, plan: Plan) -> Estimate:

@@ -39,16 +39,13 @@ from shardprep.write.changes import (
     spec_like,
 )
 from shardprep.write.output import ensure_assets, marked_as_damaged
+from shardprep.write.pages import PagedInputs, PageWriter, each_input, pages_of
 from shardprep.write.plan import (
     IN_THE_DATASET,
     IdSet,
     JobSpec,
-    PagedInputs,
-    PageWriter,
     Plan,
-    each_input,
     make_plan,
-    pages_of,
     read_plan,
     read_spec,
     spec_before_scan,

@@ -8,27 +8,24 @@ import dataclasses
 import itertools
 import json
 import math
-import sys
-import zlib
 from array import array
-from bisect import bisect_right
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Annotated, Any, TypeVar
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
-from xxhash import xxh3_64_hexdigest, xxh3_128, xxh3_128_digest
+from xxhash import xxh3_64_hexdigest, xxh3_128_digest
 
-from shardprep.errors import SourceError
 from shardprep.format import compression
 from shardprep.format.assets import assets_checksum
 from shardprep.format.columns import ColumnFile, pack_columns
 from shardprep.format.layout import damaged, plan_name
 from shardprep.format.manifest import Count
 from shardprep.format.members import encode_id
-from shardprep.interface import FileStamp, Input, InputRun, Recipe, Survey
-from shardprep.storage import Folder, OpenFile, Sink
+from shardprep.interface import Input, InputRun, Recipe, Survey
+from shardprep.storage import Folder
+from shardprep.write.pages import PackedInputs, PagedInputs, PageWriter, Scanned, pages_of
 from shardprep.write.settings import Settings
 from shardprep.write.spill import HashLog, Spill
 
@@ -40,8 +37,6 @@ _ALWAYS_IN_THE_DIGEST = ("mark", "edition", "first_shard", "first_line")
 _WEIGHT_BYTES_AT_ONCE = 1 << 19
 LARGEST_DEFAULT_SHARD = 256_000_000
 _SMALLEST_DEFAULT_SHARD = 256_000
-PAGE_INPUTS = 512
-_COPIED_AT_ONCE = 1 << 20
 
 _Checked = TypeVar("_Checked")
 
@@ -100,7 +95,7 @@ class Plan:
     """The first input of each shard, and then the count of inputs."""
     duplicates: NDArray[np.int64]
     """Two rows: the inputs that repeat an id, in order, and the inputs that had it first."""
-    paged: "PagedInputs"
+    paged: PagedInputs
     source_stamp: str | None = None
     """If the source is one file, its size and time, by which a later part can trust this plan."""
     displaced: bool = False
@@ -139,53 +134,34 @@ class Plan:
         return iter(self.paged)
 
 
-def scan_inputs(
-    recipe: Recipe, source: str, settings: Settings, survey: Survey, on_count: Callable[[int], None]
-) -> Generator[Input | InputRun, None, None]:
-    """Yield the recipe's inputs up to `--limit`, and call `on_count` as their number grows.
-
-    A source with no input raises SourceError, unless it is a counted file that has not grown.
-    """
-    survey.limit, survey.shard_size = settings.limit, settings.shard_bytes()
-    survey.input_timeout = settings.input_timeout + recipe.seconds_of_waiting
-    most, count = min(settings.limit or sys.maxsize, sys.maxsize), 0
-    for page in pages_of(itertools.islice(recipe.scan(source, survey), most)):
-        taken = [page.part(0, most - count)] if isinstance(page, InputRun) else page[: most - count]
-        count += min(page.rows if isinstance(page, InputRun) else len(page), most - count)
-        on_count(count)
-        yield from taken
-        if count == most:
-            break
-    if not count and not (recipe.numbered and survey.earlier):
-        raise SourceError(f"{source} holds no input for prep {recipe.name}.\nCheck the path.")
-
-
 def make_plan(
     recipe: Recipe,
-    inputs: Iterator[Input | InputRun],
+    inputs: Iterator[Scanned],
     settings: Settings,
     survey: Survey,
     ids: "IdSet | None" = None,
 ) -> Plan:
     """Store the inputs and cut them into shards. `ids` has those that a dataset already holds."""
     writer, weights, total, ids = PageWriter(), Spill(), 0, ids or IdSet()
-    # Shards are cut between units, and a run is one unit however many inputs it holds.
+    # Shards are cut between units. A unit is an input, or all the rows of one group of a run.
     run_units, run_rows = array("q"), array("q")
     for page in pages_of(_split_runs(inputs, settings.shard_bytes() or LARGEST_DEFAULT_SHARD)):
+        page = PackedInputs.of(page) if isinstance(page, list) else page
         if isinstance(page, InputRun):
-            own = np.array([page.weight * page.rows], np.int64)
-            run_units.append(weights.size // own.itemsize)
-            run_rows.append(page.rows)
-            with_ids = map(page.input, range(page.rows if page.ids else 0))  # Numbers never repeat.
+            sizes, first = page.group_sizes(), weights.size // run_units.itemsize
+            own = array("q", [page.weight * rows for rows in sizes])
+            run_units.extend(range(first, first + len(sizes)))
+            run_rows.extend(sizes)
+            if page.ids:  # Numbers alone never repeat.
+                numbered = enumerate(page.ids, page.number)
+                ids.extend([given or str(number) for number, given in numbered], writer.count)
         else:
-            own = np.array([0 if item.problem else item.weight for item in page], np.int64)
-            with_ids = iter(page)
-        for position, item in enumerate(with_ids, writer.count):
-            if item.problem is None:
-                ids.add(item.id, position)
-        writer.add_page(page)
+            own = page.weights
+            ids.extend(page.ids, writer.count)
+        writer.add(page)
         weights.add(own.tobytes())
-        total += int(own.sum())
+        total += sum(own)
+    writer.end_page()
     spec = JobSpec(
         **spec_before_scan(recipe, settings),
         facts=json.loads(json.dumps(survey.facts)),
@@ -199,28 +175,20 @@ def make_plan(
         for start in range(0, weights.size, _WEIGHT_BYTES_AT_ONCE)
     )
     units = cut_shards(chunks, total, spec.shard_size)
-    further = np.cumsum([0, *(rows - 1 for rows in run_rows)])
-    bounds = units + further[np.searchsorted(np.array(run_units, np.int64), units)]
+    further = np.append(0, np.cumsum(np.asarray(run_rows) - 1))
+    bounds = units + further[np.searchsorted(np.asarray(run_units), units)]
     return Plan(spec, total, bounds, ids.duplicates(), writer.inputs)
 
 
-def _split_runs(inputs: Iterator[Input | InputRun], most: int) -> Iterator[Input | InputRun]:
-    """Cut each run that weighs more than a shard into even parts. Each rereads its start."""
+def _split_runs(inputs: Iterator[Scanned], most: int) -> Iterator[Scanned]:
+    """Cut each group that weighs more than a shard into even parts. Each rereads its start."""
     for item in inputs:
-        if isinstance(item, InputRun) and (parts := item.weight * item.rows // most) > 1:
-            step = -(-item.rows // parts)
-            yield from (item.part(start, start + step) for start in range(0, item.rows, step))
-        else:
+        if not isinstance(item, InputRun) or item.weight * max(item.group_sizes()) // most <= 1:
             yield item
-
-
-def each_input(inputs: Iterable[Input | InputRun]) -> Iterator[Input]:
-    """Yield the inputs one by one, those of runs too."""
-    for item in inputs:
-        if isinstance(item, InputRun):
-            yield from map(item.input, range(item.rows))
-        else:
-            yield item
+            continue
+        for first, stop in itertools.pairwise([0, *item.cuts, item.rows]):
+            step = -(-(stop - first) // max(item.weight * (stop - first) // most, 1))
+            yield from (item.part(at, min(at + step, stop)) for at in range(first, stop, step))
 
 
 def spec_before_scan(recipe: Recipe, settings: Settings) -> dict[str, Any]:
@@ -343,6 +311,14 @@ class IdSet:
     def add(self, input_id: str, position: int = IN_THE_DATASET) -> None:
         self._log.add(xxh3_128_digest(encode_id(input_id)), position)
 
+    def extend(self, ids: Sequence[str | None], first: int) -> None:
+        """Add the ids of consecutive inputs, where None stands for one that takes no id."""
+        keys = [xxh3_128_digest(encode_id(each)) for each in ids if each is not None]
+        positions = np.arange(first, first + len(ids))
+        if len(keys) < len(ids):
+            positions = positions[[each is not None for each in ids]]
+        self._log.extend(np.frombuffer(b"".join(keys), "S16"), positions)
+
     def duplicates(self) -> NDArray[np.int64]:
         """Return the repeats in the form of `Plan.duplicates`."""
         found = []
@@ -354,104 +330,3 @@ class IdSet:
             )
         pairs = np.concatenate(found, axis=1)
         return pairs[:, np.argsort(pairs[0])]
-
-
-class PagedInputs:
-    """A list of inputs that is kept in a file, as compressed pages of about 20 bytes an input.
-
-    `bounds` are the offsets of the pages in `file`, and of their end. A page has `PAGE_INPUTS`,
-    unless some are runs: then `starts` has the position of each page's first input.
-    """
-
-    def __init__(
-        self, file: OpenFile, bounds: Sequence[int], label: str, starts: Sequence[int] | None = None
-    ) -> None:
-        self.starts = starts
-        self._file = file
-        self.bounds = bounds
-        self._label = label
-        self._open: tuple[int, list[Input]] = (-1, [])
-
-    def __getitem__(self, position: int) -> Input:
-        number, place = divmod(position, PAGE_INPUTS)
-        if self.starts is not None:
-            number = bisect_right(self.starts, position) - 1
-            place = position - self.starts[number]
-        if self._open[0] != number:
-            self._open = (number, self._page(number))
-        return self._open[1][place]
-
-    def __iter__(self) -> Iterator[Input]:
-        return itertools.chain.from_iterable(map(self._page, range(len(self.bounds) - 1)))
-
-    def copy_to(self, sink: Sink) -> None:
-        for start in range(self.bounds[0], self.bounds[-1], _COPIED_AT_ONCE):
-            sink.write(self._file.read(start, min(_COPIED_AT_ONCE, self.bounds[-1] - start)))
-
-    def _page(self, number: int) -> list[Input]:
-        start, stop = self.bounds[number : number + 2]
-        try:
-            return list(_unpack(self._file.read(start, stop - start)))
-        except (zlib.error, LookupError, ValueError, TypeError) as error:
-            raise damaged(self._label, "a page of its inputs cannot be read") from error
-
-
-class PageWriter:
-    """A builder of `PagedInputs` in a temporary file, which hashes them on the way."""
-
-    def __init__(self) -> None:
-        self._spill = Spill()
-        self._bounds = array("q", [0])
-        self._starts = array("q")
-        self.count = 0
-        self.inputs = PagedInputs(self._spill, self._bounds, "the list of inputs")
-        # Apart, because a copy of a corpus has other times but must give the same dataset.
-        self.content_digest = xxh3_128()
-        self.times_digest = xxh3_128()
-
-    def add_page(self, page: Sequence[Input] | InputRun) -> None:
-        self._starts.append(self.count)
-        listed: Any
-        if isinstance(page, InputRun):
-            self.inputs.starts = self._starts
-            self.count += page.rows
-            stamps = list(page.files)
-            listed = {**page._asdict(), "files": [stamp[:2] for stamp in stamps]}
-        else:
-            self.count += len(page)
-            stamps = [stamp for item in page for stamp in item.files]
-            listed = [(*item[:3], [stamp[:2] for stamp in item.files], *item[4:]) for item in page]
-        content = json.dumps(listed).encode()
-        times = json.dumps([stamp.modified_ns for stamp in stamps]).encode()
-        self.content_digest.update(content)
-        self.times_digest.update(times)
-        self._spill.add(zlib.compress(content + b"\n" + times, 1))
-        self._bounds.append(self._spill.size)
-
-
-def pages_of(inputs: Iterator[Input | InputRun]) -> Iterator[list[Input] | InputRun]:
-    """Group inputs into pages. A run is a page of its own."""
-    page: list[Input] = []
-    for item in inputs:
-        if isinstance(item, InputRun):
-            yield from (page, item) if page else (item,)
-            page = []
-            continue
-        page.append(item)
-        if len(page) == PAGE_INPUTS:
-            yield page
-            page = []
-    if page:
-        yield page
-
-
-def _unpack(page: bytes) -> Iterator[Input]:
-    content, times = map(json.loads, zlib.decompress(page).split(b"\n"))
-    next_time = iter(times).__next__
-    if isinstance(content, dict):
-        files = tuple(FileStamp(path, size, next_time()) for path, size in content["files"])
-        yield from each_input([InputRun(**{**content, "files": files})])
-        return
-    for input_id, source, weight, files, *rest in content:
-        stamps = tuple(FileStamp(path, size, next_time()) for path, size in files)
-        yield Input(input_id, source, weight, stamps, *rest)

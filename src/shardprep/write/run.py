@@ -3,20 +3,26 @@
 A job may take several runs, because it can be resumed, or split into parts.
 """
 
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from shardprep.errors import DatasetError
+from shardprep.errors import DatasetError, SourceError
 from shardprep.format import compression
 from shardprep.format.layout import shard_name
 from shardprep.format.manifest import Manifest
-from shardprep.interface import Input, InputRun, Recipe, Survey
+from shardprep.interface import Recipe, Survey
+from shardprep.interface.partitions import Planner
 from shardprep.storage import Folder
+from shardprep.write.engines import run_tasks
 from shardprep.write.output import LockedOutput
-from shardprep.write.plan import read_spec, scan_inputs
+from shardprep.write.pages import Scanned
+from shardprep.write.partition import PartitionTask
+from shardprep.write.plan import read_spec
 from shardprep.write.progress import Progress, Summary
+from shardprep.write.scan import scan_inputs
 from shardprep.write.settings import Settings
+from shardprep.write.shard import Report, WorkerConfig
 from shardprep.write.tracker import ShardTracker
 
 _PIECES = 8
@@ -36,12 +42,44 @@ class Run:
     shards_built: int = 0
     warnings_shown: int = 0
 
-    def scan(self) -> Generator[Input | InputRun, None, None]:
-        if not self.settings.overwrite:
+    def scan(self) -> Generator[Scanned, None, None]:
+        """Yield the recipe's inputs.
+
+        A source with no input raises SourceError, unless it is a counted file that has not grown.
+        """
+        recipe, survey, settings = self.recipe, self.survey, self.settings
+        if not settings.overwrite:
             with suppress(DatasetError):
-                self.survey.dataset_facts = read_spec(self.output.folder).facts
-        on_count = self.progress.scanned
-        return scan_inputs(self.recipe, self.source, self.settings, self.survey, on_count)
+                survey.dataset_facts = read_spec(self.output.folder).facts
+        survey.limit, survey.shard_size = settings.limit, settings.shard_bytes()
+        survey.input_timeout = settings.input_timeout + recipe.seconds_of_waiting
+
+        def in_workers(
+            planner: Planner, tasks: Iterator[PartitionTask]
+        ) -> Generator[Report, None, None]:
+            config = replace(self.worker_config(), planner=planner)
+            return run_tasks(config, tasks, settings, self.output.locks)
+
+        scan = recipe.scan(self.source, survey)
+        count = yield from scan_inputs(scan, settings, survey, in_workers, self.progress.scanned)
+        if not count and not (recipe.numbered and survey.earlier):
+            raise SourceError(
+                f"{self.source} holds no input for prep {recipe.name}.\nCheck the path."
+            )
+
+    def worker_config(self) -> WorkerConfig:
+        """Return what workers are told, as far as that is known before there is a plan."""
+        return WorkerConfig(
+            recipe=self.recipe,
+            source=self.source,
+            survey=self.survey,
+            job="",
+            folder=self.output.folder,
+            stop_at_rejection=self.settings.on_error == "fail",
+            compress=self.settings.compress,
+            remote=self.settings.remote_options(),
+            seconds_per_input=self.settings.seconds_per_input(self.recipe),
+        )
 
     def warn(self, *more: str) -> None:
         """Add these warnings to the survey's, and report all that have not been shown yet."""

@@ -22,9 +22,11 @@ from shardprep.format.layout import index_name, shard_name
 from shardprep.format.shard_index import ShardRow
 from shardprep.format.shard_writer import ShardWriter
 from shardprep.interface import Encoder, Input, Recipe, Record, Rejection, Survey, Tally
+from shardprep.interface.partitions import Planner
 from shardprep.interface.recipe import pack_for_workers
 from shardprep.isolation import Isolated
 from shardprep.storage import Folder, RemoteOptions
+from shardprep.write.partition import PartitionTask, Planned, plan_partition
 
 Result = Record | Rejection | Tally
 
@@ -50,6 +52,8 @@ class WorkerConfig:
     """The options with which sources at URLs are read."""
     seconds_per_input: float | None
     """This is None where an input is a span of rows, of which no single one could be blamed."""
+    planner: Planner | None = None
+    """How to plan a partition, if the workers serve the scan."""
 
 
 class Task(NamedTuple):
@@ -61,6 +65,12 @@ class Task(NamedTuple):
     """The checksum that the index must have, if the shard is rebuilt for a finished dataset."""
     guarded: bool = False
     """Whether to decode in a child process, because a worker has died on this shard."""
+
+    def describe(self) -> str:
+        return f"the inputs from {self.inputs[0].source} to {self.inputs[-1].source}"
+
+
+AnyTask = Task | PartitionTask
 
 
 class ShardResult(NamedTuple):
@@ -92,7 +102,7 @@ class Failed(NamedTuple):
     error: ShardprepError
 
 
-Report = Advanced | Built | Failed
+Report = Advanced | Built | Planned | Failed
 
 
 class RejectedInputError(JobError):
@@ -120,9 +130,12 @@ class Builder:
         seconds = config.seconds_per_input
         return _TimeLimited(encoder, seconds) if seconds else encoder
 
-    def build(self, task: Task, on_progress: Callable[[int, int], None]) -> Built | Failed:
-        """Build a shard, and return any error as a report. Calls `on_progress(done, rejected)`."""
+    def build(self, task: AnyTask, on_progress: Callable[[int, int], None]) -> Report:
+        """Do a task, and return any error as a report. Calls `on_progress(done, rejected)`."""
         try:
+            if isinstance(task, PartitionTask):
+                assert self._config.planner
+                return plan_partition(task, self._config.planner, self._config.survey)
             with self._encoder_for(task) as encoder:
                 result = _build_shard(
                     self._config, encoder, task.shard, task.inputs, on_progress, task.expected

@@ -13,7 +13,7 @@ from shardprep.errors import StorageError
 from shardprep.storage import OpenFile
 
 _ROWS_AS_TUPLES = 1024  # Which take several times the memory of an array's rows.
-_ARRAYS_IN_MEMORY = 64
+_ROWS_IN_MEMORY = 1 << 16
 _BUCKETS = 256
 
 
@@ -58,16 +58,29 @@ class HashLog:
         self._dtype = np.dtype([("key", "S16"), *((name, "<i8") for name in names)])
         self._waiting: list[tuple[Any, ...]] = []
         self._packed: list[NDArray[Any]] = []
+        self._rows_packed = 0
         self._spill = Spill()
         self._bucket_starts: list[NDArray[np.int64]] = []
 
     def add(self, *row: bytes | int) -> None:
         self._waiting.append(row)
         if len(self._waiting) == _ROWS_AS_TUPLES:
-            self._packed.append(np.array(self._waiting, self._dtype))
-            self._waiting.clear()
-            if len(self._packed) == _ARRAYS_IN_MEMORY:
-                self._flush()
+            self._pack()
+
+    def extend(self, *columns: NDArray[Any]) -> None:
+        """Add many rows, given as an array of hashes and one for each name."""
+        rows = np.empty(len(columns[0]), self._dtype)
+        for name, column in zip(self._dtype.names or (), columns, strict=True):
+            rows[name] = column
+        self._pack(rows)
+
+    def _pack(self, *further: NDArray[Any]) -> None:
+        arrays = [np.array(self._waiting, self._dtype), *further]
+        self._packed += filter(len, arrays)
+        self._waiting = []
+        self._rows_packed += sum(map(len, arrays))
+        if self._rows_packed >= _ROWS_IN_MEMORY:
+            self._flush()
 
     def batches(self) -> Iterator[NDArray[Any]]:
         """Yield the rows in sorted batches. All rows with one hash are in the same batch."""
@@ -81,7 +94,7 @@ class HashLog:
 
     def _flush(self) -> None:
         rows = np.concatenate([*self._packed, np.array(self._waiting, self._dtype)])
-        self._packed, self._waiting = [], []
+        self._packed, self._waiting, self._rows_packed = [], [], 0
         buckets = rows.view(np.uint8)[:: self._dtype.itemsize]
         before = np.cumsum([0, *np.bincount(buckets, minlength=_BUCKETS)])
         self._bucket_starts.append(self._spill.size + before * self._dtype.itemsize)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, ClassVar, Literal
 from shardprep.fields.base import Field, FieldCollator, load_values
 from shardprep.interface import Collator, Facts, Input, InputRun, Sample, Survey
 from shardprep.interface.options import one_of, some_of, whole_number
+from shardprep.interface.partitions import Planner
 from shardprep.interface.recipe import Statistic, Totals
 from shardprep.recipes.base import DOUBLY_ENCODED, FOLDERS, image_files, image_roles, per_channel
 from shardprep.recipes.docs.options import IMAGE_TOKEN, DocsOptions
@@ -55,6 +56,12 @@ class Docs(DocsOptions):
         from shardprep.recipes.docs.encode import plan_pages
 
         return plan_pages(self, source, survey)
+
+    def _planner(self, source: Source) -> Planner | None:
+        from shardprep.recipes.docs.encode import page_keys
+
+        # Whether files have answers at all is judged over the whole source.
+        return None if self.answer and source.kind != "manifest" else Planner(self.plan, page_keys)
 
     def row_encoder(self, survey: Survey) -> Callable[[OpenRow], list[Sample]]:
         from shardprep.recipes.docs.encode import PageEncoder

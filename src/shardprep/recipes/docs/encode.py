@@ -51,9 +51,12 @@ class _PlannedPages(NamedTuple):
 
 def plan_pages(recipe: DocsOptions, source: Source, survey: Survey) -> Iterator[Input | InputRun]:
     """List an input for each page of each row, or for the page that the row names."""
-    tokenizer = recipe.tokenizer_spec()
-    survey.assets.update(tokenizer_assets(tokenizer))
-    survey.facts.update(Prompter(recipe, tokenizer).facts)
+    if survey.for_workers:  # This is a partition after the first.
+        tokenizer = survey.for_workers.tokenizer
+    else:
+        tokenizer = recipe.tokenizer_spec()
+        survey.assets.update(tokenizer_assets(tokenizer))
+        survey.facts.update(Prompter(recipe, tokenizer).facts)
     survey.for_workers = planned = _PlannedPages(tokenizer, array("Q"))
     keeps_columns = not reads_as_released(survey)
     assert recipe.max_tiles
@@ -85,6 +88,11 @@ def plan_pages(recipe: DocsOptions, source: Source, survey: Survey) -> Iterator[
             for page in pages:
                 planned.keys.append(_hash(_page_name(row.blobs[0], page.payload["page"])))
                 yield page
+
+
+def page_keys(survey: Survey) -> "array[int]":
+    planned: _PlannedPages = survey.for_workers
+    return planned.keys
 
 
 def _checked_rows(recipe: DocsOptions, source: Source, survey: Survey) -> Iterator[Row]:

@@ -1,16 +1,16 @@
-"""Where shards are built. An engine takes tasks as it has room, and yields reports."""
+"""Where the work is done. An engine takes tasks as it has room, and yields reports."""
 
 from collections.abc import Generator, Iterator
 
 from shardprep.write.engines import local
 from shardprep.write.settings import Settings
-from shardprep.write.shard import Report, Task, WorkerConfig
+from shardprep.write.shard import AnyTask, Report, WorkerConfig
 
 
 def run_tasks(
-    config: WorkerConfig, tasks: Iterator[Task], settings: Settings, locks: tuple[int, ...]
+    config: WorkerConfig, tasks: Iterator[AnyTask], settings: Settings, locks: tuple[int, ...]
 ) -> Generator[Report, None, None]:
-    """Yield reports until each task ends in `Built` or `Failed`. Closing this ends the work."""
+    """Yield reports until each task has given its result, or `Failed`. Closing this ends them."""
     if settings.engine == "ray":
         from shardprep.write.engines import ray_driver
 

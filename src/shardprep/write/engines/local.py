@@ -12,7 +12,15 @@ from multiprocessing.connection import Connection, wait
 
 from shardprep.errors import JobError
 from shardprep.isolation import Child, describe_exit
-from shardprep.write.shard import Advanced, Builder, Failed, Report, Task, WorkerConfig, pack_config
+from shardprep.write.shard import (
+    Advanced,
+    AnyTask,
+    Builder,
+    Failed,
+    Report,
+    WorkerConfig,
+    pack_config,
+)
 
 WORKER_ENVIRONMENT = {
     # Workers are the parallelism. Libraries that start a thread a core would fight over the cores.
@@ -29,7 +37,7 @@ _SECONDS_BETWEEN_REPORTS = 0.2
 
 
 def run_tasks(
-    config: WorkerConfig, tasks: Iterator[Task], workers: int, locks: tuple[int, ...]
+    config: WorkerConfig, tasks: Iterator[AnyTask], workers: int, locks: tuple[int, ...]
 ) -> Generator[Report, None, None]:
     """Build shards, taking each task only when a worker is free. Closing this ends the workers.
 
@@ -38,7 +46,7 @@ def run_tasks(
     busy: dict[object, _Worker] = {}
     packed = pack_config(config)
 
-    def start(task: Task) -> _Worker:
+    def start(task: AnyTask) -> _Worker:
         try:
             worker = _Worker(locks)
         except OSError as error:
@@ -82,13 +90,13 @@ def run_tasks(
 class _Worker(Child):
     """The driver's handle on a worker process, and the task that it is working on."""
 
-    task: Task
+    task: AnyTask
 
     def __init__(self, locks: tuple[int, ...]) -> None:
         super().__init__(__name__, locks, WORKER_ENVIRONMENT)
         self._configured = False
 
-    def give(self, packed_config: bytes, task: Task) -> None:
+    def give(self, packed_config: bytes, task: AnyTask) -> None:
         self.task = task
         with suppress(ConnectionError):  # Its death shows when its report is awaited.
             if not self._configured:
@@ -97,11 +105,10 @@ class _Worker(Child):
             self.connection.send(task)
 
 
-def _explain_death(task: Task, status: int) -> JobError:
+def _explain_death(task: AnyTask, status: int) -> JobError:
     how = describe_exit(status)
     return JobError(
-        f"two workers died ({how}) on the inputs from {task.inputs[0].source} to "
-        f"{task.inputs[-1].source}.\n"
+        f"two workers died ({how}) on {task.describe()}.\n"
         "If memory ran out, run the command again with fewer --workers; finished shards are kept."
     )
 

@@ -27,7 +27,7 @@ from shardprep.write.engines.ray_cluster import (
     connect,
 )
 from shardprep.write.engines.ray_worker import WorkerEnv, pack_task, unpack_task
-from shardprep.write.shard import Failed, Report, Task
+from shardprep.write.shard import AnyTask, Failed, Report
 
 _RETRIES, _GUARDED_RETRIES = 1, 3
 _TICK_SECONDS = 0.2
@@ -134,16 +134,15 @@ class Dispatcher:
             raise report
         return report
 
-    def _after_crashes(self, task: Task) -> Failed | None:
+    def _after_crashes(self, task: AnyTask) -> Failed | None:
         """Resubmit as guarded a task whose workers died, or fail it if it was guarded already."""
         if not task.guarded:
             build = self._build.options(max_retries=_GUARDED_RETRIES)
             self._submit(build, pack_task(task._replace(guarded=True)))
             return None
         error = JobError(
-            f"Ray's workers kept dying on the inputs from {task.inputs[0].source} to "
-            f"{task.inputs[-1].source}.\nIf memory ran out, run the command again with fewer "
-            "--workers; finished shards are kept."
+            f"Ray's workers kept dying on {task.describe()}.\nIf memory ran out, run the command "
+            "again with fewer --workers; finished shards are kept."
         )
         return Failed(task.shard, error)
 

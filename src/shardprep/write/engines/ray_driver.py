@@ -31,7 +31,7 @@ from shardprep.write.engines.ray_cluster import (
 )
 from shardprep.write.engines.ray_worker import WorkerEnv, capture_env, pack_task
 from shardprep.write.settings import Settings
-from shardprep.write.shard import Report, Task, WorkerConfig
+from shardprep.write.shard import AnyTask, Report, WorkerConfig
 
 _START = (
     "import json, sys; sys.path[:] = json.loads(sys.argv[2]); "
@@ -43,7 +43,7 @@ _LONGEST_RAY_FOLDER = 16  # Ray keeps sockets deep inside it, and their paths mu
 
 
 def run_tasks(
-    config: WorkerConfig, tasks: Iterator[Task], settings: Settings
+    config: WorkerConfig, tasks: Iterator[AnyTask], settings: Settings
 ) -> Generator[Report, None, None]:
     """Build shards on the Ray that is connected, the one at an address, or a new local one."""
     if importlib.util.find_spec("ray") is None:

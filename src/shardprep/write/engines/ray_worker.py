@@ -18,7 +18,7 @@ from pathlib import Path
 from shardprep.errors import JobError, ShardprepError, StorageError
 from shardprep.storage import Folder, LocalFolder
 from shardprep.write.changes import describe_library_changes
-from shardprep.write.shard import Builder, Failed, Task, WorkerConfig, pack_config
+from shardprep.write.shard import AnyTask, Builder, Failed, WorkerConfig, pack_config
 
 # Each of these makes sense only as a whole, so a node that has one of a set gets none of it.
 _IDENTITY = (
@@ -115,13 +115,13 @@ def _exists(path: str) -> bool:
     return os.path.exists(os.path.expanduser(path))
 
 
-def pack_task(task: Task) -> bytes:
+def pack_task(task: AnyTask) -> bytes:
     """Serialize a task compressed, as the driver holds two for each CPU of the cluster."""
     return zlib.compress(pickle.dumps(task), 1)
 
 
-def unpack_task(packed: bytes) -> Task:
-    task: Task = pickle.loads(zlib.decompress(packed))
+def unpack_task(packed: bytes) -> AnyTask:
+    task: AnyTask = pickle.loads(zlib.decompress(packed))
     return task
 
 
