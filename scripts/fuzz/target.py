@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 _MODULES = {
-    "texts": ("lines", "rows", "triples"),
+    "texts": ("lines", "rows", "triples", "coco", "sidecar"),
     "speech_layouts": ("common_voice", "lhotse", "mp3_head"),
     "speech": ("scp", "rttm", "ark", "wav", "frames"),
     "images": ("png", "jpeg"),

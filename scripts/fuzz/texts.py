@@ -8,12 +8,14 @@ from functools import partial
 from pathlib import Path
 
 from scripts.fuzz.target import Target
-from shardprep.errors import OptionError, SourceError
+from shardprep.errors import BadInputError, OptionError, SourceError
 from shardprep.interface import Survey
 from shardprep.interface.limits import USUAL
 from shardprep.recipes.triples.collection import TextsOfIds
 from shardprep.recipes.triples.roles import RowOptions
 from shardprep.recipes.triples.rows import SpanRows, examine
+from shardprep.sources.layouts.coco import parse_captions
+from shardprep.sources.sidecars import parse_sidecar
 from shardprep.sources.tables import TableFile, read_lines, read_rows
 from shardprep.sources.tables.ranges import LineRanges, TextFile
 from shardprep.sources.tables.spans import cut_spans
@@ -120,3 +122,26 @@ def triples(scratch: Path) -> Target:
                     text.decode()
 
     return Target([b"\0" + seed for seed in _TRIPLES], run)
+
+
+def coco(_: Path) -> Target:
+    def run(data: bytes) -> None:
+        with suppress(SourceError):
+            _, captions = parse_captions("captions.json", data) or ([], {})
+            assert all(isinstance(text, str) for texts in captions.values() for text in texts)
+
+    images = [{"id": 1, "file_name": "a.jpg"}]
+    annotations = [{"image_id": 1, "caption": "A cat."}, {"image_id": 1, "bbox": [0, 0, 1, 1]}]
+    seeds = ({"images": images, "annotations": [each]} for each in annotations)
+    return Target([json.dumps(seed).encode() for seed in seeds], run)
+
+
+def sidecar(_: Path) -> Target:
+    def run(data: bytes) -> None:
+        for kind in ("txt", "cls", "json"):
+            with suppress(BadInputError):
+                encoding = _ENCODINGS[sum(data[:1]) % len(_ENCODINGS)]
+                json.dumps(parse_sidecar(kind, data[1:], USUAL, encoding), allow_nan=False)
+
+    seeds = [b"7\r\n", "café\r\n".encode("utf-16"), b'{"k": [1.5, NaN, "\\u00e9"]}']
+    return Target([b"\0" + seed for seed in seeds], run)

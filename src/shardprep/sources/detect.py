@@ -17,7 +17,9 @@ from shardprep.sources.archives import is_archive
 from shardprep.sources.cells import CellTable
 from shardprep.sources.files import FileSource
 from shardprep.sources.folders import is_folder, is_wanted, split_pattern
+from shardprep.sources.layouts.coco import coco_file, coco_folder
 from shardprep.sources.layouts.common_voice import common_voice_file, common_voice_folder
+from shardprep.sources.layouts.foreign import refuse_foreign_file, refuse_foreign_folder
 from shardprep.sources.layouts.lhotse import lhotse_file, lhotse_folder
 from shardprep.sources.layouts.metadata import metadata_folder
 from shardprep.sources.manifests import TableSource
@@ -71,10 +73,12 @@ def find_layout(source: Source, survey: Survey) -> Source | None:
     if source.options.as_released:
         return None
     if isinstance(source, TableSource):
+        refuse_foreign_file(source.path)
         found = (layout(source, survey) for layout in _FILE_LAYOUTS)
     elif isinstance(source, FileSource) and source.kind != "archive":
         listed = itertools.islice(source.listed(Survey(output=survey.output)), _FILES_GLANCED_AT)
         first = [path for path, _ in listed]
+        refuse_foreign_folder(source, first)
         found = (layout(source, first, survey) for layout in _FOLDER_LAYOUTS)
     else:
         return None
@@ -89,9 +93,8 @@ def _check_plain(source: Source) -> None:
     if source.kind != "manifest":
         kind = f"{'an' if source.kind == 'archive' else 'a'} {source.kind}"
         if options.data_root or (options.encoding and not gives_columns):
-            raise OptionError(
-                f"--data-root and --encoding are for a manifest, and {shown} is {kind}."
-            )
+            flags = "--data-root is" if gives_columns else "--data-root and --encoding are"
+            raise OptionError(f"{flags} for a manifest, and {shown} is {kind}.")
         if options.encoding:
             codec_of(shown, b"", options.encoding)  # It refuses an unknown name.
         if options.columns and not source.schema.roles_in_sidecars:
@@ -147,10 +150,11 @@ def _choose_tables(
 _FOLDER_LAYOUTS: Sequence[FolderLayout] = (
     common_voice_folder,
     lhotse_folder,
+    coco_folder,
     metadata_folder,
     _tables_alone,
 )
-_FILE_LAYOUTS: Sequence[FileLayout] = (common_voice_file, lhotse_file)
+_FILE_LAYOUTS: Sequence[FileLayout] = (common_voice_file, lhotse_file, coco_file)
 
 
 def list_tables(path: str, survey: Survey, split: str | None = None) -> tuple[str, list[Blob]]:
@@ -161,6 +165,7 @@ def list_tables(path: str, survey: Survey, split: str | None = None) -> tuple[st
     streamed = SourceOptions(limits=Limits(max_member_size=sys.maxsize))
     source = open_source(path, Schema(_TABLES), streamed)
     if source.kind == "manifest":
+        refuse_foreign_file(path)
         refuse_split(redact(path), split)
         try:
             return ".", [Blob(stamp_file(".", path))]

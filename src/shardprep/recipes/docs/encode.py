@@ -126,7 +126,8 @@ def _texts_of(recipe: DocsOptions, columns: dict[str, Any], keeps: bool = False)
     """Return what a sample takes of a row. With `keeps`, its other columns join its metadata."""
     text = columns.get("text", IMAGE_TOKEN)
     if not isinstance(text, str):
-        raise BadInputError(f"its text must be a string, not {json.dumps(text):.60}")
+        fix = "; give each text a row of its own" if keeps and isinstance(text, list) else ""
+        raise BadInputError(f"its text must be a string, not {json.dumps(text):.60}{fix}")
     metadata = columns.get("metadata", {})
     taken = (*_KNOWN_COLUMNS, recipe.answer)
     if keeps and (others := {name: each for name, each in columns.items() if name not in taken}):

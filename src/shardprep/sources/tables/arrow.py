@@ -6,6 +6,7 @@ from typing import Any
 from shardprep.sources.tables.parquet import SIGNATURES as PARQUET_SIGNATURES
 from shardprep.sources.tables.parquet import ColumnarFile, ParquetFile
 from shardprep.sources.tables.ranges import TableFile
+from shardprep.sources.tables.text import LFS_POINTER, refuse_lfs_pointer
 from shardprep.storage.files import changed
 
 SIGNATURES = (b"\xff\xff\xff\xff", b"ARROW1")
@@ -21,7 +22,9 @@ def columnar_class(head: bytes) -> type[ColumnarFile] | None:
 
 def open_columnar(stored: TableFile) -> ColumnarFile | None:
     """Open a Parquet or an Arrow file, or return None for any other."""
-    kind = columnar_class(stored.read(0, _FILE_HEADER_BYTES))
+    start = stored.read(0, len(LFS_POINTER))
+    refuse_lfs_pointer(stored.name, start)
+    kind = columnar_class(start[:_FILE_HEADER_BYTES])
     return kind and kind(stored)
 
 

@@ -189,6 +189,7 @@ _BYTE_ORDER_MARKS = (
     (codecs.BOM_UTF16_BE, "utf-16-be"),
     (codecs.BOM_UTF8, "utf-8"),
 )
+LFS_POINTER = b"version https://git-lfs.github.com/spec/"
 _EXPORT = "Export the table as TSV or JSONL."
 _NOT_TEXT = (
     (rb"PK\x03\x04", "a spreadsheet or zip archive", _EXPORT),
@@ -217,6 +218,7 @@ def codec_of(name: str | Path, start: bytes, encoding: str | None) -> str:
     for mark, marked_codec in _BYTE_ORDER_MARKS:
         if start.startswith(mark):
             return marked_codec
+    refuse_lfs_pointer(name, start)
     for signature, kind, cure in _NOT_TEXT:
         if re.match(signature, start):
             raise SourceError(f"{name} is {kind}, not a text file. {cure}")
@@ -231,6 +233,15 @@ def codec_of(name: str | Path, start: bytes, encoding: str | None) -> str:
             "pass --encoding utf-16."
         )
     return "utf-8" if codec == "utf-8-sig" else codec
+
+
+def refuse_lfs_pointer(name: str | Path, start: bytes) -> None:
+    """Refuse the few lines that a clone has in place of a large file until that is fetched."""
+    if start.startswith(LFS_POINTER):
+        raise SourceError(
+            f"{name} is a Git LFS pointer, not the file itself.\n"
+            "Fetch the files: in its repository, run git lfs install && git lfs pull"
+        )
 
 
 def decode_marked(data: bytes) -> str:
