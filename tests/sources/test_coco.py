@@ -107,7 +107,7 @@ def test_a_file_without_captions_is_named_for_what_it_is(
 ):
     monkeypatch.setattr(coco, "LARGEST_FILE", 1000)
     source = lay_out(tmp_path / "in", {name: content}) / name
-    assert said in prep("naflex", source, "-o", tmp_path / "out", status=2).stderr
+    assert said in prep("naflex", source, "-o", tmp_path / "out", status=1).stderr
 
 
 def test_jsonl_that_starts_as_coco_does_is_a_manifest(tmp_path):

@@ -38,5 +38,5 @@ def test_a_hub_name_is_told_from_a_mistyped_path(tmp_path, monkeypatch):
     with pytest.raises(shardprep.SourceError, match="give hf://datasets/user/corpus to read"):
         shardprep.prepare(SMALL, "user/corpus", "out")
     for mistyped in ("photos/cats", "tables/train.csv"):
-        with pytest.raises(shardprep.SourceError, match=r"does not exist\. Check the path"):
+        with pytest.raises(shardprep.SourceError, match=r"does not exist\.\nCheck the path\.$"):
             shardprep.prepare(SMALL, mistyped, "out")

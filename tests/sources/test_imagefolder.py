@@ -89,3 +89,17 @@ def test_a_table_without_file_names_is_named_and_two_tables_are_refused(tmp_path
     describe(root, [1], "jsonl")
     with pytest.raises(shardprep.SourceError, match=r"both metadata\.csv and metadata\.jsonl"):
         shardprep.prepare(SMALL, root, tmp_path / "out")
+
+
+class Sizes(shardprep.RowRecipe):
+    name = "imagefolder-sizes"
+
+    def encode(self, row):
+        return {"size": len(row["image"]), "text": row["text"]}
+
+
+def test_a_recipe_of_ones_own_gets_each_row_with_its_file(tmp_path):
+    describe(tmp_path / "in/train", [1, 0])
+    shardprep.prepare(Sizes(), tmp_path / "in", tmp_path / "out")
+    found = [(each["size"], each["text"]) for each in shardprep.open(tmp_path / "out")]
+    assert found == [(len(png(seed)), f"photo {seed}") for seed in (1, 0)]

@@ -177,6 +177,9 @@ def _check_exists(path: str) -> None:
     if is_url(path) and not stat_file(path):
         raise SourceError(f"{redact(path)} does not exist.\nCheck the URL.")
     if not is_url(path) and not os.path.exists(path):
+        from shardprep.sources.layouts.foreign import refuse_hub_name
+
+        refuse_hub_name(path)
         raise SourceError(f"{path} does not exist.\nCheck the path.")
 
 

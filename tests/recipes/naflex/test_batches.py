@@ -69,6 +69,8 @@ def test_stock_webdataset_decodes_the_shards_with_no_code_of_ours(root):
     urls = sorted(map(str, (root / "out").glob("shard-*.tar")))
     records = list(webdataset.WebDataset(urls, shardshuffle=False).decode())
     for record, sample in zip(records, shardprep.open(root / "out", normalize=False), strict=True):
+        folder = sample["__id__"].partition("/")[0]
+        assert record["json"].pop("metadata") == f'{{"folder": "{folder}"}}'
         assert record["json"] == {"id": sample["__id__"], "grid": list(sample["grid"])}
         assert_same(record["patches.npy"], sample["patches"].numpy())
 

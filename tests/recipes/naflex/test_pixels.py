@@ -56,7 +56,8 @@ def test_inference_gets_what_training_got(tmp_path, resize):
     )
     path = tmp_path / "in" / name
     for image in (path, path.read_bytes(), Image.open(path)):
-        assert_same({**dataset.recipe.preprocess(image), "__id__": name}, dataset[0])
+        given = {"metadata": {"folder": "class-0"}, "__id__": name}
+        assert_same(dataset.recipe.preprocess(image) | given, dataset[0])
 
 
 def test_the_grid_is_chosen_after_turning_upright(tmp_path):

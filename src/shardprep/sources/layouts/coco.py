@@ -60,7 +60,8 @@ def coco_folder(source: FileSource, first: Sequence[str], survey: Survey) -> Sou
 
 def _wants_images(source: Source) -> bool:
     schema = source.schema
-    return len(schema.media) == 1 and any(role.name == "image" for role in schema.roles)
+    has_one_file = len(schema.media) == 1 or schema.whole_rows
+    return has_one_file and any(role.name == "image" for role in schema.roles)
 
 
 def _opens_as_coco(path: str) -> bool:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from shardprep.errors import SourceError
 from shardprep.sources.archives import is_archive
 from shardprep.sources.model import Source
-from shardprep.storage import base_name, is_url, redact
+from shardprep.storage import base_name, redact
 
 _WRITE = "and write each sample's file with a .txt or .json beside it, in a folder or in tars."
 _FORMATS = (
@@ -25,24 +25,22 @@ _FORMATS = (
 )
 _HUB_NAME = re.compile(r"[A-Za-z0-9][\w.-]*/[\w.-]+")
 _EXTENSION = re.compile(r"\.[A-Za-z][A-Za-z0-9]+$")
-_HUB_PAGE = re.compile(r"https://huggingface\.co/datasets/([\w.-]+/[\w.-]+)/?")
+
+
+def refuse_hub_name(path: str) -> None:
+    """Refuse a path that does not exist and reads as the name of a data set on the hub."""
+    is_name = _HUB_NAME.fullmatch(path) and not _EXTENSION.search(path)
+    if is_name and not os.path.lexists(os.path.dirname(path)):
+        raise SourceError(
+            f"{path} does not exist.\nCheck the path. If it names a data set on the Hugging Face "
+            f"hub, give hf://datasets/{path} to read it in place, or download it and give its "
+            f"folder: hf download {path} --repo-type dataset --local-dir {os.path.basename(path)}"
+        )
 
 
 def refuse_foreign_file(path: str) -> None:
-    """Refuse a file in a format that is not read, and the name of a data set on the hub."""
-    page = _HUB_PAGE.fullmatch(path)
-    is_name = _HUB_NAME.fullmatch(path) and not _EXTENSION.search(path)
-    if page or (is_name and not os.path.lexists(os.path.dirname(path))):
-        name = page[1] if page else path
-        folder = name.partition("/")[2]
-        raise SourceError(
-            f"{path} {'is a web page' if page else 'does not exist'}. If it names a data set on "
-            f"the Hugging Face hub, give hf://datasets/{name} to read it in place.\n"
-            f"Or download it, and give that folder: hf download {name} --repo-type dataset "
-            f"--local-dir {folder}"
-        )
-    if is_url(path) or os.path.exists(path):
-        _refuse_by_name(redact(path), base_name(path))
+    """Refuse a file whose name is that of a format which is not read."""
+    _refuse_by_name(redact(path), base_name(path))
 
 
 def refuse_foreign_folder(source: Source, first: Sequence[str]) -> None:

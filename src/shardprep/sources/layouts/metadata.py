@@ -34,7 +34,11 @@ _FEWEST_OF_A_GLANCE = 1000  # A shorter list of first files is the whole folder.
 def metadata_folder(source: FileSource, first: Sequence[str], survey: Survey) -> Source | None:
     """Recognise a folder with a `metadata` table that has a column of file names."""
     schema, options = source.schema, source.options
-    if source.kind != "folder" or len(schema.media) != 1 or not schema.roles:
+    if (
+        source.kind != "folder"
+        or not schema.roles
+        or not (len(schema.media) == 1 or schema.whole_rows)
+    ):
         return None
     is_packed = any(map(is_archive, first)) and not any(map(schema.files.by_name, first))
     if is_packed and not options.data_root:
