@@ -13,7 +13,8 @@ _WRITE = "and write each sample's file with a .txt or .json beside it, in a fold
 _FORMATS = (
     (r".*\.(mdb|lmdb)", "an LMDB database", f"Read it with the lmdb package, {_WRITE}"),
     (
-        r".*\.tfrec(ords?)?([-._].*)?|(train|validation)-[0-9]{5}-of-[0-9]{5}",
+        # ImageNet's have no extension.
+        r".*\.tfrec(ords?)?([-._].*)?|train-[0-9]{5}-of-01024|validation-[0-9]{5}-of-00128",
         "a TFRecord file",
         f"Read it with tf.data.TFRecordDataset, {_WRITE}",
     ),
