@@ -215,3 +215,9 @@ def test_a_released_dataset_goes_on_without_sidecars_and_says_so(tmp_path, packe
     [warning] = survey.warnings
     assert "not read: cats/a.txt." in warning
     assert "--overwrite" in warning
+
+
+def test_a_job_that_replaces_another_takes_no_fact_from_it(tmp_path):
+    survey = Survey(dataset_facts={"source_version": 2, "metadata": False, "folders": False})
+    list(SMALL.scan(str(lay_out(tmp_path, {"cats/a.png": 0})), survey))
+    assert (survey.facts["metadata"], survey.facts["folders"]) == (True, True)

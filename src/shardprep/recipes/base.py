@@ -339,7 +339,7 @@ def note_folders(source: Source, survey: Survey) -> Iterator[Row]:
     if reads_as_released(survey):
         yield from source.rows(survey)
         return
-    earlier = survey.dataset_facts
+    earlier = survey.dataset_facts if survey.earlier else None
     survey.facts[FOLDERS] = bool(earlier and earlier.get(FOLDERS))
     undecided = earlier is None and source.kind != "manifest"
     for row in source.rows(survey):

@@ -83,7 +83,8 @@ class Naflex(ImageRecipe, FieldRecipe):
 
     def plan(self, source: Source, survey: Survey) -> Iterator[Input | InputRun]:
         facts, weight = survey.facts, self.max_patches * self.patch_values + _RECORD_OVERHEAD
-        earlier = None if reads_as_released(survey) else survey.dataset_facts
+        appends = survey.earlier and not reads_as_released(survey)
+        earlier = survey.dataset_facts if appends else None
         facts.update(scores=False, metadata=bool(earlier and earlier.get("metadata")))
         # A dataset without metadata can do without the names of folders, but not without text.
         spared = {"score", FOLDER} if earlier and source.kind != "manifest" else {"score"}
@@ -91,7 +92,7 @@ class Naflex(ImageRecipe, FieldRecipe):
             if row.values or row.sidecars:
                 facts["scores"] |= "score" in (row.values or ())
                 if not facts["metadata"] and (row.sidecars or set(row.values or ()) - spared):
-                    if earlier and survey.earlier:
+                    if earlier:
                         raise _text_would_be_lost(row)
                     facts["metadata"] = True
             yield row.planned(weight)
