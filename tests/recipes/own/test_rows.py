@@ -321,3 +321,11 @@ def test_each_url_of_a_row_keeps_its_query_out_of_the_plan(tmp_path, rows_of):
     )
     assert "a.jpg" in plan
     assert "sesame" not in plan
+
+
+def test_coco_gives_each_image_with_its_captions(tmp_path, rows_of):
+    captions = [{"image_id": 7, "caption": text} for text in ("one", "two")]
+    coco = {"images": [{"id": 7, "file_name": "a.jpg"}], "annotations": captions}
+    files = {"train2017/a.jpg": "A", "annotations/captions_train2017.json": json.dumps(coco)}
+    [row] = rows_of(write(tmp_path / "coco", files))
+    assert (row["id"], row["image"], row["caption"]) == ("7", "<A>", ["one", "two"])
