@@ -14,8 +14,8 @@ import shardprep
 from scripts.corpora.published import tiny_images, write_parquet, write_tar
 from shardprep.sources import partitions
 from shardprep.storage import open_folder
-from shardprep.write import pages, partition, run, scan
-from shardprep.write.plan import read_plan
+from shardprep.write import engines, pages, partition, run, scan
+from shardprep.write.plan import IdSet, read_plan
 from tests.commands import contents, rejections
 from tests.recipes.docs.pages import small_recipe
 
@@ -168,6 +168,27 @@ def test_the_driver_plans_rows_whose_urls_are_withheld(tmp_path, reports):
         finally:
             server.shutdown()
     assert planned(reports) == [True, False, True, True]
+
+
+def test_an_interrupted_plan_ends_its_workers_at_once(tmp_path, tree, monkeypatch):
+    ended = []
+
+    def watched(*arguments):
+        try:
+            yield from engines.run_tasks(*arguments)
+        finally:
+            ended.append(True)
+
+    def interrupt(packed, ids, first):
+        if first > 8:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(run, "run_tasks", watched)
+    monkeypatch.setattr(IdSet, "extend", interrupt)
+    with pytest.raises(KeyboardInterrupt) as kept:  # As a notebook keeps its traceback.
+        shardprep.prepare(SMALL, tree, tmp_path / "out", workers=2)
+    assert kept.traceback
+    assert ended
 
 
 def test_an_append_finds_the_same_new_inputs(tmp_path, tree, reports):

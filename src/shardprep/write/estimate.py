@@ -7,7 +7,7 @@ import math
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -78,7 +78,8 @@ def estimate_job(
         if settings.append and output.folder.has(MANIFEST):
             plan = plan_append(run, ExistingDataset(output.folder), repair=False).plan
         else:
-            plan = make_plan(recipe, run.scan(), settings, survey)
+            with closing(run.scan()) as inputs:
+                plan = make_plan(recipe, inputs, settings, survey)
         run.warn()
         return _estimate(replace(run, settings=settings), plan)
 

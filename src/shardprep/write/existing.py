@@ -15,6 +15,7 @@ import json
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import closing
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -162,9 +163,10 @@ def plan_append(run: Run, dataset: ExistingDataset, *, repair: bool) -> Append:
     _refuse_append(run, describe_option_changes(first, own))
 
     survey.earlier = [spec.mark for spec in dataset.specs]
-    scanned, inputs = PageWriter(), each_input(run.scan())
-    for page in pages_of(lost.watching(inputs) if lost else inputs):
-        scanned.add_page(page)
+    with closing(run.scan()) as scan:
+        scanned, inputs = PageWriter(), each_input(scan)
+        for page in pages_of(lost.watching(inputs) if lost else inputs):
+            scanned.add_page(page)
     facts = json.loads(json.dumps(survey.facts))
     _refuse_append(run, describe_fact_changes(first, replace(first, facts=facts)))
     if lost:

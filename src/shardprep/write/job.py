@@ -349,7 +349,8 @@ def _plan_job(run: Run) -> Plan:
     if stamp and may_reuse and (stored := _reusable_plan(run, stamp)):
         run.survey.facts = stored.spec.facts
         return stored
-    plan = make_plan(run.recipe, run.scan(), run.settings, run.survey)
+    with closing(run.scan()) as inputs:
+        plan = make_plan(run.recipe, inputs, run.settings, run.survey)
     return replace(plan, source_stamp=stamp)
 
 

@@ -6,7 +6,7 @@ import zlib
 from array import array
 from bisect import bisect_right
 from collections.abc import Generator, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from xxhash import xxh3_128
 
@@ -18,8 +18,6 @@ from shardprep.write.spill import Spill
 PAGE_INPUTS = 512
 _COPIED_AT_ONCE = 1 << 20
 _to_json = json.JSONEncoder().encode
-
-_Whole = TypeVar("_Whole")
 
 
 class PackedInputs(NamedTuple):
@@ -61,6 +59,7 @@ class PackedInputs(NamedTuple):
 
 
 Scanned = Input | InputRun | PackedInputs
+Page = list[Input] | InputRun | PackedInputs
 
 
 def _times_of(files: Sequence[FileStamp]) -> str:
@@ -139,8 +138,8 @@ class PageWriter:
         while len(self._contents) >= PAGE_INPUTS:
             self.end_page()
 
-    def add_page(self, page: Sequence[Input] | InputRun) -> None:
-        self.add(page if isinstance(page, InputRun) else PackedInputs.of(page))
+    def add_page(self, page: Page) -> None:
+        self.add(PackedInputs.of(page) if isinstance(page, list) else page)
         self.end_page()
 
     def end_page(self) -> None:
@@ -159,9 +158,9 @@ class PageWriter:
         self._bounds.append(self._spill.size)
 
 
-def pages_of(inputs: Iterator[Input | _Whole]) -> Generator[list[Input] | _Whole, None, None]:
+def pages_of(inputs: Iterator[Scanned]) -> Generator[Page, None, None]:
     """Group single inputs into pages. Runs and packed inputs pass as they are."""
-    page: list[Any] = []
+    page: list[Input] = []
     for item in inputs:
         if isinstance(item, (InputRun, PackedInputs)):
             yield from (page, item) if page else (item,)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from shardprep.format import compression
-from shardprep.interface import InputRun, Survey
+from shardprep.interface import Survey
 from shardprep.interface.partitions import DriverOnlyError, Partition, Planner
 from shardprep.write.pages import PackedInputs, pages_of
 
@@ -73,7 +73,7 @@ def plan_partition(task: PartitionTask, planner: Planner, survey: Survey) -> Pla
     blocks, count, usable, declined = [], 0, False, Planned(task.shard, [], None)
     try:
         for page in pages_of(planner.plan(partition, own)):
-            if isinstance(page, InputRun) or (count := count + len(page)) > MOST_INPUTS:
+            if not isinstance(page, list) or (count := count + len(page)) > MOST_INPUTS:
                 return declined
             usable = usable or any(item.problem is None for item in page)
             blocks.append(compression.compress(b"", pickle.dumps(PackedInputs.of(page))))

@@ -149,7 +149,7 @@ def make_plan(
         page = PackedInputs.of(page) if isinstance(page, list) else page
         if isinstance(page, InputRun):
             sizes, first = page.group_sizes(), weights.size // run_units.itemsize
-            own = array("q", [page.weight * rows for rows in sizes])
+            own = array("q", [int(page.weight * rows) for rows in sizes])
             run_units.extend(range(first, first + len(sizes)))
             run_rows.extend(sizes)
             if page.ids:  # Numbers alone never repeat.

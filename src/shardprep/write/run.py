@@ -43,7 +43,7 @@ class Run:
     warnings_shown: int = 0
 
     def scan(self) -> Generator[Scanned, None, None]:
-        """Yield the recipe's inputs.
+        """Yield the recipe's inputs. Closing this ends any workers, which hold the output's locks.
 
         A source with no input raises SourceError, unless it is a counted file that has not grown.
         """

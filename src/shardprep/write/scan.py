@@ -16,14 +16,13 @@ from typing import Any
 from shardprep.errors import ShardprepError
 from shardprep.interface import Input, InputRun, Survey
 from shardprep.interface.partitions import Partition, PartitionedScan, Planner
-from shardprep.write.pages import PackedInputs, Scanned, pages_of
+from shardprep.write.pages import PackedInputs, Page, Scanned, pages_of
 from shardprep.write.partition import Findings, PartitionTask, Planned, copy_survey, unpack_block
 from shardprep.write.settings import Settings
 from shardprep.write.shard import Report
 from shardprep.write.spill import Spill
 
 RunTasks = Callable[[Planner, Iterator[PartitionTask]], Generator[Report, None, None]]
-_Page = list[Input] | InputRun | PackedInputs
 
 SECONDS_ALONE = {"local": 0.5, "ray": 5.0}
 """The driver plans alone for about as long as an engine takes to start."""
@@ -44,7 +43,7 @@ def scan_inputs(
     most, count = min(settings.limit or sys.maxsize, sys.maxsize), 0
     on_a_cluster = settings.engine == "ray" and settings.workers is None
     has_workers = on_a_cluster or settings.worker_count() > 1
-    pages: Generator[_Page, None, None]
+    pages: Generator[Page, None, None]
     if isinstance(scan, PartitionedScan) and has_workers and not settings.limit:
         pages = _ParallelScan(scan, survey, run_tasks).pages(SECONDS_ALONE[settings.engine])
     else:
@@ -76,7 +75,7 @@ class _ParallelScan:
         self._listing_error: ShardprepError | None = None
         self._spill = Spill()
 
-    def pages(self, seconds_alone: float) -> Generator[_Page, None, None]:
+    def pages(self, seconds_alone: float) -> Generator[Page, None, None]:
         due, partitions = time.monotonic() + seconds_alone, self._partitions()
         # The first fills in the survey, of which every later one gets a copy.
         for first in itertools.islice(partitions, 1):
@@ -99,13 +98,13 @@ class _ParallelScan:
         except ShardprepError as error:
             self._listing_error = error
 
-    def _in_driver(self, partition: Partition) -> Iterator[_Page]:
+    def _in_driver(self, partition: Partition) -> Iterator[Page]:
         planner, own = self._scan.planner, copy_survey(self._survey)
         partition.first_row = self._next_row
         yield from pages_of(planner.plan(partition, own))
         self._note(Findings.of(partition, planner, own))
 
-    def _in_workers(self, partitions: Iterator[Partition]) -> Iterator[_Page]:
+    def _in_workers(self, partitions: Iterator[Partition]) -> Iterator[Page]:
         sent: dict[int, Callable[[], Any]] = {}
         ended: dict[int, Callable[[], Any]] = {}
 
@@ -123,7 +122,7 @@ class _ParallelScan:
                     yield from self._take(sent.pop(turn)(), ended.pop(turn)())
                     turn += 1
 
-    def _take(self, task: PartitionTask, report: Report) -> Iterator[_Page]:
+    def _take(self, task: PartitionTask, report: Report) -> Iterator[Page]:
         if isinstance(report, Planned) and report.findings:
             for block in report.blocks:
                 yield unpack_block(block).renumbered(self._next_row)
