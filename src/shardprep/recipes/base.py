@@ -213,10 +213,12 @@ class FieldRecipe(MediaRecipe):
         def records(row: OpenRow) -> list[Record | Tally]:
             for each in fields:
                 each.check(row.values)
+            made: list[Record | Tally] = []
             for values in encode(row):
-                yield make_record(values.get("id", row.id), fields, values)
+                made.append(make_record(values.get("id", row.id), fields, values))
                 if values.get("counts"):
-                    yield Tally(values["counts"])
+                    made.append(Tally(values["counts"]))
+            return made
 
         return RowEncoder(self.open_source(source, as_released=reads_as_released(survey)), records)
 
