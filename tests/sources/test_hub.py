@@ -70,6 +70,12 @@ def test_a_repository_gives_its_train_split_and_says_which_are_left(tmp_path, re
     assert "has no split dev; it has test, train" in refused.stderr
 
 
+def test_json_beside_parquet_is_named(tmp_path, repository):
+    (repository / "data/train-captions.json").write_text("[]")
+    said = prep("naflex", repository, "-o", tmp_path / "out").stderr
+    assert "train-captions.json" in said and "went unread" in said
+
+
 def test_a_file_and_a_pattern_are_read_whole(tmp_path, repository):
     shardprep.prepare(SMALL, repository / "data/test-00000-of-00001.parquet", tmp_path / "file")
     assert_reads_as(tmp_path / "file", corpus(range(20, 22)))

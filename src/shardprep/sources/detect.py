@@ -7,12 +7,10 @@
 import itertools
 import os
 import re
-import sys
 from collections.abc import Callable, Sequence
 
-from shardprep.errors import BadInputError, OptionError, SourceError
+from shardprep.errors import OptionError, SourceError
 from shardprep.interface import Survey
-from shardprep.interface.limits import Limits
 from shardprep.sources.archives import is_archive
 from shardprep.sources.cells import CellTable
 from shardprep.sources.files import FileSource
@@ -23,11 +21,11 @@ from shardprep.sources.layouts.foreign import refuse_foreign_file, refuse_foreig
 from shardprep.sources.layouts.lhotse import lhotse_file, lhotse_folder
 from shardprep.sources.layouts.metadata import metadata_folder
 from shardprep.sources.manifests import TableSource
-from shardprep.sources.model import Blob, FileKind, Schema, Source, SourceOptions
+from shardprep.sources.model import Schema, Source, SourceOptions
 from shardprep.sources.sidecars import TABLE_NAME
 from shardprep.sources.splits import files_of_split, refuse_split
-from shardprep.sources.stamps import stamp_file
 from shardprep.sources.tables import TableFile
+from shardprep.sources.tables.columns import show_all
 from shardprep.sources.tables.text import codec_of
 from shardprep.storage import base_name, is_url, join_path, local_path, parent_path, redact
 
@@ -39,11 +37,11 @@ FileLayout = Callable[[TableSource, Survey], Source | None]
 _FILES_GLANCED_AT = 2000
 _COLUMNAR = (".parquet", ".arrow")
 # What `datasets` writes beside its tables.
-_NO_TABLE = re.compile(r"(dataset_infos?|dataset_dict|state)\.json|cache-\w+\.arrow")
-_TABLES = FileKind(
-    "table",
-    lambda name: bool(TABLE_NAME.search(name)) and not _NO_TABLE.fullmatch(base_name(name)),
-)
+_DESCRIPTION = re.compile(r"(dataset_infos?|dataset_dict|state)\.json|cache-\w+\.arrow")
+
+
+def names_table(path: str) -> bool:
+    return bool(TABLE_NAME.search(path)) and not _DESCRIPTION.fullmatch(base_name(path))
 
 
 def open_source(path: str, schema: Schema, options: SourceOptions) -> Source:
@@ -106,12 +104,12 @@ def _check_plain(source: Source) -> None:
 
 def _tables_alone(source: FileSource, first: Sequence[str], survey: Survey) -> Source | None:
     """Recognise tables with no loose file of the schema's kind, or ones that hold their files."""
-    tables = [path for path in first if _TABLES.by_name(path)]
+    tables = [path for path in first if names_table(path)]
     if not tables or not (_holds_files(source, first, tables) or _has_no_media(source, survey)):
         return None
     listed = [path for path, _ in source.listed(survey)]
     chosen = _choose_tables(source, listed, source.options.split, survey)
-    survey.passed_over += sum(not _TABLES.by_name(path) for path in listed)
+    survey.passed_over += sum(not names_table(path) for path in listed)
     return source.as_tables(TableSource, chosen)
 
 
@@ -129,7 +127,7 @@ def _holds_files(source: FileSource, first: Sequence[str], tables: Sequence[str]
 def _has_no_media(source: FileSource, survey: Survey) -> bool:
     paths = (path for path, _ in source.listed(Survey(output=survey.output)))
     return not any(
-        not _TABLES.by_name(path)
+        not names_table(path)
         and (is_archive(path) or is_wanted(source.schema.files, join_path(source.home, path)))
         for path in paths
     )
@@ -139,9 +137,14 @@ def _choose_tables(
     source: Source, paths: Sequence[str], split: str | None, survey: Survey
 ) -> list[str]:
     """Leave out the descriptions that lie beside tables, and the tables of other splits."""
-    tables = [path for path in paths if _TABLES.by_name(path)]
-    if any(path.endswith(_COLUMNAR) for path in tables):
+    tables = [path for path in paths if names_table(path)]
+    described = [path for path in tables if path.endswith(".json")]
+    if described and any(path.endswith(_COLUMNAR) for path in tables):
         tables = [path for path in tables if not path.endswith(".json")]
+        survey.warnings.append(
+            f"{show_all(described)} beside the tables of {redact(source.path)} went unread. "
+            "If that holds rows, add it with --append."
+        )
     if source.kind == "pattern" and not split:  # The user has chosen already.
         return tables
     return files_of_split(redact(source.path), tables, split, survey)
@@ -155,30 +158,3 @@ _FOLDER_LAYOUTS: Sequence[FolderLayout] = (
     _tables_alone,
 )
 _FILE_LAYOUTS: Sequence[FileLayout] = (common_voice_file, lhotse_file, coco_file)
-
-
-def list_tables(path: str, survey: Survey, split: str | None = None) -> tuple[str, list[Blob]]:
-    """Return the root and the blobs of a table, or of the tables in a folder, pattern or archive.
-
-    `open_blob` opens them. One that cannot be read is a SourceError, as its rows cannot be counted.
-    """
-    streamed = SourceOptions(limits=Limits(max_member_size=sys.maxsize))
-    source = open_source(path, Schema(_TABLES), streamed)
-    if source.kind == "manifest":
-        refuse_foreign_file(path)
-        refuse_split(redact(path), split)
-        try:
-            return ".", [Blob(stamp_file(".", path))]
-        except BadInputError as error:
-            raise SourceError(f"{redact(path)}: {error}.\nCheck the path.") from None
-    blobs = {}
-    for row in source.rows(survey):
-        if row.problem:
-            raise SourceError(f"{row.where} in {redact(path)}: {row.problem}.")
-        blobs[row.id] = row.blobs[0]
-    if not blobs:
-        raise SourceError(
-            f"{redact(path)} holds no table.\n"
-            "Give a file, or files whose names end in .tsv, .csv, .jsonl, .json or .parquet."
-        )
-    return source.root, [blobs[name] for name in _choose_tables(source, list(blobs), split, survey)]

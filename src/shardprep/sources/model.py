@@ -81,7 +81,7 @@ class Row(NamedTuple):
 
     Its values are then None under each column's name, and its blobs have the rows' mean size.
     """
-    index: int | None = None
+    position: int | None = None
     """In a worker, the place of one such row in its table, which is its only blob."""
     encoding: str | None = None
     """`--encoding`, if it has sidecars. The plan has it, since it decides what they say."""
@@ -129,7 +129,7 @@ class Row(NamedTuple):
         if not (place := values.pop(PLACE, None)):
             return cls(item.id, item.source, tuple(map(Blob, item.files)), values)
         if "table" in place:
-            return cls(item.id, item.source, (Blob(item.files[0]),), index=values["index"])
+            return cls(item.id, item.source, (Blob(item.files[0]),), position=values["index"])
         encoding = place.get("encoding")
         if kinds := place.get("beside"):
             files, count = tuple(map(Blob, item.files)), len(item.files) - len(kinds)

@@ -87,7 +87,7 @@ class RowReader:
 
     def prefetch(self, inputs: Sequence[Input]) -> None:
         rows = (Row.of(item) for item in inputs if not item.problem)
-        planned = (row for row in rows if row.index is None)
+        planned = (row for row in rows if row.position is None)
         self._blobs.prefetch([*row.blobs, *(row.sidecars or {}).values()] for row in planned)
         if self._table:
             self._stored(self._table[0]).check()
@@ -102,7 +102,7 @@ class RowReader:
     def open_each(self, item: Input) -> list[OpenRow]:
         """Return an input's row, or one for each file if its only media cell holds several."""
         row = Row.of(item)
-        if row.index is None:
+        if row.position is None:
             return [OpenRow(row, self._blobs)]
         values, columns = self.cells(row)
         if len(columns) == 1 and len(columns[0]) > 1:
@@ -114,14 +114,14 @@ class RowReader:
 
     def cells(self, row: Row) -> tuple[dict[str, Any], list[list[Cell]]]:
         """Read the values and the files of a row that the scan only counted."""
-        assert row.index is not None
+        assert row.position is not None
         stamp = row.blobs[0].stamp
         try:
             if not self._table or self._table[0] != stamp:
                 if not (table := CellTable.open(self._source, self._stored(stamp))):
                     raise changed(self._stored(stamp).name)
                 self._table = stamp, table
-            return self._table[1].read(row.index)
+            return self._table[1].read(row.position)
         except OSError as error:
             raise explain_fault(self._stored(stamp).name, error) from error
 

@@ -66,7 +66,7 @@ def cast_columns(
 
 def _chosen(label: str, role: Role, wanted: str, by_spelling: Mapping[str, str]) -> str:
     if (written := by_spelling.get(spelling(wanted))) is None:
-        found = show_all(list(reversed(by_spelling.values())))
+        found = show_all(list(by_spelling.values())[::-1])
         raise OptionError(
             f"--columns {role.name}={wanted}: {label} has no such column; found {found}."
         )

@@ -16,7 +16,7 @@ from shardprep.recipes.triples.options import TriplesOptions
 from shardprep.recipes.triples.roles import RowOptions
 from shardprep.recipes.triples.rows import ExaminedTable, examine
 from shardprep.sources.beir import find_beir
-from shardprep.sources.detect import open_source
+from shardprep.sources.detect import names_table, open_source
 from shardprep.sources.model import Blob, FileKind, Schema, SourceOptions
 from shardprep.sources.splits import files_of_split, refuse_split
 from shardprep.sources.tables import EmptyTableError, TableFile
@@ -27,11 +27,9 @@ from shardprep.storage.urls import base_name, is_url
 
 _ROWS_OF_A_COPY = 16
 _MOST_WARNINGS = 10
-_TABLE_NAME = re.compile(
+_RELEASED_NAME = re.compile(
     r"\.(parquet|([ct]sv|jsonl?|ndjson)(\.(gz|zstd?|xz|bz2))?)$", re.IGNORECASE
 )
-# What `datasets` writes beside its tables.
-_DESCRIPTION = re.compile(r"(dataset_infos?|dataset_dict|state)\.json|cache-\w+\.arrow")
 _ANY_FILES = Schema(FileKind("table", lambda _: True))
 
 
@@ -135,10 +133,7 @@ def _find_tables(
 
 
 def _is_table(released: bool, name: str) -> bool:
-    if released:
-        return bool(_TABLE_NAME.search(name))
-    is_named = _TABLE_NAME.search(name) or name.endswith(".arrow")
-    return bool(is_named) and not _DESCRIPTION.fullmatch(base_name(name))
+    return bool(_RELEASED_NAME.search(name)) if released else names_table(name)
 
 
 def _index_given_texts(recipe: TriplesOptions, options: RowOptions, scratch: str) -> TextsOfIds:

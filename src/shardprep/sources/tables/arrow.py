@@ -25,7 +25,7 @@ def open_columnar(stored: TableFile) -> ColumnarFile | None:
     start = stored.read(0, len(LFS_POINTER))
     refuse_lfs_pointer(stored.name, start)
     kind = columnar_class(start[:_FILE_HEADER_BYTES])
-    return kind and kind(stored)
+    return kind(stored) if kind else None
 
 
 def reopen_columnar(stored: TableFile) -> ColumnarFile:

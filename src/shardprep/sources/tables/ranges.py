@@ -68,7 +68,7 @@ class TableFile:
 
     @classmethod
     def of(cls, root: str, blob: Blob) -> Self:
-        """Take a table that `list_tables` found."""
+        """Take a table that a source has listed."""
         name = join_path(redact(root) if is_url(root) else root, blob.stamp.path)
         root = _absolute(root)
         stamp = blob.stamp._replace(path=location_of(root, blob))
