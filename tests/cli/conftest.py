@@ -10,7 +10,7 @@ def home(tmp_path_factory):
     home = tmp_path_factory.mktemp("cli")
     write_photos(home / "photos", 6)
     (home / "photos/empty.jpg").touch()
-    (home / "photos/notes.txt").write_text("taken in spring")
+    (home / "photos/notes.md").write_text("taken in spring")
     return home
 
 

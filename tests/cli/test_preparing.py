@@ -35,7 +35,7 @@ def test_a_dry_run_estimates_the_size_and_writes_nothing(home, first_run):
         ("photos -o new --shard-size big", 2, "--shard-size"),
         ("absent -o new", 1, "absent does not exist"),
         ("photos -o photos --overwrite", 1, "files that shardprep did not write"),
-        ("photos -o photos/notes.txt/new", 1, "photos/notes.txt is a file"),
+        ("photos -o photos/notes.md/new", 1, "photos/notes.md is a file"),
         ("photos -o out --max-patches 64", 1, "--max-patches was 256, and is now 64"),
     ],
 )

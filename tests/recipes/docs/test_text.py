@@ -84,7 +84,8 @@ def test_samples_with_nothing_to_learn_are_warned_of(tmp_path, answer):
 
 def test_labels_and_metadata_come_back_as_they_went_in(tmp_path):
     row = {"text": "é\n<image>", "labels": '{"a": 1}', "metadata": {"b": [1.5, None, {"c": 2**70}]}}
-    _, _, warnings = run(tmp_path, write_manifest(tmp_path, [{**row, "other": 1}, {}]))
+    run(tmp_path, write_manifest(tmp_path, [{**row, "other": 1}, {}]))
+    row["metadata"]["other"] = 1  # Any other column joins it.
     dataset = shardprep.open(tmp_path / "out", extras=["text", "manifest_labels", "metadata"])
     assert {name: dataset[0][name] for name in row} == row
     [batch] = shardprep.loader(dataset)
@@ -93,7 +94,6 @@ def test_labels_and_metadata_come_back_as_they_went_in(tmp_path):
         [row["text"], "<image>"],
     )
     assert_same(batch, dataset.collate(list(dataset)))
-    assert "'other' is not kept" in warnings
 
 
 def test_a_tokenizer_that_pads_on_the_left_is_followed(tmp_path):

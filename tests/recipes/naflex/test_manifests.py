@@ -51,7 +51,7 @@ def test_scores_never_shift_against_images(run):
 
 def test_each_bad_row_is_rejected_by_line_with_its_reason(run, tmp_path):
     (tmp_path / "empty.jpg").touch()
-    paths = ["absent.png", "empty.jpg", "images", "a\0b", ["a"]]
+    paths = ["absent.png", "empty.jpg", "images", "a\0b", True]
     dataset, rejected = run([{"id": 7}, {"id": "7"}, *({"image_path": path} for path in paths)])
     assert [sample["__id__"] for sample in dataset] == ["7"]
     assert list(rejected) == [f"rows line {line}" for line in range(2, 8)]

@@ -6,6 +6,7 @@ import pyarrow
 import pyarrow.parquet
 import pytest
 
+import shardprep
 from shardprep.errors import SourceError
 
 ROWS = [[f"query {n}", f"yes {n} " + "y" * (n % 150), f"no {n}"] for n in range(3000)]
@@ -109,10 +110,10 @@ def test_a_file_is_known_however_it_is_compressed(append):
         ROWS[:1] + ROWS[2000:],
     ],
 )
-def test_a_file_that_only_begins_like_an_earlier_one_is_refused(append, form, rows):
-    append(form(ROWS[:1000]))
+def test_a_file_that_only_begins_like_an_earlier_one_is_refused(job, tmp_path, form, rows):
+    shardprep.prepare(*job(form(ROWS[:1000])), tmp_path / "out", workers=1)
     with pytest.raises(SourceError, match=r"triples begins like .*\nAppend a file of only the new"):
-        append(form(rows))
+        shardprep.prepare(*job(form(rows)), tmp_path / "out", workers=1, append=True)
 
 
 def test_a_file_that_forks_from_an_older_copy_is_refused(append):
