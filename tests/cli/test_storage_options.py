@@ -1,7 +1,11 @@
 """`--storage-option` reaches every command's file system, and no secret reaches anything else."""
 
 import ast
+import json
 import shlex
+import threading
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import fsspec
 import pytest
@@ -95,3 +99,26 @@ def test_a_dataset_on_a_disk_needs_no_options_to_be_read(tmp_path):
     Image.new("RGB", (32, 32)).save(tmp_path / "a.png")
     said = prep("naflex", tmp_path, "-o", tmp_path / "out", "--storage-option", "anon=true").stderr
     assert said.endswith("shuffle=True)\n")
+
+
+def test_a_web_server_gets_its_own_options_and_none_of_a_buckets(tmp_path):
+    class Handler(SimpleHTTPRequestHandler):
+        def log_message(self, *_):
+            heard.append(f"{self.requestline}\n{self.headers}")
+
+    heard = []
+    Image.new("RGB", (32, 32)).save(tmp_path / "a.png")
+    pairs = ["key=me", "secret=hunter2", "client_kwargs.region_name=eu"]
+    pairs += ["headers.X-Team=vision", "client_kwargs.cookies.seen=yes"]
+    flags = [f"--storage-option={pair}" for pair in pairs]
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(Handler, directory=tmp_path)) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        row = {"image": f"http://127.0.0.1:{server.server_port}/a.png"}
+        (tmp_path / "rows.jsonl").write_text(json.dumps(row))
+        try:
+            prep("naflex", tmp_path / "rows.jsonl", "-o", tmp_path / "out", *flags)
+        finally:
+            server.shutdown()
+    assert len(shardprep.open(tmp_path / "out")) == 1
+    assert all("X-Team: vision" in each and "seen=yes" in each for each in heard)
+    assert "hunter2" not in "".join(heard)

@@ -3,6 +3,7 @@
 fsspec's own methods will not do: they take a whole file for a range, and any fault for absence.
 """
 
+import inspect
 import warnings
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -24,6 +25,14 @@ from shardprep.storage.clients import (
 from shardprep.storage.folder import FileStat
 
 _NO_LIMIT = aiohttp.ClientTimeout()  # The caller keeps the time.
+_OF_A_SESSION = frozenset(inspect.signature(aiohttp.ClientSession).parameters)
+_OF_A_REQUEST = frozenset({
+    "allow_redirects", "auth", "auto_decompress", "chunked", "compress", "cookies", "data",
+    "expect100", "fingerprint", "headers", "json", "max_field_size", "max_line_size",
+    "max_redirects", "middlewares", "params", "proxy", "proxy_auth", "proxy_headers",
+    "raise_for_status", "read_bufsize", "read_until_eof", "server_hostname", "skip_auto_headers",
+    "ssl", "ssl_context", "timeout", "trace_request_ctx", "verify_ssl",
+})  # fmt: skip
 
 
 class WebClient(AsyncClient):
@@ -31,6 +40,12 @@ class WebClient(AsyncClient):
 
     writable = False
     _warned = False
+
+    def __init__(self, files: Any, root: str) -> None:
+        super().__init__(files, root)
+        # A job has one set of options, so those of its bucket come here too.
+        files.kwargs = {k: v for k, v in files.kwargs.items() if k in _OF_A_REQUEST}
+        files.client_kwargs = {k: v for k, v in files.client_kwargs.items() if k in _OF_A_SESSION}
 
     async def read(self, path: str) -> bytes:
         async with self._get(path) as reply:
