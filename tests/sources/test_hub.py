@@ -73,7 +73,8 @@ def test_a_repository_gives_its_train_split_and_says_which_are_left(tmp_path, re
 def test_json_beside_parquet_is_named(tmp_path, repository):
     (repository / "data/train-captions.json").write_text("[]")
     said = prep("naflex", repository, "-o", tmp_path / "out").stderr
-    assert "train-captions.json" in said and "went unread" in said
+    assert "train-captions.json" in said
+    assert "went unread" in said
 
 
 def test_a_file_and_a_pattern_are_read_whole(tmp_path, repository):
@@ -198,6 +199,15 @@ def test_an_append_adds_new_files_whatever_the_old_ones_are_called(tmp_path, rep
     write(corpus(range(9, 12)), data / "train-00002-of-00003.parquet")
     with pytest.raises(shardprep.SourceError, match="no id to tell which are new"):
         shardprep.prepare(SMALL, repository, out, append=True)
+
+
+@pytest.mark.parametrize("names", [("00001", "00002"), ("00001-0a1b2c3d", "00001-4e5f6a7b")])
+def test_an_append_does_not_repeat_the_rows_of_a_repository_that_was_cut_anew(tmp_path, names):
+    old, new = (tmp_path / f"in/train-00000-of-{name}.parquet" for name in names)
+    shardprep.prepare(SMALL, write(corpus(range(2)), old).parent, tmp_path / "out")
+    old.unlink()
+    with pytest.raises(shardprep.SourceError, match=f"is not the {old.name} that"):
+        shardprep.prepare(SMALL, write(corpus(range(3)), new).parent, tmp_path / "out", append=True)
 
 
 def test_docs_takes_every_page_in_a_cell_and_keeps_other_columns(tmp_path):

@@ -3,6 +3,7 @@
 import functools
 import itertools
 import os
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -28,6 +29,8 @@ _ROWS_SEARCHED_FOR_COLUMNS = 1000
 _ROWS_SEARCHED_FOR_MEDIA = 100
 _PATHS_TRIED = 5
 _REQUESTS_OF_A_FOOTER = 2
+# `datasets` changes this part of a name whenever it cuts a corpus anew.
+_SHARD_COUNT = re.compile(r"-of-[0-9]+(-[0-9a-f]+)?(?=\.\w+$)")
 
 
 class _Numbered(NamedTuple):
@@ -266,6 +269,8 @@ class TableSource(Source):
         cost = _REQUESTS_OF_A_FOOTER * is_url(self.path)
         first, number, measure = None, 0, None
         survey.mark, survey.sequential = {}, True
+        marks = (mark for mark in survey.earlier if isinstance(mark, dict))
+        olds = {_SHARD_COUNT.sub("", name): name for mark in marks for name in mark}
         for name, stored, table in in_order(opened, self._paths(), lambda _: cost):
             first = first or table
             assert first
@@ -281,7 +286,7 @@ class TableSource(Source):
                 )
             values = dict.fromkeys(each for each in table.value_names if each != "id")
             for run, size in table.runs(stored.stamp._replace(path=name), number):
-                _note_table(run, stored.name, survey)
+                _note_table(run, stored.name, survey, olds)
                 measure = measure or self._measure(table, run)
                 blobs = (Blob(stored.stamp._replace(path=name, size=size)),) * (
                     len(self.schema.media) or 1
@@ -304,16 +309,18 @@ class TableSource(Source):
         return None
 
 
-def _note_table(run: InputRun, label: str, survey: Survey) -> None:
-    """Refuse to append a table that was written anew, if nothing tells which rows are new."""
+def _note_table(run: InputRun, label: str, survey: Survey, olds: Mapping[str, str]) -> None:
+    """Refuse to append a table that was written anew, if nothing tells which rows are new.
+
+    `olds` has the names of the dataset's tables, by what is left of them without `_SHARD_COUNT`.
+    """
     name, digest = run.files[0].path, run.payload[PLACE]["table"]
     if run.ids is None and name not in survey.mark:
         survey.mark[name] = digest
-        marks = [mark for mark in survey.earlier if isinstance(mark, dict)]
-        known = any(digest in mark.values() for mark in marks)
-        if not known and any(name in mark for mark in marks):
+        known = any(digest in mark.values() for mark in survey.earlier if isinstance(mark, dict))
+        if not known and (old := olds.get(_SHARD_COUNT.sub("", name))):
             raise SourceError(
-                f"{label} is not the {name} that the dataset was made of, and its rows have no id "
+                f"{label} is not the {old} that the dataset was made of, and its rows have no id "
                 "to tell which are new.\nIf all are new, give the file another name. If not, "
                 "append a file of only the new rows."
             )
