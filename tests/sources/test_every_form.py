@@ -255,15 +255,18 @@ def test_an_append_adds_the_new_samples_with_their_text(job):
     samples = job.samples("out")
     assert sorted(samples) == sorted(job.samples("anew"))
     assert not job.run(source, "out", append=True).added
-    if job.name == "triples":
-        return  # Its text is tokens, and a file that has grown cannot rebuild its older shards.
-    for n in OLD + NEW:
-        assert sum(text(n) in each for each in samples) == 1
+    if job.name != "triples":  # Its text is tokens.
+        for n in OLD + NEW:
+            assert sum(text(n) in each for each in samples) == 1
     whole = shards_of(out)
     for shard in out.glob("shard-*.tar"):
         shard.unlink()
-    job.run(source, "out", append=True)
-    assert shards_of(out) == whole
+    if job.name == "triples" or job.form is saved:  # The file of the older shards has changed.
+        with pytest.raises(shardprep.JobError, match="this source cannot rebuild it"):
+            job.run(source, "out", append=True)
+    else:
+        job.run(source, "out", append=True)
+        assert shards_of(out) == whole
 
 
 @pytest.mark.slow
