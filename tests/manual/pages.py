@@ -13,10 +13,14 @@ import webdataset
 from PIL import Image
 
 import shardprep
+from tests.archives import write_tar
 from tests.corpora import picture, write_photos
 from tests.recipes.patches.frames import write_frames
 from tests.recipes.speech.corpus import write_kaldi_folder, write_table
+from tests.recipes.speech.test_published import write_language
 from tests.recipes.triples.plain import make_rows, write_rows
+from tests.sources import test_every_form as forms
+from tests.sources.test_hub import write
 
 
 class Learner(lightning.LightningModule):
@@ -89,6 +93,12 @@ def speech(root, upload):
     folder = write_kaldi_folder(root / "data/train", 3)
     write_table(root / "wav.scp", [f"{folder}/{name}" for name in ("0.wav", "1.flac")])
     write_table(root / "token_int", ["1 2", "3"])
+    write_language(root / "cv-corpus/en")
+    write(forms.embedded("wav", [0, 1]), root / "librispeech_asr/clean/test/0000.parquet")
+    forms.nemo(root, "wav", [0, 1]).rename(root / "train_manifest.json")
+    forms.cuts(root, "wav", [0, 1]).rename(root / "cuts_train.jsonl.gz")
+    (root / "tars").mkdir()
+    write_tar(root / "tars/0.tar", {"a.wav": forms.wav(0), "a.json": b'{"normalized": "one"}'})
     return {"model": lambda speech, speech_lengths, text, text_lengths: speech.sum()}
 
 

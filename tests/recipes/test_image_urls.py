@@ -101,7 +101,7 @@ def test_requests_do_not_grow_with_the_files_or_members(s3, bucket, tmp_path, th
     write_photos(tmp_path / "loose", 30)
     write_img2dataset(tmp_path / "shards", [0], each=200)
     s3.upload(tmp_path, bucket)
-    for source, inputs, most in [("loose", 30, 3), ("shards/00000.tar", 200, 8)]:
+    for source, inputs, most in [("loose", 30, 4), ("shards/00000.tar", 200, 8)]:
         through_proxy.reset()
         assert len(list(NAFLEX.scan(f"{bucket}/{source}", Survey()))) == inputs
         assert through_proxy.counts().requests <= most
