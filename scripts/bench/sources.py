@@ -31,8 +31,8 @@ _WRITERS = {"Parquet": partial(write_parquet, captions=False), "tar": write_tar}
 
 @benchmark
 def sources(run: Run) -> Results:
-    rounds = -(-run.repeats // 3)  # Each round has a dozen trials of many seconds.
-    loose = PHOTOS.job(run.scratch / "loose", run.size(1000, _GROWTH), own=run.photos)
+    rounds = -(-run.repeats // 3)  # A round takes minutes.
+    loose = PHOTOS.job(run.scratch / "loose", run.size(2000, _GROWTH), own=run.photos)
     packed = _pack(loose, loose.inputs, run.scratch / "all")
     tenth = _pack(loose, loose.inputs // _GROWTH, run.scratch / "tenth")
     rows = [
@@ -59,25 +59,12 @@ def _pack(loose: Job, count: int, folder: Path) -> dict[str, Job]:
 
 
 def _preparing_rows(loose: Job, packed: Mapping[str, Job], out: Path, rounds: int) -> list[Row]:
-    """Start-up is what the same command takes for one photo."""
-    jobs, trials = {"loose files": loose, **packed}, {}
-    for form, job in jobs.items():
-        trials[form, "whole"] = job.preparing_trial(form, out)
-        trials[form, "start"] = job.preparing_trial(form, out, "--limit", 1)
-    cpu = {key: timing.cpu for key, timing in time_trials(trials, rounds).items()}
+    jobs = {"loose files": loose, **packed}
+    trials = {form: job.preparing_trial(form, out) for form, job in jobs.items()}
+    cpu = {form: timing.cpu for form, timing in time_trials(trials, rounds).items()}
     shutil.rmtree(out)
-    steady = {form: cpu[form, "whole"] - cpu[form, "start"] for form in jobs}
-    rows = [
-        Row(
-            f"Preparing from {form} against loose files, per core, start-up aside",
-            steady["loose files"] / steady[form],
-            Target("at least", 0.95),
-        )
-        for form in packed
-    ]
-    return rows + [
-        Row(f"Start-up, {form}", loose.inputs * cpu[form, "start"], unit=" CPU s") for form in jobs
-    ]
+    label, target = "Preparing from {} against loose files, per core", Target("at least", 0.95)
+    return [Row(label.format(form), cpu["loose files"] / cpu[form], target) for form in packed]
 
 
 def _bucket_rows(parquet: Job, scratch: Path) -> list[Row]:
@@ -107,8 +94,7 @@ def _footer_rows(run: Run) -> list[Row]:
 
 
 def _parallel_rows(run: Run, rounds: int) -> list[Row]:
-    """Start-up is the first quarter of the inputs, in which the driver starts its workers."""
-    folders, tars = run.size(40), run.size(32)
+    folders, tars = run.size(160), run.size(160)
     tree = write_tree(run.scratch / "tree", folders, _FILES_IN_A_FOLDER)
     manifests = write_manifests(run.scratch / "manifests", tree)
     tar = write_tar(run.scratch / "tars/shard.tar", tiny_images(_MEMBERS_OF_A_TAR))
@@ -128,10 +114,9 @@ def _parallel_rows(run: Run, rounds: int) -> list[Row]:
     rows = []
     for case, (_, inputs, _) in cases.items():
         one, two = clocks[case, 1], clocks[case, 2]
-        label, gain = f"Planning {case}", one["steady"] / two["steady"]
+        label, gain = f"Planning {case}", one["wall"] / two["wall"]
         rows += [
-            Row(f"{label}, 2 workers against 1, start-up aside", gain, Target("at least", 1.6)),
-            Row(f"{label}, the same with start-up", one["wall"] / two["wall"], note=f"{inputs:,}"),
+            Row(f"{label}, 2 workers against 1", gain, Target("at least", 1.6), note=f"{inputs:,}"),
             Row(f"{label}, 1 worker", 1 / one["steady"], unit=" inputs/s"),
             Row(f"{label}, the driver's CPU beside 2 workers", 1e6 * two["driver"], unit=" µs"),
         ]
