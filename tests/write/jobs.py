@@ -47,6 +47,12 @@ def stamps(folder):
     return {path: (status.st_ino, status.st_mtime_ns) for path, status in found.items()}
 
 
+def _heed_signals():
+    """A shell's background jobs inherit an ignored SIGINT, and those of nohup an ignored SIGHUP."""
+    for number in (signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, signal.SIG_DFL)
+
+
 class Job:
     def __init__(self, folder):
         self.source, self.out, self.control = folder / "source", folder / "out", folder / "control"
@@ -74,8 +80,7 @@ class Job:
             stderr=subprocess.PIPE,
             text=True,
             start_new_session=True,
-            # A shell's background jobs inherit an ignored SIGINT.
-            **{"preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL), **popen},
+            **{"preexec_fn": _heed_signals, **popen},
         )
         self._processes.append(process)
         return process

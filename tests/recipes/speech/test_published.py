@@ -129,7 +129,7 @@ def test_parquet_resumes_splits_into_parts_and_appends(tmp_path):
     shardprep.merge(out)
     (out / "shard-000001.tar").unlink()
     assert (run(out).shards_built, contents(out)) == (1, contents(whole))
-    write(hub(range(4, 6)), tmp_path / "repo/train-00000-of-00002.parquet")
+    write(hub(range(4, 6)), tmp_path / "repo/train-00001-of-00002.parquet")
     assert run(out, append=True).added == 2
     assert_reads_as(shardprep.open(out), hub(range(6)))
 
