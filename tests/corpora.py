@@ -23,3 +23,11 @@ def write_photos(folder, count, size=None):
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         picture(number, size).save(folder / name, quality=90)
     return names
+
+
+def write_files(root, files):
+    """Write text or bytes under each relative path."""
+    for name, content in files.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_bytes(content.encode() if isinstance(content, str) else content)
+    return root

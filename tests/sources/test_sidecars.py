@@ -15,6 +15,7 @@ from shardprep.recipes.base import image_files
 from shardprep.sources.sidecars import pair_sidecars
 from shardprep.storage import open_folder
 from tests.commands import rejections
+from tests.corpora import write_files
 from tests.recipes.docs.pages import small_recipe
 from tests.sources.test_hub import SMALL, png
 
@@ -45,11 +46,8 @@ METADATA = {
 
 def lay_out(root, files):
     """A number is the seed of an image."""
-    for name, content in files.items():
-        (root / name).parent.mkdir(parents=True, exist_ok=True)
-        content = png(content) if isinstance(content, int) else content
-        (root / name).write_bytes(content.encode() if isinstance(content, str) else content)
-    return root
+    drawn = {name: png(seed) for name, seed in files.items() if isinstance(seed, int)}
+    return write_files(root, files | drawn)
 
 
 def metadata_of(out):

@@ -17,6 +17,7 @@ from shardprep.storage import open_folder
 from shardprep.write import engines, pages, partition, run, scan
 from shardprep.write.plan import IdSet, read_plan
 from tests.commands import contents, rejections
+from tests.corpora import write_files
 from tests.recipes.docs.pages import small_recipe
 
 SMALL = shardprep.Naflex(patch_size=4, max_patches=1)
@@ -52,20 +53,13 @@ def assert_alike(tmp_path, source, recipe=SMALL, **settings):
     return alone
 
 
-def write(root, files):
-    for name, data in files.items():
-        (root / name).parent.mkdir(parents=True, exist_ok=True)
-        (root / name).write_bytes(data)
-    return root
-
-
 @pytest.fixture
 def tree(tmp_path):
     """Only late files have captions, and stray text lies in several partitions."""
     files = {f"{folder}/{number}.png": PNG for folder in "abc" for number in range(5)}
     files |= {f"c/{number}.txt": b"a caption" for number in range(5)}
     files |= {f"{folder}/{name}": b"x" for folder in "abc" for name in ("2b.txt", "3b.txt", ".git")}
-    root = write(tmp_path / "tree", files)
+    root = write_files(tmp_path / "tree", files)
     (root / "b/gone.png").symlink_to("nothing")
     for name in ("b/1.tar", "d.tar"):
         write_tar(root / name, [("k.png", PNG), ("k.txt", b"packed"), ("list.csv", b"x")])
@@ -74,12 +68,12 @@ def tree(tmp_path):
 
 def write_tables(root, count=5, further=lambda table: []):
     """Rows go by their numbers, which pass 10, except for those that have an id."""
-    write(root / "media", {"é.png": PNG})
+    write_files(root / "media", {"é.png": PNG})
     for table in range(count):
         rows = [{"image_path": "é.png", "caption": f'"], ["{table}' * 40}] * 2
         rows += [{"image_path": ["é.png", "lost.png"]}, *further(table)]
         rows += [{"image_path": "é.png", "id": f"name {table % 3}"}]
-        write(root, {f"tables/{table}.jsonl": "\n".join(map(json.dumps, rows)).encode()})
+        write_files(root, {f"tables/{table}.jsonl": "\n".join(map(json.dumps, rows)).encode()})
     return root / "tables", shardprep.Naflex(patch_size=4, max_patches=1, data_root=root / "media")
 
 
@@ -193,7 +187,7 @@ def test_an_interrupted_plan_ends_its_workers_at_once(tmp_path, tree, monkeypatc
 
 def test_an_append_finds_the_same_new_inputs(tmp_path, tree, reports):
     assert_alike(tmp_path, tree)
-    write(tree, {"b/9.png": PNG})
+    write_files(tree, {"b/9.png": PNG})
     reports.clear()
     assert assert_alike(tmp_path, tree, append=True).added == 1
     assert any(planned(reports))

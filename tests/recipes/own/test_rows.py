@@ -16,6 +16,7 @@ import pytest
 
 import shardprep
 from tests.commands import contents, prep, rejections
+from tests.corpora import write_files
 
 
 def spelled(value):
@@ -41,13 +42,6 @@ def rows_of(tmp_path):
         return [sample["row"] for sample in shardprep.open(out)]
 
     return prepare
-
-
-def write(folder, files):
-    for name, content in files.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_text(content)
-    return folder
 
 
 def write_table(path, rows):
@@ -82,7 +76,7 @@ def test_a_table_without_media_gives_every_row_as_it_is(tmp_path, rows_of, form)
 
 @pytest.mark.parametrize("form", FORMATS)
 def test_columns_that_name_files_give_their_bytes_under_their_own_names(tmp_path, rows_of, form):
-    write(tmp_path, {"a.jpg": "A", "a.wav": "sound"})
+    write_files(tmp_path, {"a.jpg": "A", "a.wav": "sound"})
     others = {"was": "old.jpg", "url": "https://example.invalid/a.jpg", "note": "hi"}
     rows = [{"id": "x", "image_path": "a.jpg", "Voice": "a.wav", **others}]
     rows += [{**rows[0], "id": "y", "Voice": ""}, {**rows[0], "id": "z", "image_path": "gone.jpg"}]
@@ -95,7 +89,7 @@ def test_columns_that_name_files_give_their_bytes_under_their_own_names(tmp_path
 
 
 def test_the_header_of_a_plain_table_is_its_first_line(tmp_path, rows_of):
-    write(tmp_path, {"pandas.csv": ",a,b\n0,1,2\n", "words.csv": "word\nid\nword\n"})
+    write_files(tmp_path, {"pandas.csv": ",a,b\n0,1,2\n", "words.csv": "word\nid\nword\n"})
     assert rows_of(tmp_path / "pandas.csv") == [{"id": "0", "column 1": "0", "a": "1", "b": "2"}]
     assert rows_of(tmp_path / "words.csv") == numbered([{"word": "id"}, {"word": "word"}])
 
@@ -103,12 +97,12 @@ def test_the_header_of_a_plain_table_is_its_first_line(tmp_path, rows_of):
 @pytest.mark.parametrize(("content", "said"), [("", "is empty"), ("a,b\n", "has no rows")])
 def test_a_table_without_rows_is_refused(tmp_path, rows_of, content, said):
     with pytest.raises(shardprep.SourceError, match=rf"{said}\. Add .* for each input\.$"):
-        rows_of(write(tmp_path, {"t.csv": content}) / "t.csv")
+        rows_of(write_files(tmp_path, {"t.csv": content}) / "t.csv")
 
 
 @pytest.mark.parametrize("form", ["jsonl", "parquet"])
 def test_a_list_of_paths_is_a_list_of_bytes(tmp_path, rows_of, form):
-    write(tmp_path, {"root/a.png": "A", "root/b.png": "B"})
+    write_files(tmp_path, {"root/a.png": "A", "root/b.png": "B"})
     cells = [["a.png", "b.png"], ["b.png"], [], None]
     table = write_table(tmp_path / f"t.{form}", [{"pages": cell, "n": 1.5} for cell in cells])
     found = rows_of(table, data_root=tmp_path / "root")
@@ -117,7 +111,7 @@ def test_a_list_of_paths_is_a_list_of_bytes(tmp_path, rows_of, form):
 
 
 def test_embedded_and_referenced_files_are_bytes_in_parquet_and_arrow(tmp_path, rows_of):
-    write(tmp_path, {"beside.png": "beside"})
+    write_files(tmp_path, {"beside.png": "beside"})
     held, named = {"bytes": b"held", "path": "x.png"}, {"bytes": None, "path": "beside.png"}
     columns = {"photo": [held, named], "views": [[held, held], None], "path": ["x.png", "y.png"]}
     expected = [
@@ -147,7 +141,7 @@ def test_plain_parquet_is_planned_from_its_footer(tmp_path):
 
 
 def test_declared_media_and_suffixes_decide(tmp_path, rows_of):
-    write(tmp_path, {"f/a.npy": "N", "f/a.jpg": "A"})
+    write_files(tmp_path, {"f/a.npy": "N", "f/a.jpg": "A"})
     table = write_table(tmp_path / "f/t.jsonl", [{"array": "a.npy", "picture": "a.jpg"}])
     as_text, as_array = {"array": "a.npy", "picture": "a.jpg"}, {"array": "<N>", "picture": "a.jpg"}
     assert rows_of(table, echo(media=())) == numbered([as_text])
@@ -186,7 +180,7 @@ def test_a_shard_gives_its_sidecars_as_columns(tmp_path, rows_of):
     files = {"k.cls": "7", "k.flac": "F", "k.json": '{"id": 5, "age": 3}', "k.txt": "hello\n"}
     with tarfile.open(tmp_path / "s.tar", "w") as tar:
         for name in files:
-            tar.add(write(tmp_path / "f", files) / name, name)
+            tar.add(write_files(tmp_path / "f", files) / name, name)
     [row] = rows_of(tmp_path / "s.tar")
     row.pop("folder", None)
     assert row == {
@@ -205,7 +199,7 @@ def test_loose_and_zipped_files_are_images_or_audio(tmp_path, rows_of):
     with zipfile.ZipFile(tmp_path / "f.zip", "w") as packed:
         for name, content in files.items():
             packed.writestr(name, content)
-    for source in write(tmp_path / "f", files), tmp_path / "f.zip":
+    for source in write_files(tmp_path / "f", files), tmp_path / "f.zip":
         one, other = rows_of(source)
         assert (one["id"], one["path"], one["image"]) == ("cats/a.JPG", "cats/a.JPG", "<A>")
         assert other["audio"] == "<B>"
@@ -249,7 +243,7 @@ def test_a_fault_in_encode_names_the_row(tmp_path, rows_of):
 
 def test_class_folders_give_their_sidecars_and_folder(tmp_path, rows_of):
     files = {"cats/a.jpg": "A", "cats/a.txt": "purr", "cats/a.json": '{"image_path": 1}'}
-    source = write(tmp_path / "f", {**files, "dogs/b.png": "B"})
+    source = write_files(tmp_path / "f", {**files, "dogs/b.png": "B"})
     cat = {"id": "cats/a.jpg", "path": "cats/a.jpg", "folder": "cats", "image_path": 1}
     dog = {"id": "dogs/b.png", "path": "dogs/b.png", "folder": "dogs"}
     assert rows_of(source) == [{**cat, "image": "<A>", "text": "purr"}, {**dog, "image": "<B>"}]
@@ -266,13 +260,13 @@ def test_class_folders_give_their_sidecars_and_folder(tmp_path, rows_of):
 def test_a_folder_with_metadata_gives_its_split(tmp_path, rows_of, name, key, form):
     for split in ("train", "test"):
         write_table(tmp_path / f"f/{split}/metadata.{form}", [{"file_name": name, "said": split}])
-        write(tmp_path / "f" / split, {name: split})
+        write_files(tmp_path / "f" / split, {name: split})
     files = {"file_name": "<test>", key: "<test>", "path": f"test/{name}"}
     assert rows_of(tmp_path / "f", split="test") == [{"id": "0", "said": "test", **files}]
 
 
 def test_metadata_may_name_several_files(tmp_path, rows_of):
-    write(tmp_path / "f", {"a.jpg": "A", "b.jpg": "B"})
+    write_files(tmp_path / "f", {"a.jpg": "A", "b.jpg": "B"})
     row = {"in_file_name": "a.jpg", "file_names": ["a.jpg", "b.jpg"]}
     write_table(tmp_path / "f/metadata.jsonl", [row])
     assert rows_of(tmp_path / "f") == numbered(
@@ -281,13 +275,15 @@ def test_metadata_may_name_several_files(tmp_path, rows_of):
 
 
 def test_a_picture_in_a_repository_does_not_hide_its_tables(tmp_path, rows_of):
-    write_table(write(tmp_path / "repo", {"banner.png": "B"}) / "data/train.parquet", [{"n": 1}])
+    write_table(
+        write_files(tmp_path / "repo", {"banner.png": "B"}) / "data/train.parquet", [{"n": 1}]
+    )
     assert rows_of(tmp_path / "repo") == numbered([{"n": 1}])
 
 
 def test_common_voice_gives_its_clips(tmp_path, rows_of):
     table = 'client_id\tpath\tsentence\nme\ta.mp3\t"Hi\n'
-    write(tmp_path / "en", {"clips/a.mp3": "A", "train.tsv": table})
+    write_files(tmp_path / "en", {"clips/a.mp3": "A", "train.tsv": table})
     row = {"audio": "<A>", "path": "a.mp3", "client_id": "me", "sentence": '"Hi'}
     assert rows_of(tmp_path / "en") == rows_of(tmp_path / "en/train.tsv") == numbered([row])
 
@@ -296,7 +292,7 @@ def test_a_cut_gives_its_whole_file_and_its_span(tmp_path, rows_of):
     source = {"type": "file", "channels": [0], "source": "a.wav"}
     recording = {"id": "a", "sources": [source], "sampling_rate": 10, "num_samples": 50}
     cut = {"id": "c", "type": "MonoCut", "start": 1, "duration": 2, "channel": 0}
-    table = write(tmp_path, {"a.wav": "A"}) / "cuts.jsonl"
+    table = write_files(tmp_path, {"a.wav": "A"}) / "cuts.jsonl"
     assert rows_of(write_table(table, [{**cut, "recording": recording}])) == [
         {"id": "c", "audio": "<A>", "path": "a.wav", "start": 1, "duration": 2}
     ]
@@ -307,7 +303,7 @@ def test_each_url_of_a_row_keeps_its_query_out_of_the_plan(tmp_path, rows_of):
         def do_GET(self):
             return super().do_GET() if "token=sesame" in self.path else self.send_error(403)
 
-    root = write(tmp_path / "web", {"a.jpg": "A", "b.jpg": "B", "c.wav": "C"})
+    root = write_files(tmp_path / "web", {"a.jpg": "A", "b.jpg": "B", "c.wav": "C"})
     with ThreadingHTTPServer(("127.0.0.1", 0), partial(Handler, directory=root)) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         start = f"http://127.0.0.1:{server.server_port}"
@@ -327,5 +323,5 @@ def test_coco_gives_each_image_with_its_captions(tmp_path, rows_of):
     captions = [{"image_id": 7, "caption": text} for text in ("one", "two")]
     coco = {"images": [{"id": 7, "file_name": "a.jpg"}], "annotations": captions}
     files = {"train2017/a.jpg": "A", "annotations/captions_train2017.json": json.dumps(coco)}
-    [row] = rows_of(write(tmp_path / "coco", files))
+    [row] = rows_of(write_files(tmp_path / "coco", files))
     assert (row["id"], row["image"], row["caption"]) == ("7", "<A>", ["one", "two"])
